@@ -1,0 +1,3 @@
+from netrecover.cli import main
+
+raise SystemExit(main())

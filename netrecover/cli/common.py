@@ -1,0 +1,73 @@
+"""The habits that all commands share. Heavy imports wait until a command runs."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+import netrecover as nr
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from netrecover.parallel import Progress
+    from netrecover.summary import Result
+
+Gamma = Annotated[
+    str,
+    Parameter(
+        name="--gamma",
+        allow_leading_hyphen=True,
+        help="The divergence: a number; entropy, likelihood, hellinger or euclidean; "
+        "mixture:ALPHA; or auto to choose it from the data.",
+    ),
+]
+Output = Annotated[
+    Path | None,
+    Parameter(name=["--output", "-o"], help="Write the result here, in the format its name says."),
+]
+Report = Annotated[Path | None, Parameter(name="--report", help="Write an HTML report here.")]
+Json = Annotated[bool, Parameter(name="--json", negative="", help="Print the summary as JSON.")]
+
+
+def finish(
+    result: Result,
+    outputs: Mapping[Path | None, pd.DataFrame],
+    *,
+    inputs: Mapping[str, Path | None],
+    report: Path | None = None,
+    as_json: bool = False,
+    settings: Mapping[str, Any] | None = None,
+) -> None:
+    """Write the tables and the report, all or none, and then print the summary."""
+    from netrecover.formats.output import staged, write_table
+
+    summary = result.summary()
+    given = {name: path for name, path in inputs.items() if path is not None}
+    with staged(protect=given.values()) as stage:
+        for path, table in outputs.items():
+            if path is not None:
+                write_table(table, stage(path))
+        if report is not None:
+            nr.write_report(result, stage(report), inputs=given, settings=settings)
+    print(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """A progress callback that draws on stderr, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    with Bar(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Working", total=1)
+        yield lambda doing, share: bar.update(task, description=doing, completed=share)

@@ -1,0 +1,1 @@
+"""Maximum-entropy network ensembles, and networks from their margins."""

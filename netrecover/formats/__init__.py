@@ -1,0 +1,1 @@
+"""Files in and out: tables, TNTP, GMNS, OMX and graph files."""

@@ -1,0 +1,1 @@
+"""The problem y = A x: operators, solvers, diagnosis, uncertainty and balancing."""

@@ -1,0 +1,148 @@
+"""Alignment by label, and labels as they appear in messages."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from netrecover.errors import InputError
+
+_WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*)?")
+
+
+def show(label: Hashable) -> str:
+    """A label as a user would write it: a pair reads `a->b`."""
+    if isinstance(label, tuple):
+        head = "->".join(show(part) for part in label[:2])
+        return head + "".join(f" [{show(part)}]" for part in label[2:])
+    return str(label)
+
+
+def listing(labels: Iterable[Hashable], most: int = 6) -> str:
+    """The first few labels for a message, and how many more there are."""
+    labels = labels if isinstance(labels, pd.Index) else list(labels)
+    shown = ", ".join(show(label) for label in islice(labels, most))
+    return shown if len(labels) <= most else f"{shown} and {len(labels) - most:,} more"
+
+
+def as_index(labels: Iterable[Hashable]) -> pd.Index:
+    """A flat index, even if the labels are tuples, as the nodes of a grid graph are."""
+    return labels if isinstance(labels, pd.Index) else pd.Index(list(labels), tupleize_cols=False)
+
+
+def locate(wanted: Iterable[Hashable], known: pd.Index) -> NDArray[np.intp]:
+    """The position of each wanted label among the unique `known` ones, or -1.
+
+    A file cannot say whether its ids are numbers or text. So a label with no equal matches one
+    that is spelled the same (7 and "7"), and then a number of the same value (7 and "007").
+    Two texts match only when they are equal: "007" is not "7".
+    """
+    wanted = as_index(wanted)
+    if wanted.dtype == known.dtype and wanted.equals(known):
+        return np.arange(len(known))
+    if isinstance(wanted, pd.MultiIndex) and isinstance(known, pd.MultiIndex):
+        return _locate_levels(wanted, known)
+    codes, unique = pd.factorize(wanted.to_flat_index(), use_na_sentinel=False)
+    found = known.to_flat_index().get_indexer(unique)
+    if (missing := np.flatnonzero(found < 0)).size:
+        found[missing] = _locate_spellings(unique[missing], known)
+    return found[codes]
+
+
+def _locate_levels(wanted: pd.MultiIndex, known: pd.MultiIndex) -> NDArray[np.intp]:
+    if wanted.nlevels != known.nlevels:
+        return np.full(len(wanted), -1)
+    codes = [
+        np.append(locate(level, known_level), -1)[code]
+        for level, code, known_level in zip(wanted.levels, wanted.codes, known.levels, strict=True)
+    ]
+    shape = [len(level) + 1 for level in known.levels]
+    keys = [
+        np.ravel_multi_index([code.astype(np.intp) + 1 for code in side], shape)
+        for side in (known.codes, codes)
+    ]
+    return pd.Index(keys[0]).get_indexer(keys[1])
+
+
+def _locate_spellings(wanted: pd.Index, known: pd.Index) -> list[int]:
+    spelled: dict[str, int] = {}
+    numbers: dict[int | None, int] = {}
+    numerals: dict[int | None, int] = {}
+    for position, label in enumerate(known):
+        for text in (str(label), show(label)):
+            spelled.setdefault(text, position)
+        if (value := _whole_number(label)) is not None:
+            table = numerals if isinstance(label, str) else numbers
+            table[value] = -1 if value in table else position  # "07" and "007": ambiguous
+    return [
+        spelled.get(
+            show(label),
+            (numbers if isinstance(label, str) else numerals).get(_whole_number(label), -1),
+        )
+        for label in wanted
+    ]
+
+
+def _whole_number(label: Hashable) -> int | None:
+    text = str(label)
+    return int(text.partition(".")[0]) if len(text) < 40 and _WHOLE_NUMBER.fullmatch(text) else None
+
+
+def check_unique(labels: pd.Index, what: str) -> None:
+    """Refuse repeated labels, since they cannot be aligned."""
+    if not labels.is_unique:
+        raise InputError(f"{what} lists {listing(labels[labels.duplicated()].unique())} twice.")
+
+
+def as_numbers(values: Any, what: str) -> NDArray[np.float64]:
+    """`values` as a float array, with NaN for missing ones."""
+    try:
+        if isinstance(values, pd.Series | pd.DataFrame):
+            return values.to_numpy(dtype=float, na_value=np.nan)
+        if np.iscomplexobj(values):
+            raise TypeError("it has complex ones")
+        return np.asarray(values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must hold real numbers: {error}.") from None
+
+
+def align(
+    values: Any, labels: pd.Index | int, what: str, fill: float | None = None
+) -> NDArray[np.float64]:
+    """One number per label, in a new array.
+
+    A Series or a mapping aligns by label; a label that it leaves out gets `fill`, or is refused
+    if that is None. A sequence is taken in order, and one number serves for all. An integer for
+    `labels` stands for that many positions.
+    """
+    size = labels if isinstance(labels, int) else len(labels)
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    elif isinstance(values, Mapping):
+        values = pd.Series(list(values.values()), index=as_index(values), dtype=object)
+    numbers = as_numbers(values, what)
+    if not isinstance(values, pd.Series):
+        if numbers.ndim == 0:
+            return np.full(size, numbers)
+        if numbers.size != size or size not in numbers.shape:
+            raise InputError(f"{what} needs {size:,} values, but has shape {numbers.shape}.")
+        return numbers.flatten()
+
+    labels = pd.RangeIndex(labels) if isinstance(labels, int) else labels
+    positions = locate(values.index, labels)
+    if (positions < 0).any():
+        raise InputError(f"{what} has unknown labels: {listing(values.index[positions < 0])}.")
+    times_given = np.bincount(positions, minlength=size)
+    if (times_given > 1).any():
+        raise InputError(f"{what} lists {listing(labels[times_given > 1])} twice.")
+    if fill is None and not times_given.all():
+        raise InputError(f"{what} has no value for {listing(labels[times_given == 0])}.")
+    aligned = np.full(size, np.nan if fill is None else fill)
+    aligned[positions] = numbers
+    return aligned

@@ -1,0 +1,22 @@
+"""Limits on size, checked before memory is taken. docs/limits.md explains each."""
+
+from netrecover.errors import InputError
+
+LIMITS = {
+    "bytes": 4_000_000_000,
+    "table cells": 400_000_000,
+    "nodes": 10_000_000,
+    "links": 50_000_000,
+    "zones": 20_000,
+    "pairs": 100_000_000,
+    "unknowns": 200_000_000,
+    "measurements": 5_000_000,
+    "outcomes": 100_000_000,
+    "dense cells": 500_000_000,
+}
+
+
+def check_size(kind: str, size: float, what: str) -> None:
+    """Refuse `what` (a file or an argument) if it has more of `kind` than the limit."""
+    if size > LIMITS[kind]:
+        raise InputError(f"{what} has {size:,.0f} {kind}; the limit is {LIMITS[kind]:,}.")

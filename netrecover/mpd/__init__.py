@@ -1,0 +1,1 @@
+"""Minimum power divergence estimation of moment models."""

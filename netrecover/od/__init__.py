@@ -1,0 +1,1 @@
+"""Origin-destination flows from counts."""

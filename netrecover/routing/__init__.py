@@ -1,0 +1,1 @@
+"""From a graph to a routing operator: shortest, logit and equilibrium routes."""

@@ -1,0 +1,1 @@
+"""Beliefs updated on data and moments together."""
