@@ -1,8 +1,12 @@
-"""The one parallel map, for independent solves: times, resamples, folds, gammas."""
+"""The parallel maps: workers for independent solves, and threads within one solve."""
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -17,3 +21,25 @@ def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item]) -> I
     import joblib
 
     return joblib.Parallel(return_as="generator")(joblib.delayed(function)(item) for item in items)
+
+
+def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    """`map(function, items)` on every core, for kernels and other code that frees the GIL."""
+    items = list(items)
+    if len(items) < 2 or cores() < 2 or threading.current_thread().name.startswith(__name__):
+        return [function(item) for item in items]
+    return list(_pool(os.getpid()).map(function, items))
+
+
+def cores() -> int:
+    """The threads to use: the cores at hand, or `OMP_NUM_THREADS`, which joblib's workers get."""
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    if wanted.isdigit() and int(wanted):
+        return int(wanted)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    # One per process, since a forked child does not inherit the threads.
+    return ThreadPoolExecutor(cores(), thread_name_prefix=__name__)

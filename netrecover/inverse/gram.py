@@ -1,0 +1,69 @@
+"""`A diag(weights) A'` of a sparse matrix, into a dense array."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from netrecover.compiled import kernel
+from netrecover.parallel import cores, in_threads
+
+Array = NDArray[np.float64]
+
+
+def sparse_gram(matrix: sp.csc_array, weights: Array, products: float) -> Array:
+    """The weighted Gram matrix. `products` is the sum of the squared column lengths."""
+    size = matrix.shape[0]
+    # scipy multiplies some 100 times faster than the interpreter, so it serves small problems.
+    if not kernel.worthwhile(products / 100):
+        scaled = matrix.copy()
+        scaled.data *= np.repeat(weights, np.diff(matrix.indptr))
+        return (scaled @ matrix.T).toarray()
+
+    arrays = unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data
+    # Each thread sums its own columns into its own copy, which pays while the copies are small.
+    pieces = int(np.clip(products / (4 * size**2 + 2e5), 1, min(cores(), 4)))
+    cuts = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, pieces + 1))
+
+    def lower_triangle(piece: int) -> Array:
+        gram = np.zeros((size, size))
+        _add_columns(*arrays, weights, cuts[piece], cuts[piece + 1], gram)
+        return gram
+
+    gram, *others = in_threads(lower_triangle, range(pieces))
+    for other in others:
+        gram += other
+    mirror(gram)
+    return gram
+
+
+def unsigned(indices: NDArray[np.integer]) -> NDArray[np.unsignedinteger]:
+    """A view of indices that spares compiled code the test for negative ones."""
+    return indices.view(f"u{indices.itemsize}")
+
+
+@kernel
+def _add_columns(
+    starts: NDArray, rows: NDArray, data: Array, weights: Array, first: int, last: int, gram: Array
+) -> None:
+    for column in range(first, last):
+        if weights[column] == 0:
+            continue
+        touched = rows[starts[column] : starts[column + 1]]
+        entries = data[starts[column] : starts[column + 1]]
+        for a in range(touched.size):
+            scaled, row = weights[column] * entries[a], gram[touched[a]]
+            for b in range(a + 1):
+                row[touched[b]] += scaled * entries[b]
+
+
+@kernel
+def mirror(gram: Array) -> None:
+    """Copy the lower triangle onto the upper, in tiles that stay in cache."""
+    size = gram.shape[0]
+    for top in range(0, size, 32):
+        for left in range(0, top + 1, 32):
+            for row in range(top, min(top + 32, size)):
+                for column in range(left, min(left + 32, row)):
+                    gram[column, row] = gram[row, column]
