@@ -43,6 +43,10 @@ class Operator(ABC):
         """`A diag(weights) A'` in a new dense array, for non-negative weights."""
         return self._listed.gram(weights)
 
+    def gram_estimate(self, weights: Array) -> Array | None:
+        """A cheap stand-in for a dear `gram`, to precondition with; or None."""
+        return None
+
     def gram_diagonal(self, weights: Array) -> Array:
         """The diagonal of `gram`. It only preconditions, so a close upper bound will do."""
         return self._listed.gram_diagonal(weights)
@@ -65,6 +69,13 @@ class Operator(ABC):
     def magnitude(self) -> Operator:
         """The operator of the entries' absolute values: the scale of rounding in `A x`."""
         return self if self.nonnegative else self._listed.magnitude()
+
+    def take(self, rows: Mask, columns: Mask) -> Operator:
+        """The operator of the chosen rows and columns."""
+        return self if rows.all() and columns.all() else self._take(rows, columns)
+
+    def _take(self, rows: Mask, columns: Mask) -> Operator:
+        return PartOfOperator(self, rows, columns)
 
     @cached_property
     def _listed(self) -> Operator:
@@ -112,6 +123,9 @@ class DenseOperator(Operator):
     def magnitude(self) -> Operator:
         return self if self.nonnegative else DenseOperator(np.abs(self.matrix))
 
+    def _take(self, rows: Mask, columns: Mask) -> Operator:
+        return DenseOperator(self.matrix[np.ix_(rows, columns)])
+
     @cached_property
     def _outer_products(self) -> sp.csr_array:
         return outer_products(sp.csc_array(self.matrix))
@@ -152,6 +166,10 @@ class SparseOperator(Operator):
     def magnitude(self) -> Operator:
         return self if self.nonnegative else SparseOperator(abs(self.matrix))
 
+    def _take(self, rows: Mask, columns: Mask) -> Operator:
+        matrix = self.matrix if columns.all() else self.matrix[:, columns]
+        return as_operator(matrix if rows.all() else matrix[rows])
+
     @cached_property
     def _products(self) -> float:
         return float(np.square(np.diff(self.matrix.indptr), dtype=float).sum())
@@ -191,6 +209,49 @@ class StackedOperator(Operator):
     def costs(self) -> tuple[float, float]:
         (products, gram), (more_products, more_gram) = self.top.costs(), self.bottom.costs()
         return products + more_products, gram + more_gram + self.rows.shape[0] * products / 2
+
+
+class PartOfOperator(Operator):
+    """Some rows and columns of an operator that cannot be sliced."""
+
+    def __init__(self, whole: Operator, rows: Mask, columns: Mask) -> None:
+        self.whole, self.rows, self.columns = whole, rows, columns
+        self.shape = (int(rows.sum()), int(columns.sum()))
+        self.nonnegative = whole.nonnegative
+
+    def forward(self, x: Array) -> Array:
+        return self.whole.forward(scatter(x, self.columns))[self.rows]
+
+    def adjoint(self, multipliers: Array) -> Array:
+        return self.whole.adjoint(scatter(multipliers, self.rows))[self.columns]
+
+    def tosparse(self) -> sp.csr_array:
+        return self.whole.tosparse()[self.rows][:, self.columns]
+
+    def gram(self, weights: Array) -> Array:
+        return self._block(self.whole.gram(scatter(weights, self.columns)))
+
+    def gram_estimate(self, weights: Array) -> Array | None:
+        estimate = self.whole.gram_estimate(scatter(weights, self.columns))
+        return None if estimate is None else self._block(estimate)
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        return self.whole.gram_diagonal(scatter(weights, self.columns))[self.rows]
+
+    def costs(self) -> tuple[float, float]:
+        return self.whole.costs()
+
+    def _block(self, gram: Array) -> Array:
+        return gram if self.rows.all() else gram[np.ix_(self.rows, self.rows)]
+
+
+def scatter(values: Array, where: Mask) -> Array:
+    """A vector with `values` where the mask holds, and zeros elsewhere."""
+    if values.size == where.size:
+        return values
+    whole = np.zeros(where.size)
+    whole[where] = values
+    return whole
 
 
 def as_operator(matrix: Any) -> Operator:

@@ -1,0 +1,144 @@
+"""The usual objective: the dual of a divergence under exact and noisy rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netrecover.inverse.linear import Stepper
+from netrecover.inverse.newton import Objective, Point
+from netrecover.inverse.operators import Array
+from netrecover.inverse.problem import Problem
+
+_TO_BOUNDARY = 0.95
+
+
+@dataclass(slots=True)
+class DualState:
+    """The unknowns at a point, and what the next step needs.
+
+    `shifted` is `A' multipliers` less the divergence's origin. It is carried from step to step,
+    not recomputed, so that it keeps its relative precision when it is small.
+    """
+
+    shifted: Array
+    x: Array
+    rate: Array
+    lagged: Array | None = None
+    weights: Any = None
+    change: Any = None
+
+
+class DualObjective(Objective):
+    """`sum q phi*(A' multipliers) - target . multipliers + variance . multipliers^2 / 2`.
+
+    Every row needs a target and every unknown a positive prior, as presolve leaves them. With a
+    dense operator and a `stepper` to match, the arrays may have a leading batch axis.
+
+    Parameters
+    ----------
+    scale
+        What each row's residual is measured against. By default, the size of its terms.
+    stepper
+        Solves the Newton systems, as `Stepper` does.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        scale: Array | float | None = None,
+        stepper: Callable[[Array, Array | None, Array, Any], Array] | None = None,
+    ) -> None:
+        self.problem, self.scale = problem, scale
+        self.stepper = stepper or Stepper(problem.operator)
+        self.divergence = problem.divergence
+        self.least, self.most = (
+            end - self.divergence.origin for end in self.divergence.slope_range
+        )
+        self.mass = problem.prior if problem.spread is None else problem.prior / problem.spread
+        self.box = None
+        if problem.floor is not None or problem.ceiling is not None:
+            self.box = tuple(limit / problem.prior for limit in problem.unknown_limits())
+        if scale is None:
+            self.magnitude = problem.operator.magnitude()
+            self.least_scale = abs(problem.target)
+            if not problem.target.all():
+                # A row that sums to zero has no size of its own, so it borrows from the prior.
+                borrowed = 1e-4 * self.magnitude.forward(problem.prior) + 1e-300
+                self.least_scale = np.where(problem.target == 0, borrowed, self.least_scale)
+
+    def evaluate(self, position: Array) -> Point:
+        return self._point(position, self._slopes(position) - self.divergence.origin)
+
+    def direction(self, point: Point) -> Array:
+        state, problem = point.state, self.problem
+        rate = state.rate
+        if self.least > -np.inf or self.box:
+            # An unknown at a limit has no curvature, which would leave its rows singular.
+            rate = np.where(rate > 0, rate, 1e-3 * np.minimum(point.error, 1.0)[..., None])
+        weights = problem.prior * rate
+        if state.lagged is not None:
+            weights *= state.lagged / state.x
+        state.weights = weights
+        if problem.spread is not None:
+            weights = weights * problem.spread
+        direction = self.stepper(weights, problem.variance, -point.gradient, point.error)
+        state.change = self._slopes(direction)
+        return direction
+
+    def longest_step(self, point: Point, direction: Array) -> Any:
+        state = point.state
+        if self.most < np.inf:
+            room = _TO_BOUNDARY * (self.most - state.shifted)
+            if self.box:
+                room = np.where(self.box[1] < np.inf, np.inf, room)
+        elif self.least == -np.inf:
+            # The ratio grows exponentially, so a step that is far too long tells nothing.
+            room = 5 + np.maximum(-state.shifted, 0)
+        else:
+            return 1.0
+        return 1 / (state.change / room).max(axis=-1, initial=1.0)
+
+    def advance(self, point: Point, direction: Array, length: Any) -> Point:
+        state, length = point.state, np.asarray(length)[..., None]
+        moved = self._point(
+            point.position + length * direction, state.shifted + length * state.change
+        )
+        if self.most < np.inf and not self.box:
+            # Below a pole the curvature at x is a poor guide. That at the x which the step
+            # aimed for is better, as in a primal-dual method.
+            aimed = state.x + state.weights * state.change
+            previous = state.x if state.lagged is None else state.lagged
+            aimed = np.where(length > 0, np.maximum(aimed, 0.05 * previous), previous)
+            moved.state.lagged = np.clip(aimed, 1e-2 * moved.state.x, 1e4 * moved.state.x)
+        return moved
+
+    def _slopes(self, multipliers: Array) -> Array:
+        slopes = self.problem.operator.adjoint(multipliers)
+        return slopes if self.problem.spread is None else slopes * self.problem.spread
+
+    def _point(self, position: Array, shifted: Array) -> Point:
+        problem = self.problem
+        ratio, rate, conjugate = self.divergence.response(shifted)
+        if self.box:
+            free, ratio = ratio, np.clip(ratio, *self.box)
+            tangent = (shifted + self.divergence.origin) * ratio - self.divergence.phi(ratio)
+            rate = np.where(ratio == free, rate, 0.0)
+            conjugate = np.where(ratio == free, conjugate, tangent)
+        x = problem.prior * ratio
+        fitted = problem.operator.forward(x)
+        gradient = fitted - problem.target
+        value = np.vecdot(self.mass, conjugate) - np.vecdot(problem.target, position)
+        size = np.vecdot(abs(problem.target), abs(position)) + self.mass.sum(axis=-1)
+        if problem.variance is not None:
+            gradient += problem.variance * position
+            value = value + np.vecdot(problem.variance * position, position) / 2
+        scale = self.scale
+        if scale is None:
+            terms = fitted if self.magnitude is problem.operator else self.magnitude.forward(x)
+            scale = np.maximum(terms, self.least_scale)
+        error = (abs(gradient) / scale).max(axis=-1, initial=0.0)
+        return Point(position, value, gradient, error, size, DualState(shifted, x, rate))

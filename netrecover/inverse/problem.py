@@ -1,0 +1,115 @@
+"""The problem that every feature poses, and its answer, as arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from netrecover.divergence import Divergence
+from netrecover.inverse.operators import Array, Mask, Operator
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise `sum q phi(x / q) / spread + sum (A x - target)^2 / (2 variance)` within limits.
+
+    Attributes
+    ----------
+    operator
+        `A`, of measurements by unknowns.
+    target
+        Each row's measured value, or NaN for none.
+    prior
+        `q`. A zero keeps its unknown at zero.
+    variance
+        Each row's `sd^2 / dispersion`. Zero, or None, makes a row exact.
+    lower, upper
+        Limits on each row's `A x`; infinite where there is none.
+    spread
+        Each unknown's prior variance relative to the usual: one over its confidence. Zero
+        freezes it at its prior.
+    floor, ceiling
+        Limits on each unknown; 0 and infinity where there is none.
+    """
+
+    operator: Operator
+    target: Array
+    prior: Array
+    divergence: Divergence
+    variance: Array | None = None
+    lower: Array | None = None
+    upper: Array | None = None
+    spread: Array | None = None
+    floor: Array | None = None
+    ceiling: Array | None = None
+
+    def but(self, **changes: Any) -> Problem:
+        """The same problem with some fields changed."""
+        return replace(self, **changes)
+
+    @property
+    def noisy(self) -> Mask:
+        """The rows with a target that need not be met."""
+        if self.variance is None:
+            return np.zeros(self.target.shape, dtype=bool)
+        return (self.variance > 0) & ~np.isnan(self.target)
+
+    @property
+    def exact(self) -> Mask:
+        """The rows with a target that must be met."""
+        return ~np.isnan(self.target) & ~self.noisy
+
+    def row_limits(self) -> tuple[Array, Array]:
+        """The least and greatest `A x` allowed, exact targets included."""
+        exact = self.exact
+        lower, upper = np.where(exact, self.target, -np.inf), np.where(exact, self.target, np.inf)
+        return (
+            lower if self.lower is None else np.fmax(lower, self.lower),
+            upper if self.upper is None else np.fmin(upper, self.upper),
+        )
+
+    def unknown_limits(self) -> tuple[Array, Array]:
+        """The least and greatest `x` allowed, frozen unknowns and zero priors included."""
+        held = self.prior == 0 if self.spread is None else (self.prior == 0) | (self.spread == 0)
+        return (
+            np.where(held, self.prior, 0.0 if self.floor is None else self.floor),
+            np.where(held, self.prior, np.inf if self.ceiling is None else self.ceiling),
+        )
+
+    def take(self, rows: Mask, columns: Mask) -> Problem:
+        """The problem of the chosen rows and unknowns, as if the other unknowns were zero."""
+        fields = {name: rows for name in ("target", "variance", "lower", "upper")}
+        fields |= {name: columns for name in ("prior", "spread", "floor", "ceiling")}
+        parts = {
+            name: values[chosen]
+            for name, chosen in fields.items()
+            if (values := getattr(self, name)) is not None
+        }
+        return self.but(operator=self.operator.take(rows, columns), **parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A converged answer.
+
+    Attributes
+    ----------
+    x
+        The unknowns: `q ratio(spread * A' multipliers)` within their limits, unless `held`.
+    multipliers
+        One per row.
+    fitted
+        `A x`.
+    held
+        The unknowns that can take one value only: frozen, or forced to a limit by the data.
+    steps
+        The Newton steps taken.
+    """
+
+    x: Array
+    multipliers: Array
+    fitted: Array
+    held: Mask
+    steps: int
