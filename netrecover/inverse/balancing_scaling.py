@@ -1,0 +1,125 @@
+"""Balancing under entropy, where the answer is `left[i] * prior[i, j] * right[j]`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky, conjugate_gradients
+from netrecover.inverse.newton import Objective, Point
+from netrecover.inverse.operators import Array
+
+_LONGEST_MOVE = 30.0
+_LARGEST_LOG_FACTOR = 200.0
+
+
+@dataclass(slots=True)
+class Scaling:
+    """The factors of the kernel's rows and columns, and the column sums that they give."""
+
+    left: Array
+    right: Array
+    sums: Array
+
+
+class ScalingObjective(Objective):
+    """The dual in the columns' log factors, with every row scaled to its total.
+
+    Values and Hessian products cost two products with the prior, and no pass that writes a
+    matrix. While plain scaling converges fast, its step stands in for Newton's.
+    """
+
+    def __init__(self, prior: Any, rows: Array, columns: Array) -> None:
+        self.prior = self.kernel = prior
+        self.rows, self.columns = rows, columns
+        # The kernel is the prior with these log factors multiplied in.
+        self.row_shift, self.column_shift = np.zeros(len(rows)), np.zeros(len(columns))
+        self.misses: list[float] = []
+        self.factor: Cholesky | None = None
+
+    def evaluate(self, position: Array) -> Point:
+        right = np.exp(position - self.column_shift)
+        left = self.rows / (self.kernel @ right)
+        sums = right * (left @ self.kernel)
+        logs = np.log(left) + self.row_shift
+        gradient = sums - self.columns
+        value = -self.rows @ logs - self.columns @ position
+        size = self.rows @ (1 + abs(logs)) + self.columns @ abs(position)
+        error = (abs(gradient) / self.columns).max()
+        return Point(position, value, gradient, error, size, Scaling(left, right, sums))
+
+    def multipliers(self, point: Point) -> Array:
+        """The log factors of the prior's rows and columns."""
+        return np.concatenate([np.log(point.state.left) + self.row_shift, point.position])
+
+    def direction(self, point: Point) -> Array:
+        if abs(point.position - self.column_shift).max() > _LARGEST_LOG_FACTOR:
+            self._absorb(point)
+        sweep = np.log(self.columns / point.state.sums)
+        self.misses.append(abs(sweep).max())
+        quick = all(np.less(self.misses[2:], 0.2 * np.array(self.misses[1:-1])))
+        if quick or self.misses[-1] > 1:
+            return sweep
+        return self._newton_step(point)
+
+    def longest_step(self, point: Point, direction: Array) -> float:
+        return min(1.0, 10 * _LONGEST_MOVE / abs(direction).max())
+
+    def _newton_step(self, point: Point) -> Array:
+        state, kernel = point.state, self.kernel
+        # Damping keeps steps short between groups of columns that barely share a row.
+        diagonal = state.sums * (1 + 1e-13 + point.error / _LONGEST_MOVE**2)
+
+        def multiply(vector: Array) -> Array:
+            shares = state.left * (kernel @ (state.right * vector)) / self.rows
+            return diagonal * vector - state.right * ((state.left * shares) @ kernel)
+
+        count = len(diagonal)
+        budget = self._products_per_factor() if count <= MOST_DENSE_ROWS else 10 * count
+        if budget > 5:
+            precondition = self.factor or (lambda residual: residual / diagonal)
+            accuracy = float(np.clip(point.error, 1e-3, 0.1))
+            step, _, reached = conjugate_gradients(
+                multiply, -point.gradient, precondition, accuracy, budget
+            )
+            if reached or count > MOST_DENSE_ROWS:
+                return step
+        root = scale_sides(kernel, state.left / np.sqrt(self.rows), state.right)
+        if sp.issparse(root):
+            hessian = -(root.T @ root).toarray()
+        else:
+            # Products of tiny cells would be subnormal, which is many times slower.
+            root[root < 1e-30 * np.sqrt(state.sums)] = 0
+            hessian = -(root.T @ root)
+        np.fill_diagonal(hessian, hessian.diagonal() + diagonal)
+        self.factor = Cholesky(hessian)
+        return self.factor(-point.gradient)
+
+    def _products_per_factor(self) -> int:
+        """How many Hessian products take as long as forming and factoring the Hessian."""
+        count, cells = len(self.columns), self.kernel.size
+        forming = cells * (cells / len(self.rows)) * (2 if sp.issparse(self.kernel) else 0.02)
+        return int((forming + count**3 / 100 + 5 * count**2) / (cells + 2e4))
+
+    def _absorb(self, point: Point) -> None:
+        """Multiply the factors into the kernel, before they overflow."""
+        self.row_shift, self.column_shift = np.split(self.multipliers(point), [len(self.rows)])
+        if sp.issparse(self.prior):
+            cells = self.prior.tocoo()
+            logs = np.log(cells.data) + self.row_shift[cells.row] + self.column_shift[cells.col]
+            self.kernel = sp.csr_array((np.exp(logs), cells.coords), cells.shape)
+        else:
+            self.kernel = np.exp(np.log(self.prior) + self.row_shift[:, None] + self.column_shift)
+        point.state = self.evaluate(point.position).state
+
+
+def scale_sides(matrix: Any, left: Array, right: Array) -> Any:
+    """`diag(left) matrix diag(right)`, in a new dense or CSR array."""
+    if sp.issparse(matrix):
+        return sp.csr_array(sp.diags_array(left) @ matrix @ sp.diags_array(right))
+    scaled = matrix * right
+    scaled *= left[:, None]
+    return scaled
