@@ -8,6 +8,9 @@ from .errors import MissingExtraError as MissingExtraError
 from .errors import NetrecoverError as NetrecoverError
 from .inverse.recover import recover as recover
 from .inverse.recovery import Recovery as Recovery
+from .routing.network import adjacency as adjacency
+from .routing.route import route as route
+from .routing.routing import Routing as Routing
 from .summary import Summary as Summary
 
 __version__: str

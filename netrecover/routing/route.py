@@ -1,0 +1,118 @@
+"""`route`: from a graph to a routing."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from netrecover.errors import InputError
+from netrecover.labels import listing
+from netrecover.parallel import Progress
+from netrecover.routing.bushes import BushRouting
+from netrecover.routing.network import Network
+from netrecover.routing.pairs import choose_pairs, demand_vector, demand_zones
+from netrecover.routing.routing import Routing
+from netrecover.routing.search import grow_bushes, usual_cost
+
+_OPTIONS = {
+    "shortest": (),
+    "logit": ("theta",),
+    "equilibrium": ("gap", "period_hours", "start"),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogitRouting(BushRouting):
+    """A routing in which a route's share is in proportion to `exp(-theta * cost)`."""
+
+    theta: float
+
+    def _facts(self) -> dict[str, Any]:
+        return {"Theta": self.theta}
+
+
+def route(
+    graph: Any,
+    method: str = "shortest",
+    zones: Any = None,
+    *,
+    theta: float | None = None,
+    demand: Any = None,
+    gap: float | None = None,
+    length_weight: float = 0,
+    toll_weight: float = 0,
+    period_hours: float | None = None,
+    pairs: Any = None,
+    start: Routing | None = None,
+    progress: Progress | None = None,
+) -> Routing:
+    """Find the share of each pair's trips that uses each link.
+
+    Parameters
+    ----------
+    graph
+        Any networkx graph. The edge attribute `weight` is the cost: 1 if it is missing, and
+        infinite on a closed link. No route passes a node with `through=False`.
+    method
+        "shortest" splits ties evenly among each node's next hops. "logit" spreads trips over all
+        routes whose every link leads closer to the destination. "equilibrium" is the user
+        equilibrium of `demand` under the delays that `capacity`, `b` and `power` give.
+    zones
+        Where trips start and end. By default the nodes with `zone=True`, else those that `pairs`
+        or `demand` name, else all nodes.
+    theta
+        For "logit": a route that costs one unit more gets `exp(-theta)` times the share. By
+        default the unit is the cost of a usual link.
+    demand
+        The trips, which "equilibrium" needs.
+    gap
+        For "equilibrium": the relative gap to reach.
+    length_weight, toll_weight
+        The cost per unit of the edge attributes `length` and `toll`.
+    period_hours
+        For "equilibrium": the hours that the demand covers, if capacities are hourly.
+    pairs
+        The (origin, destination) pairs to route. By default all pairs of distinct zones.
+    start
+        For "equilibrium": an earlier one on the same network, to start from.
+    progress
+        Called with what is being done and the share that is done.
+
+    Raises
+    ------
+    InputError
+        If a cost is negative or missing, a zone is unknown, or an option is not the method's.
+    """
+    given = {"theta": theta, "gap": gap, "period_hours": period_hours, "start": start}
+    options = _options(method, given)
+    network = Network.from_graph(graph, length_weight, toll_weight)
+    if demand is not None and zones is None and pairs is None and not network.marked.size:
+        zones = demand_zones(demand)
+    pairs = choose_pairs(network, zones, pairs)
+    if method == "equilibrium":
+        if demand is None:
+            raise InputError("Equilibrium routes depend on the traffic: give a demand.")
+        from netrecover.routing.equilibrium import assign
+
+        return assign(network, demand_vector(demand, pairs), pairs, progress=progress, **options)
+
+    labels = method, network.links, network.link_table, pairs, network
+    if method == "shortest":
+        return BushRouting(*labels, grow_bushes(network, network.cost, pairs, None, progress))
+    theta = 1 / usual_cost(network.cost) if theta is None else theta
+    if not (isinstance(theta, Real) and 0 <= theta < math.inf):
+        raise InputError(f"theta must be a finite number of at least 0, not {theta!r}.")
+    bushes = grow_bushes(network, network.cost, pairs, theta, progress)
+    return LogitRouting(*labels, bushes, float(theta))
+
+
+def _options(method: str, given: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(method, str) or method not in _OPTIONS:
+        raise InputError(f"Unknown routing {method!r}. Choose from {listing(_OPTIONS)}.")
+    options = {name: value for name, value in given.items() if value is not None}
+    if unused := [name for name in options if name not in _OPTIONS[method]]:
+        owner = next(other for other, names in _OPTIONS.items() if unused[0] in names)
+        raise InputError(f"{unused[0]} belongs to {owner} routing, not to {method}.")
+    return options

@@ -1,0 +1,261 @@
+"""The routing: which share of each pair's trips uses each link."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Array, Mask, Operator, Positions, as_operator
+from netrecover.labels import align, as_index, listing, locate, show
+from netrecover.limits import check_size
+from netrecover.routing.network import Network
+from netrecover.routing.pairs import demand_vector
+from netrecover.summary import Result, Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Routing(Result):
+    """The share of each origin-destination pair's trips that uses each link.
+
+    `nr.route`, `nr.read_routing` and `Routing.from_frame` make one.
+
+    Attributes
+    ----------
+    method
+        "shortest", "logit", "equilibrium", "table" or "routes".
+    links
+        The rows of `matrix`: `(source, target)`, with a third `key` level if any links are
+        parallel, or the names that a table gave.
+    link_table
+        The same labels as columns, with the `link` ids where the graph has them.
+    pairs
+        The columns of `matrix`: `(origin, destination)`. Both levels are `zones`.
+    network
+        The graph as arrays, or None for a table without one.
+    """
+
+    method: str
+    links: pd.Index
+    link_table: pd.DataFrame
+    pairs: pd.MultiIndex
+    network: Network | None
+
+    @staticmethod
+    def from_frame(table: pd.DataFrame, graph: Any = None) -> Routing:
+        """A routing from a table of shares or a list of routes.
+
+        Parameters
+        ----------
+        table
+            Long (`link` or `source, target`; `origin, destination, share`), wide (a row per
+            link, a column per `origin->destination`), or a row per route (`origin,
+            destination`, a sequence of nodes or links, and a volume or share).
+        graph
+            The network that the table's links belong to. It adds the links that no route uses,
+            costs and coordinates.
+        """
+        from netrecover.routing.tables import from_frame
+
+        return from_frame(table, None if graph is None else Network.from_graph(graph))
+
+    @property
+    @abstractmethod
+    def matrix(self) -> sp.csc_array:
+        """The shares, links by pairs. It is built on first use."""
+
+    @property
+    def zones(self) -> pd.Index:
+        """The labels of the origins and destinations."""
+        return self.pairs.levels[0].rename(None)
+
+    @property
+    def link_costs(self) -> Array:
+        """The cost of each link, as the routes met it. NaN if there is no network."""
+        return np.full(len(self.links), np.nan) if self.network is None else self.network.cost
+
+    @cached_property
+    def routed(self) -> Mask:
+        """Whether each pair has a route. Trips inside a zone need none."""
+        inside = self.pairs.codes[0] == self.pairs.codes[1]
+        return inside | (self.route_sums(np.ones(len(self.links))) > 0)
+
+    @property
+    def unrouted(self) -> pd.MultiIndex:
+        """The pairs that no route joins."""
+        return self.pairs[~self.routed]
+
+    @cached_property
+    def costs(self) -> pd.Series:
+        """The mean cost of each pair's routes: infinite if it has none."""
+        return self._skim(self.link_costs, "cost")
+
+    def skim(self, values: Any = "cost") -> pd.Series:
+        """Each pair's mean sum of link values along its routes: infinite if it has no route.
+
+        Parameters
+        ----------
+        values
+            "cost", "weight" (free-flow time), "length" or "toll"; or a value per link.
+        """
+        if not isinstance(values, str):
+            return self._skim(align(values, self.links, "values"), "value")
+        attribute = {"cost": "cost", "weight": "time", "length": "length", "toll": "toll"}
+        if values not in attribute:
+            raise InputError(f"Cannot skim {values!r}. Choose from {listing(attribute)}.")
+        if self.network is None:
+            raise InputError(f"A routing table holds no {values}. Give it its network too.")
+        if values == "cost":
+            return self.costs.copy()
+        return self._skim(getattr(self.network, attribute[values]), values)
+
+    def load(self, demand: Any, *, skip_unrouted: bool = False) -> pd.DataFrame:
+        """The flow on every link.
+
+        Parameters
+        ----------
+        demand
+            A table of `origin, destination, flow`, a square matrix, a Series or dict by pair,
+            or an array in the order of `pairs`.
+        skip_unrouted
+            Leave out trips between zones that no route joins, instead of refusing them.
+        """
+        trips = demand_vector(demand, self.pairs)
+        if not skip_unrouted and (lost := (trips > 0) & ~self.routed).any():
+            raise InputError(
+                f"No route joins {listing(self.pairs[lost])}, so {trips[lost].sum():,.6g} trips "
+                "cannot be loaded. Mend the network, or skip unrouted trips."
+            )
+        return self.link_table.assign(flow=self.link_flows(trips))
+
+    def select_link(self, link: Hashable | list[Hashable], demand: Any = None) -> pd.DataFrame:
+        """The pairs that use a link, heaviest first.
+
+        Parameters
+        ----------
+        link
+            A link's id, its `(source, target)`, or the text "source->target". With a list of
+            links, such as a screenline, a trip counts once for each that it uses.
+        demand
+            With it, the table also gives each pair's `flow` on the link. Passing the table to
+            `load` then shows all the travel of those pairs.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `origin, destination, share`, and `flow` if there is a demand.
+        """
+        chosen = np.zeros(len(self.links))
+        for label in link if isinstance(link, list) else [link]:
+            chosen[self.find_links(label)] = 1
+        shares = self.route_sums(chosen)
+        using = np.flatnonzero(shares)
+        table = self.pairs[using].to_frame(index=False).assign(share=shares[using])
+        if demand is not None:
+            table["flow"] = (shares * demand_vector(demand, self.pairs))[using]
+        return table.sort_values(
+            table.columns[-1], ascending=False, kind="stable", ignore_index=True
+        )
+
+    def find_links(self, label: Hashable) -> Positions:
+        """The positions of the links that a label names: several, if they are parallel."""
+        return find_links(self.link_table, label)
+
+    def to_frame(self, wide: bool = False) -> pd.DataFrame:
+        """The labelled matrix, in a form that `from_frame` reads.
+
+        By default it has a row per link and pair that uses it. If `wide`, it has a row per link
+        and a column per pair.
+        """
+        if wide:
+            check_size("dense cells", len(self.links) * len(self.pairs), "The routing matrix")
+            return pd.DataFrame(self.matrix.toarray(), index=self.links, columns=self.pairs)
+        entries = self.matrix.tocoo()
+        links = self.link_table.iloc[entries.row].reset_index(drop=True)
+        return links.join(self.pairs[entries.col].to_frame(index=False)).assign(share=entries.data)
+
+    def link_flows(self, trips: Array) -> Array:
+        """`matrix @ trips`."""
+        return self.matrix @ trips
+
+    def route_sums(self, values: Array) -> Array:
+        """`matrix.T @ values`."""
+        return self.matrix.T @ values
+
+    def operator(
+        self, link_rows: Any, origins: Any = (), destinations: Any = (), pair_rows: Any = None
+    ) -> Operator:
+        """The map from the pairs' trips to measurements, with rows in the order of the arguments.
+
+        Parameters
+        ----------
+        link_rows
+            A sparse matrix of measurements by links: link counts, two-way counts, screenlines.
+        origins, destinations
+            The positions in `zones` of those whose trips out, and whose trips in, are totalled.
+        pair_rows
+            Any further rows, as a sparse matrix of measurements by pairs.
+        """
+        direct = [self._totals(0, origins), self._totals(1, destinations)]
+        direct += [] if pair_rows is None else [sp.csc_array(pair_rows, dtype=float)]
+        direct = [rows for rows in direct if rows.shape[0]] or direct[:1]
+        stacked = sp.vstack(direct, format="csc") if len(direct) > 1 else direct[0]
+        return self._measure(sp.csc_array(link_rows, dtype=float), stacked)
+
+    def turn_rows(self, first_links: Positions, second_links: Positions) -> sp.csr_array:
+        """The share of each pair's trips that passes from each first link on to its second."""
+        raise InputError(
+            "A table of link shares does not say which turns the routes take. "
+            "To use turn counts, give a network or a list of routes."
+        )
+
+    def summary(self) -> Summary:
+        """The size of the routing, and the pairs that no route joins."""
+        facts = {"Zones": len(self.zones), "Pairs": len(self.pairs), "Links": len(self.links)}
+        facts["Links in use"] = int(np.count_nonzero(self.link_flows(np.ones(len(self.pairs)))))
+        lost = self.unrouted
+        notes = (
+            [f"No route joins {len(lost):,} of the pairs: {listing(lost)}."] if len(lost) else []
+        )
+        return Summary(f"Routing: {self.method}", facts | self._facts(), notes=notes)
+
+    def __repr__(self) -> str:
+        return f"<Routing ({self.method}): {len(self.links):,} links by {len(self.pairs):,} pairs>"
+
+    def _facts(self) -> dict[str, Any]:
+        return {}
+
+    def _measure(self, link_rows: sp.csc_array, pair_rows: sp.csc_array) -> Operator:
+        return as_operator(sp.vstack([link_rows @ self.matrix, pair_rows], format="csc"))
+
+    def _totals(self, end: int, zones: Any) -> sp.csc_array:
+        zones = np.asarray(zones, dtype=int)
+        if not zones.size:
+            return sp.csc_array((0, len(self.pairs)))
+        entries = np.ones(zones.size), (np.arange(zones.size), zones)
+        return sp.csc_array(entries, (zones.size, len(self.zones)))[:, self.pairs.codes[end]]
+
+    def _skim(self, values: Array, name: str) -> pd.Series:
+        sums = np.where(self.routed, self.route_sums(values), np.inf)
+        return pd.Series(sums, index=self.pairs, name=name)
+
+
+def find_links(table: pd.DataFrame, label: Hashable) -> Positions:
+    """The rows of a link table that an id, a tuple of nodes or "source->target" names."""
+    ends = [name for name in ("source", "target", "key") if name in table]
+    for names in (["link"] if "link" in table else [], ends[:2], ends):
+        if not names:
+            continue
+        columns = [table[name] for name in names]
+        known = as_index(zip(*columns, strict=True) if len(names) > 1 else columns[0])
+        codes, unique = pd.factorize(known)
+        if (found := locate([label], unique)[0]) >= 0:
+            return np.flatnonzero(codes == found)
+    raise InputError(f"There is no link {show(label)}.")
