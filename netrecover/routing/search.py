@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import chain, count
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,10 @@ from numpy.typing import NDArray
 
 from netrecover.compiled import kernel
 from netrecover.inverse.gram import unsigned
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.operators import Array, Mask, Positions
 from netrecover.parallel import Progress, in_threads
 from netrecover.routing.bushes import Bushes
-from netrecover.routing.cutting import grown
-from netrecover.routing.network import Network
+from netrecover.routing.network import Ids, Network
 from netrecover.routing.pairs import by_destination
 
 TIE = 1e-9
@@ -23,8 +23,7 @@ TIE = 1e-9
 
 # Far below TIE, so that no run of level links can win back a step towards the destination.
 _ROUNDING = 1e-13
-_BUCKETS = 1024
-_LINKS_PER_BATCH = 2_000_000
+_NEW, _OPEN, _DONE = range(3)
 
 
 def grow_bushes(
@@ -35,27 +34,62 @@ def grow_bushes(
     progress: Progress | None = None,
 ) -> Bushes:
     """The bushes of shortest routes, or of logit routes if `theta` is given."""
-    costs = np.where(network.tail == network.head, np.inf, costs)
+    search = _Search(network, costs, theta)
     zones = network.locate_zones(pairs.levels[0])
     order, first_pair = by_destination(pairs)
-    origins = zones.astype(np.uint32)[pairs.codes[0][order]]
-    outward = unsigned(network.first_out), unsigned(network.head), costs, _cyclic(network, costs)
-    incoming = network.incoming
-    inward = unsigned(network.first_in), unsigned(network.tail[incoming]), costs[incoming]
-    grow = _grow.sized(3 * costs.size * zones.size)
-    settings = network.through, usual_cost(costs) / 4, -1.0 if theta is None else float(theta)
-    step = int(np.clip(_LINKS_PER_BATCH // costs.size, 1, 1 + zones.size // 8))
+    origins = np.split(zones.astype(np.uint32)[pairs.codes[0][order]], first_pair[1:-1])
+    # The whole job decides whether to compile, not each small call.
+    kernel.worthwhile(3 * costs.size * np.count_nonzero(np.diff(first_pair)))
+    finished = count(1)
 
-    def batch(low: int) -> tuple[NDArray, NDArray, Array]:
-        roots = zones[low : low + step]
-        grown = grow(outward, inward, *settings, roots, origins, first_pair[low:])
+    def grow(batch: Positions) -> list[tuple[Ids, Array]]:
+        grown = [search.bush(zones[zone], origins[zone]) for zone in batch]
         if progress:
-            progress("Finding routes", (low + roots.size) / zones.size)
+            progress("Finding routes", next(finished) / len(batches))
         return grown
 
-    batches = in_threads(batch, range(0, zones.size, step))
-    sizes, links, shares = (np.concatenate(part) for part in zip(*batches, strict=True))
-    return Bushes(np.append(0, np.cumsum(sizes)), links, shares)
+    batches = np.array_split(np.arange(zones.size), 1 + min(zones.size * costs.size // 10**5, 49))
+    links, shares = zip(*chain.from_iterable(in_threads(grow, batches)), strict=True)
+    starts = np.cumsum([0, *map(len, links)])
+    return Bushes(starts, np.concatenate(links), np.concatenate(shares))
+
+
+class _Search:
+    """A network at given costs, laid out for the kernels."""
+
+    def __init__(self, network: Network, costs: Array, theta: float | None) -> None:
+        costs = np.where(network.tail == network.head, np.inf, costs)
+        tails, heads, incoming = unsigned(network.tail), unsigned(network.head), network.incoming
+        cyclic = _cyclic(network, costs)
+        self.outward = unsigned(network.first_out), heads, costs, cyclic
+        self.inward = unsigned(network.first_in), tails[incoming], costs[incoming]
+        self.through, self.width, self.has_cycles = (
+            network.through,
+            3 * usual_cost(costs),
+            cyclic.any(),
+        )
+        self.logit = (
+            None if theta is None else (tails, heads, theta * np.nan_to_num(costs, posinf=0))
+        )
+
+    def bush(self, root: int, origins: NDArray) -> tuple[Ids, Array]:
+        """The links that lead from `origins` to `root`, and their shares."""
+        if not origins.size:
+            return np.empty(0, np.int32), np.empty(0)
+        nodes, size = self.through.size, self.outward[1].size
+        distance, hops = np.empty(nodes), np.empty(nodes, np.int32)
+        links, shares = np.empty(size, np.int32), np.empty(size)
+        distances.sized(0)(self.inward, self.through, self.width, root, distance)
+        if self.has_cycles:
+            _count_hops.sized(0)(self.inward, self.through, root, distance, hops)
+        detours = self.logit is not None
+        used = _list_links.sized(0)(
+            self.outward, self.through, root, origins, (distance, hops), detours, links, shares
+        )
+        links, shares = links[:used].copy(), shares[:used].copy()
+        if self.logit is not None:
+            _share_by_logit.sized(0)(*self.logit, nodes, links, shares)
+        return links, shares
 
 
 def usual_cost(costs: Array) -> float:
@@ -81,44 +115,35 @@ def _cyclic(network: Network, costs: Array) -> Mask:
 def distances(inward: tuple, through: Mask, width: float, root: int, distance: Array) -> None:
     """Fill in the least cost from each node to `root`.
 
-    `inward` holds the start of each node's incoming links, their tails and their costs. Nodes
-    wait in a ring of buckets, in rough order of distance, and are scanned again if they improve
-    later. So the answer is exact for any `width`, which only sets the speed.
+    `inward` holds the start of each node's incoming links, their tails and their costs. Each
+    round scans the waiting nodes within `width` of the nearest, and a node that improves waits
+    again. So any `width` gives the exact answer. Unlike a heap, this needs almost no branches.
     """
     first, tails, costs = inward
     distance[:] = np.inf
-    distance[root] = 0.0
-    # Each bucket is a queue, linked through `following`; entry b is the head of bucket b.
-    room = _BUCKETS + 2 * tails.size + 2
-    nodes, following = np.empty(room, np.uint32), np.empty(room, np.uint32)
-    last = np.empty(_BUCKETS, np.uint32)
-    scanned = np.full(distance.size, np.inf)
-    for bucket in range(_BUCKETS):
-        last[bucket] = bucket
-    nodes[_BUCKETS], following[0], last[0] = root, _BUCKETS, _BUCKETS
-    used, waiting, now, scale = _BUCKETS + 1, 1, 0, 1 / width
+    barred = ~through  # from joining the queue, as are the nodes already in it
+    queue, near = np.empty(distance.size + 1, np.uint32), np.empty(distance.size, np.uint32)
+    queue[0], distance[root], waiting, limit, stride = root, 0.0, 1, width, width
     while waiting:
-        bucket = entry = now % _BUCKETS
-        while entry != last[bucket]:
-            entry = following[entry]
-            waiting -= 1
-            node = nodes[entry]
-            here = distance[node]
-            if here == scanned[node] or not (through[node] or node == root):
-                continue
-            scanned[node] = here
-            if used + tails.size > nodes.size:
-                nodes, following = grown(nodes, 2 * nodes.size), grown(following, 2 * nodes.size)
+        count, kept, nearest = 0, 0, np.inf
+        for place in range(waiting):
+            node = queue[place]
+            near[np.uint32(count)] = queue[np.uint32(kept)] = node
+            count += distance[node] <= limit
+            kept = place + 1 - count
+            nearest = min(nearest, distance[node])
+        # Where costs differ by orders of magnitude, short strides would leave most nodes waiting.
+        stride = 2 * stride if 16 * count < waiting else max(width, stride / 2)
+        waiting, limit = kept, nearest + stride
+        for place in range(count):
+            node = near[place]
+            barred[node], here = False, distance[node]
             for link in range(first[node], first[node + 1]):
                 tail, reach = tails[link], here + costs[link]
-                if reach < distance[tail]:
-                    distance[tail] = reach
-                    slot = int(min(max(reach * scale, now), now + _BUCKETS - 1)) % _BUCKETS
-                    nodes[used], following[last[slot]], last[slot] = tail, used, used
-                    used += 1
-                    waiting += 1
-        last[bucket] = bucket
-        now += 1
+                joins = (reach < distance[tail]) & (not barred[tail])
+                distance[tail], queue[np.uint32(waiting)] = min(distance[tail], reach), tail
+                barred[tail] |= joins
+                waiting += joins
 
 
 @kernel
@@ -145,84 +170,72 @@ def _count_hops(inward: tuple, through: Mask, root: int, distance: Array, hops: 
 
 
 @kernel
-def _grow(
+def _list_links(
     outward: tuple,
-    inward: tuple,
     through: Mask,
-    width: float,
-    theta: float,
-    roots: NDArray,
+    root: int,
     origins: NDArray,
-    first_pair: NDArray,
-) -> tuple[NDArray, NDArray, Array]:
-    """The bushes of `roots`, end to end: their sizes, links and shares.
+    measures: tuple,
+    detours: bool,
+    links: NDArray,
+    shares: Array,
+) -> int:
+    """Fill in one bush with even shares, and return its size.
 
-    A depth-first search from the origins lists a node once all its next hops are listed, which
-    leaves out what no trip reaches. A negative `theta` asks for shortest routes.
+    A depth-first search from the origins lists a node's links once those of its next hops are
+    listed, which leaves out what no trip reaches. With `detours`, any link that leads closer
+    is taken.
     """
-    first, heads, costs, cyclic = outward
-    sizes = np.zeros(roots.size, np.int64)
-    links, shares = np.empty(roots.size * heads.size, np.int32), np.empty(roots.size * heads.size)
-    distance, utility = np.empty(through.size), np.empty(through.size)
-    hops, seen = np.zeros(through.size, np.int32), np.full(through.size, -1, np.int32)
-    stack, stop = np.empty(through.size + heads.size, np.int64), np.empty(through.size, np.uint32)
-    chosen, used, has_cycles = np.empty(heads.size, np.uint32), 0, cyclic.any()
-    for bush in range(roots.size):
-        root, begin = roots[bush], used
-        if first_pair[bush] == first_pair[bush + 1]:
-            continue
-        distances(inward, through, width, root, distance)
-        if has_cycles:
-            _count_hops(inward, through, root, distance, hops)
-        seen[root], utility[root], depth = bush, 0.0, 0
-        for origin in origins[first_pair[bush] : first_pair[bush + 1]]:
-            stack[depth] = origin
-            depth += distance[origin] < np.inf
+    (first, heads, costs, cyclic), (distance, hops) = outward, measures
+    onward = np.empty(distance.size)
+    for node in range(distance.size):
+        onward[node] = distance[node] if through[node] or node == root else np.inf
+    # A node is new, open while its next hops are searched, or done.
+    state, stop = np.zeros(distance.size, np.uint8), np.empty(distance.size, np.uint32)
+    stack, chosen = np.empty(heads.size + 2, np.uint32), np.empty(heads.size, np.uint32)
+    state[root], used = _DONE, 0
+    for origin in origins:
+        stack[1], depth = origin, int(distance[origin] < np.inf)
         while depth:
-            depth -= 1
-            node = stack[depth]
-            if node < 0:
-                next_hops = chosen[first[~node] : stop[~node]]
-                for place in range(next_hops.size):
-                    links[used + place], shares[used + place] = next_hops[place], 1 / next_hops.size
-                if theta >= 0:
-                    utility[~node] = _logit(next_hops, heads, costs, theta, utility, shares[used:])
-                used += next_hops.size
-            elif seen[node] != bush:
-                seen[node], stack[depth], here, end = bush, ~node, distance[node], int(first[node])
-                depth += 1
-                for link in range(first[node], first[node + 1]):
+            top = stack[np.uint32(depth)]
+            if state[top] == _NEW:
+                state[top], here, end = _OPEN, distance[top], int(first[top])
+                for link in range(first[top], first[top + 1]):
                     head = heads[link]
-                    closer = distance[head] < here * (1 - TIE)
-                    taken = _is_shortest(here, costs[link], distance[head])
-                    if has_cycles and cyclic[link] and not closer:
-                        taken &= hops[head] < hops[node]
-                    taken |= closer & (theta >= 0) & (costs[link] < np.inf)
-                    taken &= through[head] | (head == root)
-                    # Written always and kept if taken: a branch here cannot be predicted.
-                    chosen[end], stack[depth] = link, head
+                    closer = onward[head] < here * (1 - TIE)
+                    taken = _is_shortest(here, costs[link], onward[head])
+                    if cyclic[link]:
+                        taken &= closer | (hops[head] < hops[top])
+                    taken |= detours & closer & (costs[link] < np.inf)
+                    # Written always and kept if taken, since a branch could not be predicted.
+                    chosen[np.uint32(end)], stack[np.uint32(depth + 1)] = link, head
                     end += taken
-                    depth += taken & (seen[head] != bush)
-                stop[node] = end
-        sizes[bush] = used - begin
-    return sizes, links[:used].copy(), shares[:used].copy()
+                    depth += taken & (state[head] == _NEW)
+                stop[top] = end
+                continue
+            if state[top] == _OPEN:
+                state[top], share = _DONE, 1 / int(stop[top] - first[top])
+                for place in range(first[top], stop[top]):
+                    links[np.uint32(used)], shares[np.uint32(used)] = chosen[place], share
+                    used += 1
+            depth -= 1
+    return used
 
 
 @kernel
-def _logit(
-    links: NDArray, heads: NDArray, costs: Array, theta: float, utility: Array, shares: Array
-) -> float:
-    """Fill in the shares of one node's links, and return the log of its routes' summed weights."""
-    best, total = -np.inf, 0.0
-    for place in range(links.size):
-        shares[place] = utility[heads[links[place]]] - theta * costs[links[place]]
-        best = max(best, shares[place])
-    if links.size == 1:
-        shares[0] = 1.0
-        return best
-    for place in range(links.size):
-        shares[place] = math.exp(shares[place] - best)
-        total += shares[place]
-    for place in range(links.size):
-        shares[place] /= total
-    return best + math.log(total)
+def _share_by_logit(
+    tails: NDArray, heads: NDArray, penalties: Array, nodes: int, links: NDArray, shares: Array
+) -> None:
+    """Fill in the shares that weigh each route of a bush by `exp(-penalty)`."""
+    utility, start = np.zeros(nodes), 0  # the log of the summed weights of a node's routes
+    while start < links.size:
+        node, stop, best, total = tails[links[start]], start, -np.inf, 0.0
+        while stop < links.size and tails[links[stop]] == node:
+            shares[stop] = utility[heads[links[stop]]] - penalties[links[stop]]
+            best, stop = max(best, shares[stop]), stop + 1
+        for place in range(start, stop):
+            shares[place] = math.exp(shares[place] - best)
+            total += shares[place]
+        for place in range(start, stop):
+            shares[place] /= total
+        utility[node], start = best + math.log(total), stop
