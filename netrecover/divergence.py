@@ -23,8 +23,8 @@ NAMED_GAMMAS = {"likelihood": -1.0, "hellinger": -0.5, "entropy": 0.0, "euclidea
 class Divergence(ABC):
     """A strictly convex `phi` of the ratio `t = x / q`, with `phi(1) = phi'(1) = 0`.
 
-    A new divergence gives `phi`, `ratio`, `curvature` and `expression`, and `slope_range` if
-    `phi'` is bounded. With `phi''(1) = 1`, `dispersion` is a variance under it too.
+    A new divergence gives `phi`, `slope`, `ratio`, `curvature` and `expression`, and
+    `slope_range` if `phi'` is bounded. Scale it so that `phi''(1) = 1`.
     """
 
     @property
@@ -35,6 +35,10 @@ class Divergence(ABC):
     @abstractmethod
     def phi(self, t: Array) -> Array:
         """The divergence per unit of prior, also at `t = 0`."""
+
+    @abstractmethod
+    def slope(self, t: Array) -> Array:
+        """`phi'(t)`, for `t > 0`."""
 
     @abstractmethod
     def ratio(self, u: Array) -> Array:
@@ -129,6 +133,9 @@ class CressieRead(Divergence):
         with np.errstate(all="ignore"):
             return self.response(np.asarray(u, dtype=float) - self.origin)[0]
 
+    def slope(self, t: Array) -> Array:
+        return _box_cox(np.log(t), self.gamma)
+
     def curvature(self, t: Array) -> Array:
         return t ** (self.gamma - 1)
 
@@ -203,6 +210,9 @@ class Mixture(Divergence):
     def ratio(self, u: Array) -> Array:
         with np.errstate(all="ignore"):
             return self.response(np.asarray(u, dtype=float) - self.origin)[0]
+
+    def slope(self, t: Array) -> Array:
+        return sum(weight * part.slope(t) for weight, part in self._parts())
 
     def curvature(self, t: Array) -> Array:
         return (1 - self.alpha + self.alpha / t) / t

@@ -21,12 +21,14 @@ class DualState:
     """The unknowns at a point, and what the next step needs.
 
     `shifted` is `A' multipliers` less the divergence's origin. It is carried from step to step,
-    not recomputed, so that it keeps its relative precision when it is small.
+    not recomputed, so that it keeps its relative precision when it is small. `reading` is the
+    value that each row's `A x` should have at these multipliers.
     """
 
     shifted: Array
     x: Array
     rate: Array
+    reading: Array
     lagged: Array | None = None
     weights: Any = None
     change: Any = None
@@ -35,8 +37,8 @@ class DualState:
 class DualObjective(Objective):
     """`sum q phi*(A' multipliers) - target . multipliers + variance . multipliers^2 / 2`.
 
-    Every row needs a target and every unknown a positive prior, as presolve leaves them. With a
-    dense operator and a `stepper` to match, the arrays may have a leading batch axis.
+    Every row needs a target, and a variance if it has limits. Every unknown needs a positive
+    prior. With a dense operator and a `stepper` to match, the arrays may have a batch axis.
 
     Parameters
     ----------
@@ -73,6 +75,11 @@ class DualObjective(Objective):
     def evaluate(self, position: Array) -> Point:
         return self._point(position, self._slopes(position) - self.divergence.origin)
 
+    def resume(self, point: Point) -> Point:
+        """A point of an objective with other targets, evaluated under this one."""
+        with np.errstate(all="ignore"):
+            return self._point(point.position, point.state.shifted)
+
     def direction(self, point: Point) -> Array:
         state, problem = point.state, self.problem
         rate = state.rate
@@ -85,7 +92,11 @@ class DualObjective(Objective):
         state.weights = weights
         if problem.spread is not None:
             weights = weights * problem.spread
-        direction = self.stepper(weights, problem.variance, -point.gradient, point.error)
+        variance = problem.variance
+        if problem.lower is not None and variance is not None:
+            inside = (state.reading > problem.lower) & (state.reading < problem.upper)
+            variance = variance * np.where(inside, 1.0, 1e-6 * min(point.error, 1.0))
+        direction = self.stepper(weights, variance, -point.gradient, point.error)
         state.change = self._slopes(direction)
         return direction
 
@@ -130,15 +141,19 @@ class DualObjective(Objective):
             conjugate = np.where(ratio == free, conjugate, tangent)
         x = problem.prior * ratio
         fitted = problem.operator.forward(x)
-        gradient = fitted - problem.target
-        value = np.vecdot(self.mass, conjugate) - np.vecdot(problem.target, position)
-        size = np.vecdot(abs(problem.target), abs(position)) + self.mass.sum(axis=-1)
+        reading, value = problem.target, np.vecdot(self.mass, conjugate)
         if problem.variance is not None:
-            gradient += problem.variance * position
-            value = value + np.vecdot(problem.variance * position, position) / 2
+            move = -problem.variance * position
+            if problem.lower is not None:
+                move = np.clip(move, problem.lower - reading, problem.upper - reading)
+            reading = reading + move
+            value = value - np.vecdot(move, move / np.maximum(problem.variance, 1e-300)) / 2
+        gradient = fitted - reading
+        value = value - np.vecdot(reading, position)
+        size = np.vecdot(abs(problem.target), abs(position)) + self.mass.sum(axis=-1)
         scale = self.scale
         if scale is None:
             terms = fitted if self.magnitude is problem.operator else self.magnitude.forward(x)
             scale = np.maximum(terms, self.least_scale)
         error = (abs(gradient) / scale).max(axis=-1, initial=0.0)
-        return Point(position, value, gradient, error, size, DualState(shifted, x, rate))
+        return Point(position, value, gradient, error, size, DualState(shifted, x, rate, reading))

@@ -120,6 +120,31 @@ class Stepper:
         return lambda residual: residual / diagonal
 
 
+class ExactingStepper:
+    """Solves Newton systems by QR of a dense `A'`, without squaring its condition.
+
+    It resolves rows that differ in the eighth digit, and weights that span twenty.
+    """
+
+    def __init__(self, matrix: Array) -> None:
+        self.matrix = matrix
+
+    def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: float) -> Array:
+        order = np.argsort(-weights)  # heavy rows first keep Householder QR accurate
+        root = self.matrix[:, order] * np.sqrt(weights[order])
+        variance = np.zeros(len(rhs)) if variance is None else variance
+        scale = np.sqrt(np.vecdot(root, root) + variance) + 1e-300
+        ridge = np.diag(np.sqrt(variance) / scale + 1e-14)
+        factor = np.linalg.qr(np.vstack([root.T / scale, ridge]), mode="r")
+        return lapack.dpotrs(factor, rhs / scale)[0] / scale
+
+
+def fits_dense(operator: Operator) -> bool:
+    """Whether a QR of the whole matrix takes well under a second."""
+    rows, columns = operator.shape
+    return rows * columns <= 2e7 and rows**2 * (rows + columns) <= 4e9
+
+
 def _with_diagonal(gram: Array, variance: Array | None) -> Array:
     if variance is not None:
         np.fill_diagonal(gram, gram.diagonal() + variance)

@@ -210,6 +210,15 @@ class StackedOperator(Operator):
         (products, gram), (more_products, more_gram) = self.top.costs(), self.bottom.costs()
         return products + more_products, gram + more_gram + self.rows.shape[0] * products / 2
 
+    def merged(self) -> tuple[Operator, NDArray[np.integer]] | None:
+        if (merged := self.top.merged()) is None:
+            return None
+        top, groups = merged
+        member = np.zeros(top.shape[1], dtype=np.intp)
+        member[groups] = np.arange(groups.size)
+        rows = self.rows[:, member]
+        return None if (rows[:, groups] != self.rows).nnz else (StackedOperator(top, rows), groups)
+
 
 class PartOfOperator(Operator):
     """Some rows and columns of an operator that cannot be sliced."""

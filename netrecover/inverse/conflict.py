@@ -1,0 +1,167 @@
+"""Explaining infeasible data: a small set of rows that conflict, with a proof."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.errors import InfeasibleError
+from netrecover.inverse.operators import Array, Positions
+from netrecover.inverse.problem import Problem
+from netrecover.labels import listing, show
+
+_LEAST_CONFLICT = 1e-10
+_MOST_ROWS_TO_PRUNE = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """Rows that cannot all hold, and the weights that prove it.
+
+    `gap` is the least `weights . y` that the rows' limits allow, less the greatest
+    `weights . A x` that the unknowns' limits allow.
+    """
+
+    rows: Positions
+    weights: Array
+    gap: float
+
+
+def find_conflict(problem: Problem, suspicion: Array) -> Conflict | None:
+    """A conflict, sought first among the rows with the greatest `suspicion`; or None."""
+    lower, upper = problem.row_limits()
+    if (crossed := np.flatnonzero(lower > upper)[:1]).size:
+        return Conflict(crossed, np.ones(1), float((lower - upper)[crossed[0]]))
+    limited = np.flatnonzero(np.isfinite(lower) | np.isfinite(upper))
+    order = limited[np.argsort(-suspicion[limited], kind="stable")]
+    search, count = _Search(problem), 32
+    while (conflict := search.among(order[:count])) is None and count < order.size:
+        count *= 4
+    if conflict is None or conflict.rows.size > _MOST_ROWS_TO_PRUNE:
+        return conflict
+    for row in conflict.rows[np.argsort(abs(conflict.weights) * search.size[conflict.rows])]:
+        if row in conflict.rows:
+            conflict = search.among(conflict.rows[conflict.rows != row]) or conflict
+    return conflict
+
+
+def refusal(problem: Problem, conflict: Conflict, labels: pd.Index | None) -> InfeasibleError:
+    """The error for a conflict. Rows past the end of `labels` are totals."""
+    named = len(problem.target) if labels is None else len(labels)
+    kept = conflict.rows < named
+    positions = conflict.rows[kept].tolist()
+    rows = positions if labels is None else labels[positions].tolist()
+    shortfall = conflict.gap / abs(conflict.weights[kept] if kept.any() else conflict.weights).sum()
+    lower, upper = problem.row_limits()
+    values = [
+        f"{show(row)} ({_limits(lower[at], upper[at])})"
+        for row, at in zip(rows, positions, strict=True)
+    ]
+    restricted = any(part is not None for part in (problem.floor, problem.ceiling, problem.spread))
+    given = [
+        *([] if kept.all() else [f"the total of {problem.target[-1]:.10g}"]),
+        *(["the limits on the unknowns"] if restricted else []),
+        *([] if problem.prior.all() else ["the zeros in the prior"]),
+    ]
+    given_text = f", given {' and '.join(given)}" if given else ""
+    if not rows:
+        message = f"No answer fits {' and '.join(given)}: it is out of reach by {shortfall:.4g}."
+    elif len(rows) == 1:
+        message = (
+            f"No non-negative answer meets {values[0]}{given_text}: it is out of reach by "
+            f"{shortfall:.4g}. Check it, leave it out, or treat it as noisy."
+        )
+    else:
+        message = (
+            f"These measurements conflict{given_text}: {listing(values, 8)}. At least one is off "
+            f"by {shortfall:.4g} or more. Check them, leave one out, or treat them as noisy."
+        )
+    certificate = dict(zip(rows, conflict.weights[kept].tolist(), strict=True))
+    if not kept.all():
+        certificate["total"] = float(conflict.weights[~kept].sum())
+    return InfeasibleError(message, rows, float(shortfall), certificate)
+
+
+def _limits(lower: float, upper: float) -> str:
+    if lower == upper:
+        return f"{lower:.10g}"
+    ends = [("at least", lower), ("at most", upper)]
+    return " and ".join(f"{word} {end:.10g}" for word, end in ends if np.isfinite(end))
+
+
+class _Search:
+    """Linear programs for the least relative miss of some rows. Their duals are the proofs."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.matrix = problem.operator.tosparse()
+        self.lower, self.upper = problem.row_limits()
+        self.floor, self.ceiling = problem.unknown_limits()
+        self.size = row_sizes(problem)
+
+    def among(self, rows: Positions) -> Conflict | None:
+        from scipy.optimize import linprog
+
+        if not rows.size:
+            return None
+        rows = np.sort(rows)
+        matrix = sp.diags_array(1 / self.size[rows]) @ self.matrix[rows]
+        matrix, floor, ceiling = distinct_columns(matrix, self.floor, self.ceiling)
+        sides = np.concatenate([-self.lower[rows], self.upper[rows]]) / np.tile(self.size[rows], 2)
+        given = np.isfinite(sides)
+        both = sp.vstack([-matrix, matrix], format="csr")[given]
+        answer = linprog(
+            np.append(np.zeros(both.shape[1]), 1.0),
+            A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
+            b_ub=sides[given],
+            bounds=np.column_stack([np.append(floor, 0), np.append(ceiling, np.inf)]),
+            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+        )
+        if answer.status != 0 or answer.fun < _LEAST_CONFLICT:
+            return None
+        duals = np.zeros(sides.size)
+        duals[given] = -answer.ineqlin.marginals
+        weights = duals[: rows.size] - duals[rows.size :]
+        used = abs(weights) > 1e-13
+        return self._checked(rows[used], weights[used] / self.size[rows[used]])
+
+    def _checked(self, rows: Positions, weights: Array) -> Conflict | None:
+        """The conflict, if the weights prove one on the unscaled data."""
+        if not rows.size:
+            return None
+        weights = weights / abs(weights).max()
+        matrix = self.matrix[rows]
+        effect = weights @ matrix
+        moving = abs(effect) > 1e-10 * (abs(weights) @ abs(matrix))
+        greatest = effect[moving] @ np.where(effect > 0, self.ceiling, self.floor)[moving]
+        gap = float(weights @ np.where(weights > 0, self.lower[rows], self.upper[rows]) - greatest)
+        proved = gap > _LEAST_CONFLICT / 2 * (abs(weights) @ self.size[rows])
+        return Conflict(rows, weights, gap) if proved else None
+
+
+def row_sizes(problem: Problem) -> Array:
+    """The size of each row's terms: from its data, or else the prior at the level of the data."""
+    data = np.array([problem.target, *problem.row_limits()])
+    given = np.where(np.isfinite(data), abs(data), 0.0).max(axis=0)
+    terms = problem.operator.magnitude().forward(problem.prior)
+    known = (given > 0) & (terms > 0)
+    level = np.median(given[known] / terms[known]) if known.any() else 1.0
+    sizes = np.maximum(given, 1e-3 * level * terms)
+    return np.where(sizes > 0, sizes, 1.0)
+
+
+def distinct_columns(
+    matrix: sp.csr_array, floor: Array, ceiling: Array
+) -> tuple[sp.csc_array, Array, Array]:
+    """Equal columns as one with their limits summed, each scaled to a greatest entry of 1."""
+    fingerprints = np.random.default_rng(0).uniform(1, 2, (2, matrix.shape[0])) @ matrix
+    _, first, group = np.unique(
+        fingerprints[0] + 1j * fingerprints[1], return_index=True, return_inverse=True
+    )
+    distinct = sp.csc_array(matrix)[:, first]
+    scale = abs(distinct).max(axis=0).toarray()
+    scale[scale == 0] = 1
+    limits = (scale * np.bincount(group, limit) for limit in (floor, ceiling))
+    return distinct @ sp.diags_array(1 / scale), *limits
