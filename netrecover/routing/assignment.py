@@ -18,15 +18,17 @@ from netrecover.routing.proportion import likeliest_flows
 from netrecover.routing.search import distances, usual_cost
 from netrecover.routing.shifting import equalise
 
+LEAST_GAP = 1e-14
+"""Below this a gap is lost in rounding."""
+
 _LINKS_PER_BATCH = 300_000
 _MOST_SWEEPS = 40
-_PATIENCE = 200
+# Sweeps end once the bushes' own excess cost is this share of the gap: new links then gain more.
 _ENOUGH = 0.05
-_SLACK = 30.0
-_SHARP = 8.0
-_GIVE = 0.02
-_TOL = 1e-6
-_MARGIN = 0.5
+# Iterations in which the gap must fall by a tenth.
+_PATIENCE = 200
+# Sharing in proportion disturbs the flows a little, so the gap is first cut to this share.
+_MARGIN = 0.2
 _LEAST_SHARE = 1e-6
 
 
@@ -72,10 +74,10 @@ class Assignment:
 
     def solve(self, target: float, progress: Progress | None = None) -> float:
         """Reach a relative gap of `target` with shares in proportion, and give the gap reached."""
-        self._converge(_MARGIN * target, progress)
+        near = self._converge(_MARGIN * target, progress)
         if progress:
             progress("Sharing routes in proportion", 1.0)
-        self._share_out(target)
+        self._share_out(near, target)
         gap = self.gap()
         return gap if gap <= target else self._converge(target, None, verify=True)
 
@@ -132,15 +134,18 @@ class Assignment:
         self._load()
         self.iterations += 1
 
-    def _share_out(self, target: float) -> None:
-        """Spread the trips in proportion over all routes that the gap cannot tell apart."""
-        costs = self.delays.costs
-        allowed = target * self.delays.total_cost() / self.trips.amounts.sum()
-        if allowed == 0:
+    def _share_out(self, gap: float, target: float) -> None:
+        """Spread the trips in proportion over all routes that the present `gap` leaves tied."""
+        costs, trip_cost = self.delays.costs, self.delays.total_cost() / self.trips.amounts.sum()
+        # The gap bounds the error in the objective, which is quadratic in that of the costs.
+        slack = 0.3 * trip_cost * np.sqrt(max(gap, LEAST_GAP))
+        if slack == 0:
             return
-        self._grow(costs, _SLACK * allowed)
-        give, scaled = self.delays.room(_GIVE * allowed), costs * (_SHARP / (_SLACK * allowed))
-        self._change_cores(lambda core: likeliest_flows(core, self.roads, scaled, give, _TOL))
+        self._grow(costs, slack)
+        # A link need keep its flow only as closely as its cost depends on it.
+        give = self.delays.room(0.01 * target * trip_cost)
+        settings = self.roads, costs * (5 / slack), give, max(3 * target, 1e-8)
+        self._change_cores(lambda core: likeliest_flows(core, *settings))
         self._load(_LEAST_SHARE)
 
     def _change_cores(self, new_flows: Callable[[Entries], Array]) -> None:

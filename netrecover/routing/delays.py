@@ -67,7 +67,7 @@ class Delays:
         return float(self.table[used, FLOW] @ self.table[used, COST])
 
     def objective(self) -> float:
-        """Beckmann's objective: the sum of the areas under the curves, which equilibrium minimises."""
+        """Beckmann's objective: the area under the curves, which equilibrium minimises."""
         free, delay, capacity, power, flow = self.table[self.table[:, FLOW] > 0, : FLOW + 1].T
         return float(flow @ (free + delay * (flow / capacity) ** power / (power + 1)))
 

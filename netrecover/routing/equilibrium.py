@@ -16,7 +16,7 @@ from netrecover.errors import InputError
 from netrecover.inverse.gram import unsigned
 from netrecover.inverse.operators import Array, Positions
 from netrecover.parallel import Progress
-from netrecover.routing.assignment import Assignment
+from netrecover.routing.assignment import LEAST_GAP, Assignment
 from netrecover.routing.bushes import Bushes, BushRouting
 from netrecover.routing.delays import Delays
 from netrecover.routing.growing import Entries, Trips
@@ -24,8 +24,6 @@ from netrecover.routing.network import Network
 from netrecover.routing.pairs import by_destination
 from netrecover.routing.routing import Routing
 from netrecover.routing.search import grow_bushes
-
-_LEAST_GAP = 1e-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,8 +80,8 @@ def assign(
     progress: Progress | None = None,
 ) -> Equilibrium:
     """The user equilibrium of `demand`, which holds the trips of each pair. See `route`."""
-    if not (isinstance(gap, Real) and _LEAST_GAP <= gap < 1):
-        raise InputError(f"gap must be a number from {_LEAST_GAP:g} to below 1, not {gap!r}.")
+    if not (isinstance(gap, Real) and LEAST_GAP <= gap < 1):
+        raise InputError(f"gap must be a number from {LEAST_GAP:g} to below 1, not {gap!r}.")
     if not (isinstance(period_hours, Real) and 0 < period_hours < math.inf):
         raise InputError(f"period_hours must be a positive number, not {period_hours!r}.")
     delays = Delays(network, float(period_hours))

@@ -18,8 +18,8 @@ from netrecover.inverse.newton import Objective, Point, minimize
 from netrecover.inverse.operators import Array
 from netrecover.routing.growing import Entries, Roads
 
-_MOST_STEPS = 30
-_MOST_PRODUCTS = 60
+_MOST_STEPS = 14
+_MOST_PRODUCTS = 150
 _LONGEST_STEP = 5.0
 
 
@@ -92,13 +92,13 @@ class _Dual(Objective):
     def direction(self, point: Point) -> Array:
         shares, flows, totals = point.state
         # Damping by the gradient keeps the steps short on routes that are being emptied.
-        ridge = self.give + 0.1 * np.abs(point.gradient)
+        ridge = self.give + 0.3 * np.abs(point.gradient)
         shape, diagonal = (ridge.size, ridge.size), totals + ridge
         hessian = LinearOperator(
             shape, lambda v: self.choices.covariance(shares, flows, v) + ridge * v, dtype=float
         )
         scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
-        return cg(hessian, -point.gradient, rtol=0.1, maxiter=_MOST_PRODUCTS, M=scaling)[0]
+        return cg(hessian, -point.gradient, rtol=0.2, maxiter=_MOST_PRODUCTS, M=scaling)[0]
 
     def longest_step(self, point: Point, direction: Array) -> float:
         return min(1.0, _LONGEST_STEP / np.abs(direction).max())
