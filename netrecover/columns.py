@@ -1,8 +1,7 @@
-"""What users call their columns, and their tables in one standard form."""
+"""Users' tables in one standard form, whether they come from a file or from memory."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,72 +10,7 @@ import pandas as pd
 
 from netrecover.errors import InputError
 from netrecover.labels import as_index, as_numbers, check_unique, listing, show
-
-Vocabulary = Mapping[str, Sequence[str]]
-"""Each standard column name with its synonyms, best first."""
-
-
-def _vocabulary(**synonyms: str) -> Vocabulary:
-    return {name: words.split() for name, words in synonyms.items()}
-
-
-_SOURCE = "from_node_id from_node from from_id source_node init_node tail a_node src node1 u a"
-_TARGET = "to_node_id to_node to to_id target_node term_node head b_node dst node2 v b"
-_ORIGIN = "o_zone_id origin_zone origin_id from_zone o_zone orig o"
-_DESTINATION = "d_zone_id destination_zone destination_id to_zone d_zone dest d"
-_LINK = "link_id edge edge_id link_name"
-_TIME = "timestamp datetime date period interval"
-
-LINKS = _vocabulary(
-    source=f"{_SOURCE} origin",
-    target=f"{_TARGET} destination",
-    link=f"{_LINK} id",
-    weight="free_flow_time vdf_fftt1 vdf_fftt fftt ospf_weight igp_weight metric cost "
-    "travel_time time minutes latency delay",
-    capacity="cap",
-    b="vdf_alpha1 vdf_alpha alpha",
-    power="vdf_beta1 vdf_beta beta",
-    length="distance",
-    toll="",
-    lanes="",
-    speed="free_speed",
-    directed="",
-    facility_type="",
-    geometry="wkt",
-)
-NODES = _vocabulary(node="node_id id", x="x_coord lon longitude", y="y_coord lat latitude")
-DEMAND = _vocabulary(
-    origin=f"{_ORIGIN} source {_SOURCE}",
-    destination=f"{_DESTINATION} target {_TARGET}",
-    flow="trips volume demand value count weight prior",
-    time=_TIME,
-)
-COUNTS = _vocabulary(
-    time=_TIME,
-    link=_LINK,
-    source=_SOURCE,
-    via="via_node via_node_id",
-    target=_TARGET,
-    origin=_ORIGIN,
-    destination=_DESTINATION,
-    min_cost="",
-    max_cost="",
-    group="screenline cordon",
-    two_way="both_directions bidirectional",
-    count="counts observed obs_volume aawdt aadt adt volume flow load trips value",
-    sd="std stdev std_dev sigma standard_deviation",
-    lower="lower_bound",
-    upper="upper_bound",
-)
-ROUTING = _vocabulary(
-    link=_LINK,
-    source=_SOURCE,
-    target=_TARGET,
-    origin=_ORIGIN,
-    destination=_DESTINATION,
-    route="path node_sequence nodes",
-    share="fraction proportion probability weight value",
-)
+from netrecover.synonyms import COUNTS, DEMAND, LINKS, ROUTING, Vocabulary, match, plain, positions
 
 NODE_IDS = ("source", "via", "target", "origin", "destination")
 COUNT_VALUES = ("count", "sd", "lower", "upper")
@@ -86,42 +20,6 @@ _TRUTH = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y", "x"], True),
     **dict.fromkeys(["0", "0.0", "false", "f", "no", "n", ""], False),
 }
-_DECORATION = re.compile(r"(?<=.)[(\[].*[)\]]\s*$|[\s_.-]+")
-
-
-def match(labels: Iterable[Hashable], vocabulary: Vocabulary) -> dict[str, list[int]]:
-    """The positions of the labels that spell each standard name's best synonym.
-
-    Letter case, spaces, underscores and a closing unit in brackets do not matter.
-    """
-    spelled: dict[str, list[int]] = {}
-    for position, label in enumerate(labels):
-        spelled.setdefault(_plain(label), []).append(position)
-    found = {}
-    for name, synonyms in vocabulary.items():
-        if best := next((key for key in map(_plain, (name, *synonyms)) if key in spelled), None):
-            found[name] = spelled.pop(best)
-    return found
-
-
-def _plain(label: Hashable) -> str:
-    return _DECORATION.sub("", str(label).casefold())
-
-
-def positions(labels: Sequence[Hashable], vocabulary: Vocabulary, what: str) -> dict[str, int]:
-    """The one column that stands for each standard name. Two candidates are refused."""
-    found = match(labels, vocabulary)
-    for name, places in found.items():
-        rivals = places
-        if name in ("count", "flow") and _plain(labels[places[0]]) != name:
-            words = {_plain(word) for word in vocabulary[name]}
-            rivals = [place for place, label in enumerate(labels) if _plain(label) in words]
-        if len(rivals) > 1:
-            raise InputError(
-                f"{what} has several columns that could be the {name}: "
-                f"{listing(labels[place] for place in rivals)}. Name just one of them '{name}'."
-            )
-    return {name: places[0] for name, places in found.items()}
 
 
 def standardise(frame: pd.DataFrame, vocabulary: Vocabulary, what: str) -> pd.DataFrame:
@@ -239,8 +137,15 @@ def demand_table(obj: Any, what: str = "demand") -> pd.DataFrame:
     """
     frame = _as_frame(obj, {2: ("origin", "destination")}, "flow", what)
     what = frame.attrs.get("source", what)
-    if not is_long_demand([*frame.columns, *frame.index.names]) and _is_square(frame):
-        return _stack_square(frame, what)
+    if any(map(is_pair, frame.columns)):
+        return _stack_pairs(_wide_counts(frame, what))
+    if not is_long_demand([*frame.columns, *frame.index.names]):
+        corner = {"origin": (*DEMAND["origin"], "zone", "Unnamed: 0")}
+        labelled = frame.shape[1] > 2 and len(str(frame.columns[0])) > 1
+        labelled = labelled and bool(match(frame.columns[:1], corner))
+        square = frame.set_index(frame.columns[0]) if labelled else frame
+        if _is_square(square):
+            return _stack_square(square, what)
     table = standardise(frame, DEMAND, what)
     need(table, ["origin", "destination", "flow"], frame.columns)
     _amounts(table, ["flow"])
@@ -269,6 +174,14 @@ def _stack_square(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     table.attrs["source"] = what
     need(table, ["origin", "destination"])
     return table
+
+
+def _stack_pairs(wide: pd.DataFrame) -> pd.DataFrame:
+    if odd := [label for label in wide.columns if not is_pair(label)]:
+        raise InputError(f"{wide.attrs['source']} has columns that are no pairs: {listing(odd)}.")
+    table = _stack_wide(wide.set_axis(_pair_index(wide.columns), axis=1))
+    table.columns = pd.Index(["time", "origin", "destination", "flow"])
+    return table[list(DEMAND)]
 
 
 def is_long_counts(labels: Iterable[Hashable]) -> bool:
@@ -313,9 +226,11 @@ def counts_table(obj: Any, what: str = "counts", keep_wide: bool = False) -> pd.
     _amounts(table, [*COUNT_VALUES, "min_cost", "max_cost"], unbounded=["upper", "max_cost"])
     table = _measured_rows(table)
     _check_counts(table)
+    if {"link", "source", "target"} <= set(table) and _link_ids_are_void(table):
+        table = table.drop(columns="link")
     if "two_way" in table:
         table["two_way"] = flags(table, "two_way")
-    if "time" in table and "time" not in map(_plain, [*frame.columns, *frame.index.names]):
+    if "time" in table and "time" not in map(plain, [*frame.columns, *frame.index.names]):
         # One date beside each place says when it was surveyed, and makes no series.
         places = [name for name in _PLACES if name in table]
         table = table if table.duplicated(places).any() else table.drop(columns="time")
@@ -347,6 +262,12 @@ def _check_counts(table: pd.DataFrame) -> None:
             refuse_rows(table, table[low] > table[high], problem)
     if "time" in table:
         need(table, ["time"])
+
+
+def _link_ids_are_void(table: pd.DataFrame) -> bool:
+    """Whether the nodes place every link, and one id stands beside more than a road's two ways."""
+    rows = table.loc[table["link"].notna(), ["link", "source", "target"]].drop_duplicates()
+    return bool(rows["source"].notna().all() and rows["link"].value_counts().max() > 2)
 
 
 def _wide_counts(frame: pd.DataFrame, what: str) -> pd.DataFrame:
@@ -414,6 +335,14 @@ def is_pair(label: Hashable) -> bool:
     return str(label).count("->") == 1
 
 
+def _pair_index(labels: Iterable[Hashable]) -> pd.MultiIndex:
+    ends = [
+        label if isinstance(label, tuple) else tuple(end.strip() for end in str(label).split("->"))
+        for label in labels
+    ]
+    return pd.MultiIndex.from_tuples(ends, names=["origin", "destination"])
+
+
 def _wide_routing(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     pairs = np.array([is_pair(label) for label in frame.columns])
     labels, links = frame.loc[:, ~pairs], frame.index
@@ -429,11 +358,7 @@ def _wide_routing(frame: pd.DataFrame, what: str) -> pd.DataFrame:
         raise InputError(f"{what} has a row without a link name.")
     check_unique(links, what)
     body = frame.loc[:, pairs].set_axis(links.to_flat_index().rename("link"))
-    ends = [
-        label if isinstance(label, tuple) else tuple(end.strip() for end in label.split("->"))
-        for label in body.columns
-    ]
-    body.columns = pd.MultiIndex.from_tuples(ends, names=["origin", "destination"])
+    body.columns = _pair_index(body.columns)
     wide = pd.DataFrame(np.nan_to_num(_cells(body, what)), body.index, body.columns)
     wide.attrs["source"] = what
     return wide

@@ -1,0 +1,216 @@
+"""Delimited text: find the separator and the header in a sample, then parse it all in C."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
+from typing import Any
+
+import pandas as pd
+
+from netrecover.errors import InputError
+from netrecover.formats.cells import NO_NUMBER, clean_label, decimal_marks, is_number
+from netrecover.limits import check_size
+
+HeaderTest = Callable[[list[str]], bool]
+
+_SAMPLE_LINES = 200
+_SAMPLE_CELLS = 4000
+_UNITS = re.compile(r"[(\[].*[)\]]|-?|%|[a-z]+/[a-z]+")
+
+
+@dataclass(frozen=True)
+class _Row:
+    cells: list[str]
+    last_line: int
+
+    @property
+    def filled(self) -> int:
+        """The cells in use. The corner of a matrix counts, though it is often blank."""
+        return sum(map(bool, self.cells[1:])) + 1
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(map(is_number, self.cells))
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """A text table whose header is known and whose body is not yet parsed."""
+
+    data: bytes
+    source: str
+    separator: str
+    header: list[str]
+    header_end: int
+    sample: list[_Row]
+    recognised: bool
+
+    def without_header(self) -> Delimited:
+        """The same table, with what was taken for its header as the first row."""
+        blanks = [""] * len(self.header)
+        sample = [_Row(self.header, self.header_end), *self.sample]
+        return replace(self, header=blanks, header_end=self.header_end - 1, sample=sample)
+
+    def marks(self, columns: list[int]) -> set[str]:
+        """The decimal marks that the sample proves in these columns."""
+        rows = [row.cells for row in self.sample[: 1 + _SAMPLE_CELLS // len(self.header)]]
+        cells = ([row[i] for row in rows if i < len(row)] for i in columns[:_SAMPLE_CELLS])
+        return set().union(*map(decimal_marks, cells))
+
+    def body(self, roles: Mapping[int, str], decimal: str | None) -> pd.DataFrame:
+        """All cells, by line and position. Without a `decimal` mark, fractions stay text."""
+        stream = io.BytesIO(self.data)
+        start = sum(map(len, islice(stream, self.header_end)))
+        lines = self.data.count(b"\n", start) + (not self.data.endswith(b"\n"))
+        width = max([len(self.header), *(len(row.cells) for row in self.sample)])
+        check_size("table cells", lines * width, self.source)
+        numbers = {i for i, role in roles.items() if role == "number"}
+        # A made-up first row fixes the width, which pandas would take from the first real one.
+        first = self.separator.join(map(str, range(width))).encode() + b"\n"
+        frame = self._parse(
+            io.BufferedReader(_Prefixed(first, stream)),
+            decimal=decimal or "\x01",
+            dtype={i: object for i, role in roles.items() if role in ("id", "name", "text")},
+            na_values={str(i): NO_NUMBER if i in numbers else [""] for i in range(width)},
+            low_memory=not {"infer", "lenient", "time"} & set(roles.values()) or width > 100,
+        )
+        frame.columns = pd.RangeIndex(width)
+        if len(frame) == lines:
+            frame.index = pd.RangeIndex(self.header_end + 1, self.header_end + 1 + lines)
+        else:
+            frame.index = pd.Index(self._first_lines(start, len(frame)))
+        frame.index.name = "line"
+        surplus = frame.iloc[:, len(self.header) :].notna().any(axis=1)
+        if surplus.any():
+            raise self._too_long(surplus.idxmax())
+        return frame.iloc[:, : len(self.header)]
+
+    def _parse(self, stream: io.BufferedReader, **options: Any) -> pd.DataFrame:
+        try:
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                return pd.read_csv(
+                    stream,
+                    sep=r"\s+" if self.separator == " " else self.separator,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    keep_default_na=False,
+                    index_col=False,
+                    **options,
+                )
+        except (ValueError, OverflowError) as error:
+            if found := re.search(r"fields in line (\d+)", str(error)):
+                raise self._too_long(int(found[1]) - 1 + self.header_end) from None
+            if found := re.search(r"inside string starting at row (\d+)", str(error)):
+                raise self._open_quote(int(found[1]) + self.header_end) from None
+            raise InputError(f"{self.source} is not a table: {str(error).strip()}") from None
+
+    def _first_lines(self, start: int, rows: int) -> list[int]:
+        """The line on which each row starts, where quoted cells hold line breaks."""
+        text = io.StringIO(self.data[start:].decode(), newline="\n")
+        reader = csv.reader(text, delimiter=self.separator, skipinitialspace=True, strict=True)
+        ends = [0]
+        try:
+            ends.extend(reader.line_num for _ in reader)
+        except csv.Error:
+            raise self._open_quote(self.header_end + ends[-1] + 1) from None
+        ends.extend(range(ends[-1] + 1, ends[-1] + rows))
+        return [self.header_end + end + 1 for end in ends[:rows]]
+
+    def _too_long(self, line: int) -> InputError:
+        return InputError(
+            f"{self.source}, line {line}: the row has more cells than the header. "
+            f"A cell that holds {self.separator!r} must be in quotes."
+        )
+
+    def _open_quote(self, line: int) -> InputError:
+        return InputError(f"{self.source}, line {line}: a quotation mark is not closed.")
+
+
+class _Prefixed(io.RawIOBase):
+    """Some bytes and then a stream, without a copy of the stream."""
+
+    def __init__(self, first: bytes, rest: io.BytesIO) -> None:
+        self.parts = io.BytesIO(first), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self.parts[0].readinto(buffer) or self.parts[1].readinto(buffer)
+
+
+def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimited:
+    """The table in this text. Its header passes the test if any row does."""
+    lines, size = [], 0
+    for line in islice(io.BytesIO(data), _SAMPLE_LINES):
+        lines.append(line.decode())
+        if (size := size + len(line)) > 100_000 and len(lines) > 10:
+            break
+    samples = {separator: list(_split(lines, separator)) for separator in "\t;|, "}
+    ranked = sorted(samples, key=lambda mark: -_regularity(samples[mark], mark))
+    if not _regularity(samples[ranked[0]], ranked[0]):
+        ranked = [",", "\t", ";", "|", " "]
+    if not samples[ranked[0]]:
+        raise InputError(f"{source} is empty, or is not a table.")
+    named = (
+        (separator, position)
+        for separator in (ranked if is_header else [])
+        for position, row in enumerate(samples[separator][:60])
+        if is_header and is_header(row.cells)
+    )
+    found = next(named, None)
+    separator, position = found or (ranked[0], _likeliest_header(samples[ranked[0]]))
+    header, *rows = samples[separator][position:]
+    end = header.last_line
+    if rows and all(map(_UNITS.fullmatch, rows[0].cells)) and not rows[0].has_numbers:
+        end = rows.pop(0).last_line
+    names = [clean_label(cell) for cell in header.cells]
+    return Delimited(data, source, separator, names, end, rows, found is not None)
+
+
+def _split(lines: list[str], separator: str) -> Iterator[_Row]:
+    """The rows that are not blank, as far as this separator can split them."""
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield _Row(cells, reader.line_num)
+    except csv.Error:
+        return
+
+
+def _regularity(rows: list[_Row], separator: str) -> int:
+    """How many rows a separator splits into the same number of cells."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    most = max(widths.values(), default=0)
+    # Spaces occur within labels and dates too, so any other separator comes first.
+    return int(most > len(rows) / 2) if separator == " " else 2 * most * (most > len(rows) / 4)
+
+
+def _likeliest_header(rows: list[_Row]) -> int:
+    """The row of most distinct names above the data, or else the first that is about as wide."""
+    width = max(row.filled for row in rows[:60])
+    wide = [
+        position
+        for position, row in enumerate(rows[:60])
+        if row.filled > width / 2 and not (row.cells[0].endswith(":") and row.filled == 2)
+    ] or [0]
+    above = takewhile(lambda i: rows[i].filled < width or not rows[i].has_numbers, wide)
+
+    def merit(position: int) -> tuple[int, bool]:
+        after_gap = position > 0 and rows[position].last_line > rows[position - 1].last_line + 1
+        return len(set(rows[position].cells[1:]) - {""}), after_gap
+
+    titles = [position for position in above if not rows[position].has_numbers]
+    if len(titles) == len(wide):
+        return next((position for position in wide if rows[position].filled == width), 0)
+    return max(titles, key=merit, default=wide[0])

@@ -1,0 +1,89 @@
+"""A file's bytes and text, within the limit on size."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from netrecover.errors import InputError, NetrecoverError
+from netrecover.limits import LIMITS, check_size
+
+FilePath = str | os.PathLike[str]
+
+_TRUSTED_BYTES = 64_000_000
+
+
+def as_path(path: FilePath) -> Path:
+    """`path` as a Path, with `~` expanded."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A file name is needed, not a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
+
+
+def split_choice(path: FilePath) -> tuple[Path, str | None]:
+    """The file and the matrix or sheet in a name such as `trips.omx:car`."""
+    path = as_path(path)
+    found = re.fullmatch(r"(.+\.(?:omx|xls[xm]?)):(.+)", path.name, re.IGNORECASE)
+    return (path.with_name(found[1]), found[2]) if found else (path, None)
+
+
+def suffix(path: Path) -> str:
+    """The ending that names a file's format, in small letters and without `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Report whatever another library's parser raises as a fault of the file."""
+    try:
+        check_size("bytes", path.stat().st_size, str(path))
+        yield
+    except (NetrecoverError, MemoryError):
+        raise
+    except Exception as error:
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
+        raise InputError(f"{path} cannot be read as {kind}: {reason[:200]}.") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    """A file's content, unpacked if it is gzip."""
+    try:
+        check_size("bytes", path.stat().st_size, str(path))
+        data = path.read_bytes()
+        return _unpack(data, path) if data.startswith(b"\x1f\x8b") else data
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{path} cannot be read: {reason}.") from None
+
+
+def _unpack(packed: bytes, path: Path) -> bytes:
+    with gzip.open(io.BytesIO(packed)) as stream:
+        data = stream.read(_TRUSTED_BYTES)
+        if len(data) < _TRUSTED_BYTES:
+            return data
+        # Seeking unpacks and discards, so the size is known before the memory is taken.
+        check_size("bytes", stream.seek(LIMITS["bytes"] + 1), f"{path}, unpacked so far,")
+        stream.seek(0)
+        return stream.read()
+
+
+def read_utf8(path: Path) -> bytes:
+    """A text file in UTF-8, UTF-16 or cp1252, as UTF-8 with Unix line ends."""
+    from charset_normalizer import from_bytes
+
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    # Tables are mostly digits and punctuation, which the default threshold takes for noise.
+    readings = from_bytes(
+        read_bytes(path), cp_isolation=encodings, threshold=10, preemptive_behaviour=False
+    )
+    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if text is None:
+        raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
+    data = str(text).encode()
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data

@@ -1,0 +1,162 @@
+"""Networks in and out, in whichever format a file's name says."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from netrecover.columns import is_pair, links_table, routing_table
+from netrecover.errors import InputError
+from netrecover.formats.files import FilePath, as_path, suffix
+from netrecover.formats.output import staged, write_table
+from netrecover.formats.tables import Options, Table, open_table
+from netrecover.synonyms import LINKS, ROUTING, match
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from netrecover.routing.routing import Routing
+
+_GRAPH_FILES = (".graphml", ".gml")
+
+
+def read_network(
+    path: FilePath, nodes: FilePath | None = None, **options: Unpack[Options]
+) -> nx.Graph:
+    """Read a network from TNTP, GMNS, GraphML, GML or a table of links.
+
+    Parameters
+    ----------
+    path
+        A file, or a GMNS folder. A table needs the columns `source` and `target`.
+    nodes
+        For a table of links, a table of `node, x, y, zone, through`. Beside a `link.csv`, the
+        default is `node.csv`.
+    **options
+        As for `read_table`.
+
+    Returns
+    -------
+    networkx.DiGraph
+        A MultiDiGraph if there are parallel links. An undirected GraphML or GML file stays
+        undirected. The edge attribute `weight` is the cost.
+    """
+    from netrecover.formats import graphfiles, graphs, tntp
+
+    path = _link_file(as_path(path))
+    if suffix(path) == ".tntp":
+        return graphs.build_graph(*tntp.read_links_and_nodes(path))
+    if suffix(path) in _GRAPH_FILES:
+        return graphfiles.read_graph_file(path)
+    return _network_of(open_table(path, _names_links, options), path, nodes)
+
+
+def _link_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    found = [*path.glob("link.csv"), *path.glob("link.csv.gz"), *path.glob("*[nN]et*.tntp")]
+    if not found:
+        raise InputError(f"The folder {path} has no link.csv, so it is not a GMNS network.")
+    return found[0]
+
+
+def _names_links(header: list[str]) -> bool:
+    return {"source", "target"} <= match(header, LINKS).keys()
+
+
+def _names_routes(header: list[str]) -> bool:
+    found = match(header, ROUTING).keys()
+    is_long = {"origin", "destination"} <= found and bool(found & {"link", "source", "route"})
+    return is_long or any(map(is_pair, header[1:]))
+
+
+def _network_of(table: Table, path: Path, nodes: FilePath | None) -> nx.Graph:
+    from netrecover.formats import gmns
+
+    table.require(LINKS, ["source", "target"])
+    node_file = None if nodes is None else as_path(nodes)
+    beside = path.with_name(path.name.lower().replace("link", "node", 1))
+    if node_file is None and path.name.lower().startswith("link.") and beside.is_file():
+        node_file = beside
+    if gmns.is_gmns(table.header):
+        return gmns.read_gmns(table, path.parent, node_file)
+    plan = table.plan(LINKS, gmns.LINK_ROLES)
+    rows = table.read(plan)
+    links = links_table(rows)
+    if "weight" not in links and "weight" in rows:
+        raise InputError(f"{table.source} has a column for the links' weights, but it is empty.")
+    if "weight" not in links and "length" in links:
+        links["weight"] = gmns.travel_times(links)
+    return gmns.with_nodes(links.drop(columns="speed", errors="ignore"), node_file, table.options)
+
+
+def read_routing(path: FilePath, **options: Unpack[Options]) -> Routing:
+    """Read the share of each pair's flow that crosses each link.
+
+    Parameters
+    ----------
+    path
+        A table of `link, origin, destination, share`; or with a row per link and a column per
+        `origin->destination`; or of `origin, destination, route, share`.
+    **options
+        As for `read_table`.
+    """
+    return _routing_of(open_table(path, _names_routes, options))
+
+
+def _routing_of(table: Table) -> Routing:
+    from netrecover.routing.routing import Routing
+
+    roles = dict.fromkeys(["source", "target", "origin", "destination"], "id")
+    roles |= {"link": "name", "route": "text"}
+    pairs = {i: (name, "number") for i, name in enumerate(table.header) if is_pair(name)}
+    if not pairs:
+        table.require(ROUTING, ["origin", "destination"])
+        return Routing.from_frame(routing_table(table.read(table.plan(ROUTING, roles))))
+    labels = table.plan({name: ROUTING[name] for name in ("link", "source", "target")}, roles)
+    rows = table.read((labels or {0: ("link", "name")}) | pairs, totals=False)
+    return Routing.from_frame(routing_table(rows))
+
+
+def read_network_or_routing(path: FilePath, **options: Unpack[Options]) -> nx.Graph | Routing:
+    """Read a routing table if the file is one, and otherwise a network."""
+    path = as_path(path)
+    if path.is_dir() or suffix(path) in (".tntp", *_GRAPH_FILES):
+        return read_network(path, **options)
+    table = open_table(path, lambda cells: _names_routes(cells) or _names_links(cells), options)
+    return _routing_of(table) if _names_routes(table.header) else _network_of(table, path, None)
+
+
+def write_network(graph: nx.Graph, path: FilePath) -> None:
+    """Write a network, whole or not at all.
+
+    Parameters
+    ----------
+    graph
+        Any networkx graph.
+    path
+        A name without an ending gives a GMNS folder. Otherwise .graphml, .gml, or any ending
+        of `write_table` for a table of links.
+    """
+    from netrecover.formats import gmns, graphfiles, graphs
+
+    path = as_path(path)
+    links, _ = graphs.graph_tables(graph)
+    if suffix(path) in _GRAPH_FILES:
+        with staged() as stage:
+            graphfiles.write_graph_file(graph, stage(path))
+    elif suffix(path) and not path.is_dir():
+        write_table(links if graph.is_directed() else links.assign(directed=False), path)
+    else:
+        is_new = not path.exists()
+        try:
+            with staged() as stage:
+                path.mkdir(exist_ok=True)
+                for name, table in gmns.gmns_tables(graph).items():
+                    write_table(table, stage(path / name))
+        except BaseException:
+            if is_new:
+                with suppress(OSError):
+                    path.rmdir()
+            raise

@@ -1,0 +1,135 @@
+"""Open Matrix files: HDF5 with matrices under /data and zone ids under /lookup.
+
+They are opened with h5py, since PyTables would unpickle a file's attributes and so run its code.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.columns import demand_table
+from netrecover.errors import InputError, require
+from netrecover.formats.cells import as_ids
+from netrecover.formats.files import reading
+from netrecover.labels import check_unique, listing, locate, show
+from netrecover.limits import check_size
+
+
+def read_omx(path: Path, matrix: str | None, lookup: str | None) -> pd.DataFrame:
+    """One matrix, labelled by a lookup, or by 1, 2, ... in a file that has none."""
+    h5py = require("h5py", "omx", "Reading OMX")
+    with reading(path, "OMX"), h5py.File(path, "r") as file:
+        matrices = _arrays(h5py, file, "data")
+        if not matrices:
+            raise InputError(f"{path} holds no matrix.")
+        data = matrices[_choose(list(matrices), matrix, "matrix", path)]
+        if data.ndim != 2 or data.shape[0] != data.shape[1] or data.dtype.kind not in "iuf":
+            raise InputError(f"{path}: {data.name} is not a square matrix of numbers.")
+        check_size("zones", len(data), str(path))
+        zones = _zones(_arrays(h5py, file, "lookup"), lookup, len(data), path)
+        values = data[()].astype(float, copy=False)
+        if np.size(blank := data.attrs.get("NA", ())) == 1:
+            values[values == blank] = np.nan
+    square = pd.DataFrame(values, zones, zones, copy=False)
+    square.attrs["source"] = str(path)
+    return square
+
+
+def _arrays(h5py: Any, file: Any, group: str) -> dict[str, Any]:
+    """A group's own arrays. HDF5 can point into other files, which are never followed."""
+
+    def is_inside(parent: Any, name: str) -> bool:
+        return isinstance(parent.get(name, getlink=True), h5py.HardLink)
+
+    names = file[group] if is_inside(file, group) else []
+    found = {name: file[group][name] for name in names if is_inside(file[group], name)}
+    return {
+        name: array
+        for name, array in found.items()
+        if isinstance(array, h5py.Dataset) and not (array.external or array.is_virtual)
+    }
+
+
+def _choose(names: list[str], given: str | None, kind: str, path: Path) -> str:
+    if given in names or (given is None and len(names) == 1):
+        return given or names[0]
+    problem = f"needs a choice of {kind}" if given is None else f"has no {kind} '{given}'"
+    example = f" Name one, as in {path.name}:{names[0]}." if kind == "matrix" else ""
+    raise InputError(f"{path} {problem}; it has {listing(names, 12) or 'none'}.{example}")
+
+
+def _zones(lookups: dict[str, Any], name: str | None, size: int, path: Path) -> pd.Index:
+    labels = {
+        key: pd.Series([_decoded(label) for label in array[()].tolist()])
+        for key, array in lookups.items()
+        if array.shape == (size,) and array.dtype.itemsize < 1000
+    }
+    # Other lookups may map zones to districts; only one without repeats can name zones.
+    names = [key for key, ids in labels.items() if ids.is_unique or key == name]
+    if name is None and not names:
+        return pd.RangeIndex(1, size + 1)
+    if name is None:
+        names = [key for key in names if labels[key].dtype.kind in "iu"] or names
+    zones = pd.Index(as_ids([labels[_choose(names, name, "lookup", path)]])[0])
+    check_unique(zones, f"The lookup of {path}")
+    return zones
+
+
+def _decoded(label: Hashable) -> Hashable:
+    return label.decode(errors="replace") if isinstance(label, bytes) else label
+
+
+def square_of(flows: pd.DataFrame, zones: pd.Index) -> np.ndarray:
+    """Long flows as an array over these zones, with 0 for pairs that are not listed."""
+    values = np.zeros((len(zones), len(zones)))
+    values[locate(flows["origin"], zones), locate(flows["destination"], zones)] = flows["flow"]
+    return values
+
+
+def zones_of(flows: pd.DataFrame) -> pd.Index:
+    """The origins and destinations, sorted if they can be compared."""
+    ends = (pd.Index(flows[end].unique().tolist(), tupleize_cols=False) for end in _ENDS)
+    zones = next(ends).append(next(ends)).unique()
+    check_size("zones", len(zones), "The demand")
+    return zones if zones.inferred_type.startswith("mixed") else zones.sort_values()
+
+
+_ENDS = ("origin", "destination")
+
+
+def write_omx(table: pd.DataFrame, path: Path) -> None:
+    """Write the matrix "flow", or one per time, and the zone ids as the lookup "zone"."""
+    h5py = require("h5py", "omx", "Writing OMX")
+    if len(table.columns) and table.columns[0] in ("", "origin") and "destination" not in table:
+        table = table.set_index(table.columns[0]).rename_axis(None)
+    flows = demand_table(table, f"The table for {path.name}")
+    zones = zones_of(flows)
+    parts = flows.groupby("time") if "time" in flows else [("flow", flows)]
+    # HDF5 does not recover from a failed write, so the disk is left to Python.
+    image = io.BytesIO()
+    with h5py.File(image, "w") as file:
+        file.attrs["OMX_VERSION"] = np.bytes_("0.2")
+        file.attrs["SHAPE"] = np.array([len(zones)] * 2, dtype=np.int32)
+        for name, part in parts:
+            file.create_dataset(
+                f"data/{show(name).replace('/', '-')}",
+                data=square_of(part, zones),
+                compression="gzip",
+                compression_opts=1,
+                shuffle=True,
+            )
+        file["lookup/zone"] = _lookup(zones)
+    path.write_bytes(image.getbuffer())
+
+
+def _lookup(zones: pd.Index) -> np.ndarray:
+    if zones.dtype.kind not in "iu":
+        return np.array([show(zone).encode() for zone in zones])
+    ids = zones.to_numpy()
+    return ids.astype(np.int32) if np.abs(ids).max() < 2**31 else ids

@@ -1,0 +1,158 @@
+"""Output that is written whole or not at all, and never over an input."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from netrecover.errors import InputError
+from netrecover.formats.files import FilePath, as_path, split_choice
+from netrecover.formats.sinks import sink_for
+from netrecover.labels import show
+
+GMNS_FILES = ("link.csv", "node.csv", "config.csv", "geometry.csv", "use_group.csv")
+
+Paths = Iterable[FilePath | None]
+
+
+def check_outputs(tables: Paths, protect: Paths = (), others: Paths = ()) -> None:
+    """Refuse now what could not be written after a long fit. None stands for no file.
+
+    The names of `tables` must give a format; `others` are reports and the like.
+    """
+    tables = [as_path(path) for path in tables if path is not None]
+    for path in tables:
+        sink_for(path)
+    with _staging(protect) as (stage, _):
+        for path in (*tables, *others):
+            if path is not None:
+                stage(path)
+
+
+@contextmanager
+def staged(protect: Paths = ()) -> Iterator[Callable[[FilePath], Path]]:
+    """Yield `stage(path)`, which gives a temporary path to write in place of `path`.
+
+    All staged files move into place when the block ends, and none does if it fails.
+    """
+    with _staging(protect) as (stage, drafts):
+        yield stage
+        written = {target: draft for target, draft in drafts.items() if draft.exists()}
+        for target, draft in written.items():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())  # A full disk may show only now.
+            if target.exists():
+                shutil.copymode(target, draft)
+        for target, draft in written.items():
+            os.replace(draft, target)
+
+
+@contextmanager
+def _staging(protect: Paths) -> Iterator[tuple[Callable[[FilePath], Path], dict[Path, Path]]]:
+    inputs = [
+        file for path in protect if path is not None for file in _files_of(split_choice(path)[0])
+    ]
+    drafts: dict[Path, Path] = {}
+    writing = "the output"
+
+    def stage(path: FilePath) -> Path:
+        nonlocal writing
+        path = as_path(path)
+        writing, target = str(path), Path(os.path.realpath(path))
+        _check_target(path, inputs)
+        if target in drafts:
+            raise InputError(f"{path} is named for two outputs.")
+        folder = tempfile.TemporaryDirectory(prefix=".netrecover-", dir=target.parent)
+        drafts[target] = Path(cleanup.enter_context(folder), path.name)
+        return drafts[target]
+
+    with ExitStack() as cleanup:
+        try:
+            yield stage, drafts
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            reason = os.strerror(error.errno) if error.errno else error
+            raise InputError(f"{_final_name(writing)} cannot be written: {reason}.") from error
+
+
+def _final_name(path: str) -> str:
+    """A path as the user gave it, though it may itself be staged."""
+    return str(Path(*(part for part in Path(path).parts if not part.startswith(".netrecover-"))))
+
+
+def _files_of(path: Path) -> list[Path]:
+    """An input, with the files that are read along with it or that share its GMNS folder."""
+    if path.is_dir():
+        return [path / name for name in (*GMNS_FILES, "demand.csv", "measurement.csv", "zone.csv")]
+    if path.name.lower() == "link.csv":
+        return [path, *(path.with_name(name) for name in GMNS_FILES)]
+    return [path]
+
+
+def _check_target(path: Path, inputs: list[Path]) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
+    if not path.exists():
+        return
+    if not path.is_file():
+        raise InputError(f"{path} cannot be written: it is a folder or a device.")
+    for given in inputs:
+        if given.exists() and path.samefile(given):
+            raise InputError(f"{path} would overwrite the input {given}. Choose another name.")
+    if not os.access(path, os.W_OK):
+        raise InputError(f"{path} cannot be written: it is read-only.")
+
+
+@contextmanager
+def table_writer(path: FilePath) -> Iterator[Callable[[pd.DataFrame | pd.Series], None]]:
+    """Yield `write(piece)`, for a table too long to hold. The file appears when the block ends."""
+    path = as_path(path)
+    sink = sink_for(path)
+    with staged() as stage, sink(stage(path)) as write:
+        with_index: list[bool] = []
+
+        def write_piece(piece: pd.DataFrame | pd.Series) -> None:
+            with_index.append(with_index[0] if with_index else _has_labels(piece.index))
+            write(_flat(piece, with_index[0]))
+
+        yield write_piece
+
+
+def write_table(table: pd.DataFrame | pd.Series, path: FilePath) -> None:
+    """Write a table, whole or not at all.
+
+    Parameters
+    ----------
+    table
+        Its index is written too, unless that merely numbers the rows.
+    path
+        The ending gives the format: .csv, .tsv, .txt, one of those with .gz, .json, .xlsx,
+        .parquet, or .omx for a table of `origin, destination, flow`.
+    """
+    if not isinstance(table, pd.DataFrame | pd.Series):
+        raise InputError(f"A DataFrame or a Series is needed, not a {type(table).__name__}.")
+    with table_writer(path) as write:
+        write(table)
+
+
+def _has_labels(index: pd.Index) -> bool:
+    if index.names == ["line"]:
+        return False
+    return any(name is not None for name in index.names) or not isinstance(index, pd.RangeIndex)
+
+
+def _flat(table: pd.DataFrame | pd.Series, with_index: bool) -> pd.DataFrame:
+    """A frame with one row of headings, and its labels as ordinary columns."""
+    frame = table.to_frame(table.name or "value") if isinstance(table, pd.Series) else table
+    frame = frame.set_axis([show(label) for label in frame.columns], axis=1)
+    names = ["" if name is None else str(name) for name in frame.index.names]
+    if with_index and not set(names) <= set(frame.columns):
+        frame = frame.reset_index(names=names, allow_duplicates=True)
+    return frame

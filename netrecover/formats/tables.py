@@ -1,0 +1,273 @@
+"""The one reader of tables: text, workbooks, parquet and Stata."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from netrecover.columns import refuse_rows
+from netrecover.errors import InputError, require
+from netrecover.formats import workbooks
+from netrecover.formats.cells import as_ids, clean_label, is_number
+from netrecover.formats.delimited import Delimited, HeaderTest, find_table
+from netrecover.formats.files import FilePath, read_utf8, reading, split_choice, suffix
+from netrecover.formats.roles import NUMERIC_ROLES, Converter, Plan
+from netrecover.labels import check_unique, listing
+from netrecover.limits import check_size
+from netrecover.synonyms import Vocabulary, match, positions
+
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all", re.IGNORECASE)
+_NOTE = re.compile(r"[#`*].*|[^\W\d].*[ :].*")
+
+
+class Options(TypedDict, total=False):
+    """What a file may leave open: its decimal mark, its order of day and month, its sheet."""
+
+    decimal: str | None
+    dayfirst: bool | None
+    sheet: str | None
+
+
+@dataclass(frozen=True)
+class Table:
+    """An open table, whose header tells the caller what to read."""
+
+    content: Delimited | pd.DataFrame
+    source: str
+    options: Options
+
+    @property
+    def header(self) -> list[str]:
+        if isinstance(self.content, Delimited):
+            return self.content.header
+        return [clean_label(label) for label in self.content.columns]
+
+    def plan(self, vocabulary: Vocabulary, roles: Mapping[str, str]) -> dict[int, tuple[str, str]]:
+        """The plan for the columns that a vocabulary knows: numbers, unless `roles` says else."""
+        found = positions(self.header, vocabulary, self.source)
+        return {position: (name, roles.get(name, "number")) for name, position in found.items()}
+
+    def require(self, vocabulary: Vocabulary, names: Iterable[str]) -> None:
+        """Refuse a table that lacks one of these columns."""
+        found = match(self.header, vocabulary)
+        if missing := [name for name in names if name not in found]:
+            raise InputError(
+                f"{self.source} needs the columns {', '.join(missing)}; its header has "
+                f"{listing((repr(name[:40]) for name in self.header), 12)}."
+            )
+
+    def read(self, plan: Plan, totals: bool = True) -> pd.DataFrame:
+        """The planned columns, without empty rows, closing notes or a closing row of `totals`."""
+        roles = {position: role for position, (_, role) in plan.items()}
+        numeric = [i for i, role in roles.items() if role in NUMERIC_ROLES]
+        decimal = self.options.get("decimal")
+        marks, usual = {decimal} if decimal else set(), None
+        if isinstance(self.content, Delimited):
+            marks = marks or self.content.marks(numeric)
+            usual = "." if self.content.separator == "," else None
+            mark = "".join(marks) if len(marks) == 1 else None if marks else usual
+            cells = _without_padding(self.content.body(roles, mark))
+        else:
+            cells = self.content.set_axis(range(len(self.header)), axis=1)
+        reader = Converter(plan, self.source, marks, usual, self.options.get("dayfirst"))
+        if totals and len(cells) > 2 and any(_TOTAL.fullmatch(x) for x in _texts(cells, -1)):
+            above = reader.convert(cells.iloc[:-1])
+            if _adds_up(above, [cells[i].iloc[-1] for i in plan], roles.values()):
+                return above
+        return reader.convert(cells)
+
+    def read_wide(self, labels: Plan, totals: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The planned columns, and all the others as numbers, but for remarks and `totals`."""
+        others = [(i, name) for i, name in enumerate(self.header) if i not in labels]
+        table = self.read({**labels, **{i: (name, "cell") for i, name in others}}, totals)
+        first, cells = table.iloc[:, : len(labels)], table.iloc[:, len(labels) :]
+        cells = cells.select_dtypes(float)
+        if "" in cells:
+            refuse_rows(first, cells[[""]].notna().any(axis=1), "a value has no heading")
+            cells = cells.drop(columns="")
+        if totals and cells.shape[1] > 2 and _TOTAL.fullmatch(cells.columns[-1]):
+            sums = cells.iloc[:, :-1].sum(axis=1)
+            if np.allclose(cells.iloc[:, -1], sums, rtol=1e-3, atol=cells.shape[1] ** 0.5):
+                cells = cells.iloc[:, :-1]
+        if cells.empty:
+            raise InputError(f"{self.source} needs rows of numbers, beside a column of labels.")
+        return first, cells
+
+
+def _texts(cells: pd.DataFrame, row: int) -> list[str]:
+    return ["" if pd.isna(cell) else str(cell).strip() for cell in cells.iloc[row].tolist()]
+
+
+def _without_padding(cells: pd.DataFrame) -> pd.DataFrame:
+    # Only rows that are blank in the last column need a closer look.
+    doubtful = cells[cells.iloc[:, -1].isna()] if cells.shape[1] > 1 else cells
+    rest = doubtful[doubtful.iloc[:, 1:].isna().all(axis=1)].iloc[:, 0]
+    first = rest.astype(object).fillna("").astype(str).str.strip()
+    blank = first.index[first == ""]
+    cells = cells.drop(blank) if len(blank) else cells
+    notes = set(first.index[[bool(_NOTE.fullmatch(text)) for text in first]])
+    while cells.shape[1] > 1 and len(cells) and cells.index[-1] in notes:
+        cells = cells.iloc[:-1]
+    return cells
+
+
+def _adds_up(above: pd.DataFrame, last: list[Any], roles: Iterable[str]) -> bool:
+    """Whether a row holds the sum of a column above it, as rounded for print."""
+    for (_, column), cell, role in zip(above.items(), last, roles, strict=True):
+        if role in NUMERIC_ROLES and is_numeric_dtype(column):
+            for mark in ".,":
+                text = str(cell).strip()
+                digits = re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, ".")
+                total = pd.to_numeric(digits, errors="coerce")
+                if total and abs(total - column.sum()) <= 1e-3 * abs(total):
+                    return True
+    return False
+
+
+def open_table(path: FilePath, is_header: HeaderTest | None, options: Options) -> Table:
+    """Open a table. Its header is the first row that passes the test, or else the likeliest."""
+    path, sheet = split_choice(path)
+    source = str(path)
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"Unknown options: {listing(unknown)}.")
+    if options.get("decimal") not in (None, ".", ","):
+        raise InputError(f"decimal must be '.' or ',', not {options['decimal']!r}.")
+    if suffix(path) in (".parquet", ".pq", ".dta"):
+        return Table(_read_typed(path), source, options)
+    if suffix(path) not in workbooks.SUFFIXES:
+        return Table(find_table(read_utf8(path), source, is_header), source, options)
+    fullest = None
+    for data in workbooks.sheets(path, options.get("sheet") or sheet):
+        found = find_table(data, source, is_header)
+        if found.recognised:
+            return Table(found, source, options)
+        # A cover sheet of notes has one column; the table is the first sheet that has more.
+        if fullest is None or len(fullest.header) < 2:
+            fullest = found
+    if fullest is None:
+        raise InputError(f"{source} is empty.")
+    return Table(fullest, source, options)
+
+
+def _read_typed(path: Path) -> pd.DataFrame:
+    if suffix(path) == ".dta":
+        with reading(path, "a Stata file"):
+            frame = pd.read_stata(path, preserve_dtypes=False)
+    else:
+        parquet = require("pyarrow.parquet", "parquet", "Reading parquet")
+        with reading(path, "parquet"), parquet.ParquetFile(path) as file:
+            check_size("table cells", file.metadata.num_rows * file.metadata.num_columns, str(path))
+            frame = file.read().to_pandas()
+    if not frame.index.equals(pd.RangeIndex(len(frame))) and None not in frame.index.names:
+        frame = frame.reset_index(allow_duplicates=True)
+    elif not is_numeric_dtype(frame.index):
+        frame = frame.reset_index(names=[""] * frame.index.nlevels, allow_duplicates=True)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="line"))
+
+
+def read_table(
+    path: FilePath,
+    needed: Sequence[str] = (),
+    *,
+    ids: Sequence[str] = (),
+    numbers: Sequence[str] = (),
+    times: Sequence[str] = (),
+    synonyms: Vocabulary | None = None,
+    rest: str = "infer",
+    **options: Unpack[Options],
+) -> pd.DataFrame:
+    """Read a table from CSV or other delimited text, gzip, xlsx, parquet or Stata.
+
+    Parameters
+    ----------
+    path
+        The file. Its name gives the format.
+    needed
+        Columns that must be there. They show which row is the header.
+    ids, numbers, times
+        Columns to read as such, if they are there. Like the needed ones, they match in any
+        letter case and come back as spelled here.
+    synonyms
+        Other names that the file may have for those columns.
+    rest
+        What other columns are: "infer", "number", "id", or "drop" to leave them out.
+    **options
+        `decimal` ("." or ","), `dayfirst` and `sheet` settle what the file leaves open.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Indexed by the file's line numbers, with the file's name in `attrs["source"]`.
+    """
+    roles = dict.fromkeys(needed, "infer") | dict.fromkeys(numbers, "number")
+    roles |= dict.fromkeys(ids, "id") | dict.fromkeys(times, "time")
+    vocabulary = {name: (synonyms or {}).get(name, ()) for name in roles}
+
+    def is_header(cells: list[str]) -> bool:
+        return all(name in cells or match(cells, {name: vocabulary[name]}) for name in needed)
+
+    table = open_table(path, is_header if needed else None, options)
+    header = table.header
+    # An exact spelling comes first, since a data set may have both `x` and `X`.
+    plan = {header.index(name): (name, roles[name]) for name in roles if header.count(name) == 1}
+    loose = {name: words for name, words in vocabulary.items() if header.count(name) != 1}
+    table.require(loose, [name for name in needed if name in loose])
+    plan = table.plan(loose, roles) | plan
+    if rest != "drop":
+        role = "lenient" if rest == "infer" and needed else rest
+        plan = {i: (name, role) for i, name in enumerate(header) if name} | plan
+    check_unique(pd.Index([name for name, _ in plan.values()]), f"The header of {table.source}")
+    return table.read(dict(sorted(plan.items())))
+
+
+def read_matrix(path: FilePath, totals: bool = False, **options: Unpack[Options]) -> pd.DataFrame:
+    """Read numbers with labels in the first row and the first column, or with none at all.
+
+    With `totals`, a closing row or column of totals is left out.
+    """
+    return matrix_of(open_table(path, None, options), totals)
+
+
+def matrix_of(table: Table, totals: bool) -> pd.DataFrame:
+    """An open table as a matrix."""
+    header = table.header
+    if isinstance(table.content, Delimited) and all(map(is_number, header)):
+        table = replace(table, content=table.content.without_header())
+        cells = table.read({i: (str(i + 1), "number") for i in range(len(header))}, False)
+        return cells.reset_index(drop=True).set_axis(range(len(header)), axis=1)
+    named = match(header, {"label": ("link", "origin", "row")})
+    position = named["label"][0] if named and header[0] else 0
+    labels, cells = table.read_wide({position: ("label", "text")}, totals)
+    refuse_rows(labels, labels["label"].isna(), "the row has no label")
+    rows, columns = as_ids([labels["label"], cells.columns.to_series()])
+    matrix = cells.set_axis(pd.Index(rows, name=header[position] or None))
+    return matrix.set_axis(pd.Index(columns), axis=1)
+
+
+def read_vector(path: FilePath, **options: Unpack[Options]) -> pd.Series:
+    """Read a column of labels and one of numbers, or numbers alone. A header is optional."""
+    table = open_table(path, None, options)
+    header = table.header
+    while len(header) > 1 and not header[-1]:
+        header = header[:-1]
+    if isinstance(table.content, Delimited) and header[0] and is_number(header[-1]):
+        table = replace(table, content=table.content.without_header())
+    if len(header) == 1:
+        return table.read({0: ("value", "number")})["value"].reset_index(drop=True)
+    named = match(header[1:], {"value": ("y", "count", "total", "prior", "weight")})
+    if len(header) > 2 and not named:
+        raise InputError(
+            f"{table.source} must have a column of labels and one of numbers, or else one named "
+            f"'value'; it has {listing(header)}."
+        )
+    value = named["value"][0] + 1 if named else 1
+    cells = table.read({0: ("label", "id"), value: ("value", "number")}, totals=False)
+    refuse_rows(cells, cells["label"].isna(), "the first cell needs a label")
+    return cells.set_index("label")["value"]
