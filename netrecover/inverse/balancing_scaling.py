@@ -12,7 +12,7 @@ from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky, conjugate_gradi
 from netrecover.inverse.newton import Objective, Point
 from netrecover.inverse.operators import Array
 
-_LONGEST_MOVE = 30.0
+_USUAL_MOVE, _LONGEST_MOVE = 30.0, 300.0
 _LARGEST_LOG_FACTOR = 200.0
 
 
@@ -61,17 +61,17 @@ class ScalingObjective(Objective):
         sweep = np.log(self.columns / point.state.sums)
         self.misses.append(abs(sweep).max())
         quick = all(np.less(self.misses[2:], 0.2 * np.array(self.misses[1:-1])))
-        if quick or self.misses[-1] > 1:
+        if quick or self.misses[-1] > 3:
             return sweep
         return self._newton_step(point)
 
     def longest_step(self, point: Point, direction: Array) -> float:
-        return min(1.0, 10 * _LONGEST_MOVE / abs(direction).max())
+        return min(1.0, _LONGEST_MOVE / abs(direction).max())
 
     def _newton_step(self, point: Point) -> Array:
         state, kernel = point.state, self.kernel
         # Damping keeps steps short between groups of columns that barely share a row.
-        diagonal = state.sums * (1 + 1e-13 + point.error / _LONGEST_MOVE**2)
+        diagonal = state.sums * (1 + 1e-13 + abs(point.gradient) / self.columns / _USUAL_MOVE)
 
         def multiply(vector: Array) -> Array:
             shares = state.left * (kernel @ (state.right * vector)) / self.rows
