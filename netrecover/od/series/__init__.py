@@ -1,0 +1,1 @@
+"""Flows over time: a prior learned from the loads, then a projection at each time."""
