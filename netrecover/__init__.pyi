@@ -21,5 +21,7 @@ from .routing.network import adjacency as adjacency
 from .routing.route import route as route
 from .routing.routing import Routing as Routing
 from .summary import Summary as Summary
+from .updating.dirichlet import Dirichlet as Dirichlet
+from .updating.discrete import Discrete as Discrete
 
 __version__: str

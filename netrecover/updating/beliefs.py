@@ -1,0 +1,86 @@
+"""What both kinds of belief share: checks on arguments, and the account of the last update."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Array
+from netrecover.labels import as_numbers, show
+from netrecover.limits import check_size
+from netrecover.summary import Result
+from netrecover.updating.moments import NO_MOMENTS, Moments
+
+
+class Beliefs(Result):
+    """A prior or a posterior. The defaults describe one that was never updated.
+
+    Attributes
+    ----------
+    prior
+        The beliefs that the last update started from, or None.
+    log_evidence
+        The log of the probability that the prior gave to the last update's data.
+    """
+
+    prior: Self | None = None
+    log_evidence: float = 0.0
+
+    _origin: Self | None = None
+    _moments: Moments = NO_MOMENTS
+    _all_moments: Moments = NO_MOMENTS
+    _multipliers: Array = np.empty(0)
+
+    @property
+    def multipliers(self) -> pd.Series:
+        """Beta, for each moment of the last update."""
+        return pd.Series(self._multipliers, self._moments.labels, name="multiplier", copy=True)
+
+    @classmethod
+    def _made(cls, **fields: Any) -> Self:
+        made = object.__new__(cls)
+        vars(made).update(fields)
+        return made
+
+    def _without_past(self) -> Self:
+        """The same beliefs less their own prior, so that a long chain does not pile up."""
+        return self._made(**vars(self) | {"prior": None}) if self.prior is not None else self
+
+    def _superseded(self) -> list[str]:
+        """A note for the summary, if earlier moments are no longer in force."""
+        if len(self._all_moments) == len(self._moments):
+            return []
+        return ["Moments of earlier updates need no longer hold; keep=True keeps them in force."]
+
+
+def check_weights(weights: Array, labels: pd.Index, what: str) -> Array:
+    """The weights, if they are finite and not negative."""
+    wrong = ~((weights >= 0) & (weights < np.inf))
+    if wrong.any():
+        first: Hashable = labels[wrong.argmax()]
+        raise InputError(
+            f"{what} has {weights[wrong][0]:g} for outcome {show(first)}; "
+            "each must be finite and not negative."
+        )
+    return weights
+
+
+def check_levels(levels: Any, what: str = "levels") -> Array:
+    """Probability levels, as a vector."""
+    levels = as_numbers(levels, what).ravel()
+    if not (levels.size and ((levels >= 0) & (levels <= 1)).all()):
+        raise InputError(f"{what} must lie from 0 to 1.")
+    return levels
+
+
+def check_draws(n: Any, width: int) -> int:
+    """A number of draws, of `width` numbers each."""
+    if not (isinstance(n, Integral) or (isinstance(n, float) and n.is_integer())) or n < 0:
+        raise InputError(f"n must be a whole number, and not negative; it is {n!r}.")
+    check_size("dense cells", n * width, "The sample")
+    return int(n)

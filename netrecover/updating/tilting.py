@@ -1,0 +1,94 @@
+"""Finding the tilt under which a Dirichlet meets its moments."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from netrecover.divergence import CressieRead
+from netrecover.errors import InfeasibleError
+from netrecover.inverse.linear import Cholesky
+from netrecover.inverse.newton import Objective, Point, minimize
+from netrecover.inverse.operators import Array
+from netrecover.labels import listing
+from netrecover.updating.blocks import normalised
+from netrecover.updating.contour import Tilted
+from netrecover.updating.moments import Moments
+from netrecover.updating.projection import Posed
+from netrecover.updating.space import Space
+
+
+class TiltObjective(Objective):
+    """`ln E[exp(beta . (f theta - target))]`, less a constant.
+
+    The tilt is carried from step to step with its top at zero. Gaps near the top then keep
+    their digits, however large the counts make beta.
+    """
+
+    def __init__(self, base: Tilted, centred: Array) -> None:
+        self.base, self.centred = base, centred
+
+    def evaluate(self, position: Array) -> Point:
+        return self._point(position, self.base.tilt + position @ self.centred, 0.0)
+
+    def direction(self, point: Point) -> Array:
+        return -Cholesky(point.state[0].covariance(self.centred))(point.gradient)
+
+    def longest_step(self, point: Point, direction: Array) -> float:
+        # Where the mean has all but stopped moving, the Newton step is far too long.
+        room = 10 * point.state[0].rates.max()
+        return room / max(np.ptp(direction @ self.centred), room)
+
+    def advance(self, point: Point, direction: Array, length: float) -> Point:
+        (tilted, offset), step = point.state, length * direction
+        return self._point(point.position + step, tilted.tilt + step @ self.centred, offset)
+
+    def _point(self, position: Array, tilt: Array, offset: float) -> Point:
+        top = tilt.max()
+        tilted, offset = Tilted(self.base.a, tilt - top), offset + top
+        gradient = self.centred @ tilted.mean
+        error = (abs(gradient) / np.maximum(abs(self.centred) @ tilted.mean, 1e-300)).max()
+        size = abs(offset) + abs(tilted.log_normalizer) + tilted.a.sum() + 1 / tilted.a.min()
+        value = tilted.log_normalizer + offset
+        return Point(position, value, gradient, error, size, (tilted, offset))
+
+
+def rows_of(moments: Moments, outcomes: int) -> Array:
+    """The functions, as a matrix of moments by outcomes."""
+    f = np.zeros((len(moments), outcomes))
+    for term in moments.terms:
+        f[term.rows] += term.values
+    return f
+
+
+def meet(space: Space, base: Tilted, moments: Moments) -> tuple[Tilted, Array, float]:
+    """The base tilted to meet the moments, their multipliers, and the log of the normaliser."""
+    if not moments:
+        return base, np.empty(0), 0.0
+    start = _likelihood_multipliers(space, base.a, moments)
+    f = rows_of(moments, len(base.a))
+    centred = np.where(np.ptp(f, axis=1, keepdims=True) > 0, f - moments.target[:, None], 0.0)
+    objective = TiltObjective(base, centred)
+    starts = [start, np.zeros(len(moments))]
+    if base.tilt.any():  # what the earlier tilt already does need not be done again
+        level = f - f.mean(axis=1, keepdims=True)
+        starts[0] = start - Cholesky(level @ level.T)(level @ base.tilt)
+    point = min(map(objective.evaluate, starts), key=lambda point: point.value)
+    point = minimize(objective, point, 1e-9, 200).require("The Dirichlet's multipliers")
+    point = min(point, minimize(objective, point, 1e-14, 1).point, key=lambda point: point.error)
+    log_normalizer = point.value + point.position @ moments.target - base.log_normalizer
+    return point.state[0], point.position, float(log_normalizer)
+
+
+def _likelihood_multipliers(space: Space, a: Array, moments: Moments) -> Array:
+    """Empirical likelihood's answer, which the Dirichlet's approaches as the counts grow."""
+    prior = normalised(space.every, np.log(a))[0]
+    projection = Posed(space, (prior,), moments, CressieRead(-1)).project()
+    if (barred := projection.solution.held).any():
+        at_end = np.isinf(projection.multipliers)
+        rows = np.flatnonzero(at_end if at_end.any() else ~at_end)
+        raise InfeasibleError(
+            f"The mean of {listing(map(moments.name, rows))} is at the edge of what is possible: "
+            f"it leaves no share for {listing(space.labels[barred])}. Leave such outcomes out.",
+            moments.labels[rows],
+        )
+    return a.sum() * projection.multipliers
