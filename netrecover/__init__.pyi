@@ -18,6 +18,8 @@ from .formats.tables import read_table as read_table
 from .inverse.recover import recover as recover
 from .inverse.recovery import Recovery as Recovery
 from .routing.network import adjacency as adjacency
+from .routing.path_ensemble import path_ensemble as path_ensemble
+from .routing.paths import PathEnsemble as PathEnsemble
 from .routing.route import route as route
 from .routing.routing import Routing as Routing
 from .summary import Summary as Summary

@@ -81,7 +81,7 @@ class Network:
         check_size("nodes", len(graph), "The network")
         nodes = as_index(in_order(graph))
         tail, head, keys, edges = _edges(graph, nodes)
-        links = _link_index(nodes, tail, head, keys)
+        links = link_index(nodes, tail, head, keys)
         values = _link_values(edges, links, {"length": length_weight, "toll": toll_weight})
         return cls(
             nodes=nodes,
@@ -173,6 +173,19 @@ def adjacency(graph: Any, weight: str | None = None) -> pd.DataFrame:
     return frame.set_axis(nodes.rename("source")).set_axis(nodes.rename("target"), axis=1)
 
 
+def link_attribute(graph: Any, name: str) -> Array:
+    """A non-negative edge attribute, in the order of the graph's `Network`; 0 where missing."""
+    nodes = as_index(in_order(graph))
+    tail, head, keys, edges = _edges(graph, nodes)
+    if not any(name in edge for edge in edges):
+        raise InputError(f"No link has the attribute {name!r}.")
+    values = _numbers(edges, name, 0)
+    _check_costs(
+        np.where(values < np.inf, values, -1), name, edges, link_index(nodes, tail, head, keys)
+    )
+    return values
+
+
 def in_order(labels: Iterable[Hashable]) -> list[Any]:
     """Labels of any types, in an order that depends on nothing but the labels."""
     labels = list(labels)
@@ -207,9 +220,10 @@ def _edges(graph: Any, nodes: pd.Index) -> tuple[Ids, Ids, list[Any], list[Mappi
     return tail[order], head[order], keys and [keys[i] for i in order], [edges[i] for i in order]
 
 
-def _link_index(nodes: pd.Index, tail: Ids, head: Ids, keys: list[Any]) -> pd.MultiIndex:
+def link_index(nodes: pd.Index, tail: NDArray, head: NDArray, keys: list[Any]) -> pd.MultiIndex:
+    """Links as `(source, target)`, with their keys too if any are parallel."""
     levels, codes, names = [nodes, nodes], [tail, head], ["source", "target"]
-    if ((np.diff(tail) == 0) & (np.diff(head) == 0)).any():
+    if keys and not pd.Index(tail.astype(np.int64) * len(nodes) + head).is_unique:
         level = as_index(in_order(set(keys)))
         levels, names = [*levels, level], [*names, "key"]
         codes = [*codes, level.get_indexer(as_index(keys))]
@@ -248,10 +262,10 @@ def _link_values(
 
 def _check_costs(values: Array, name: str, edges: list[Mapping[str, Any]], links: pd.Index) -> None:
     if (bad := np.flatnonzero(~(values >= 0))).size:
-        others = f", as do {bad.size - 1:,} more" if bad.size > 1 else ""
+        others = f" ({bad.size - 1:,} more like it)" if bad.size > 1 else ""
         raise InputError(
-            f"Link {show(links[bad[0]])} has a negative or unreadable {name} "
-            f"({edges[bad[0]][name]}){others}. It must be at least 0; inf closes a link."
+            f"The {name} of link {show(links[bad[0]])} must be a number of at least 0, "
+            f"not {edges[bad[0]][name]}{others}."
         )
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 from netrecover.errors import InputError
@@ -14,7 +12,7 @@ from netrecover.routing.bushes import BushRouting
 from netrecover.routing.network import Network
 from netrecover.routing.pairs import choose_pairs, demand_vector, demand_zones
 from netrecover.routing.routing import Routing
-from netrecover.routing.search import grow_bushes, usual_cost
+from netrecover.routing.search import check_theta, grow_bushes, usual_cost
 
 _OPTIONS = {
     "shortest": (),
@@ -101,11 +99,9 @@ def route(
     labels = method, network.links, network.link_table, pairs, network
     if method == "shortest":
         return BushRouting(*labels, grow_bushes(network, network.cost, pairs, None, progress))
-    theta = 1 / usual_cost(network.cost) if theta is None else theta
-    if not (isinstance(theta, Real) and 0 <= theta < math.inf):
-        raise InputError(f"theta must be a finite number of at least 0, not {theta!r}.")
+    theta = 1 / usual_cost(network.cost) if theta is None else check_theta(theta)
     bushes = grow_bushes(network, network.cost, pairs, theta, progress)
-    return LogitRouting(*labels, bushes, float(theta))
+    return LogitRouting(*labels, bushes, theta)
 
 
 def _options(method: str, given: dict[str, Any]) -> dict[str, Any]:

@@ -62,9 +62,12 @@ class Routing(Result):
             The network that the table's links belong to. It adds the links that no route uses,
             costs and coordinates.
         """
-        from netrecover.routing.tables import from_frame
+        from netrecover.routing.route_lists import from_routes, is_route_list
+        from netrecover.routing.tables import from_shares
 
-        return from_frame(table, None if graph is None else Network.from_graph(graph))
+        listed = isinstance(table, pd.DataFrame) and is_route_list(table.columns)
+        read = from_routes if listed else from_shares
+        return read(table, None if graph is None else Network.from_graph(graph))
 
     @property
     @abstractmethod
@@ -177,7 +180,7 @@ class Routing(Result):
         if wide:
             check_size("dense cells", len(self.links) * len(self.pairs), "The routing matrix")
             return pd.DataFrame(self.matrix.toarray(), index=self.links, columns=self.pairs)
-        entries = self.matrix.tocoo()
+        entries = self.matrix.tocsr().tocoo()
         links = self.link_table.iloc[entries.row].reset_index(drop=True)
         return links.join(self.pairs[entries.col].to_frame(index=False)).assign(share=entries.data)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from itertools import chain, count
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from netrecover.compiled import kernel
+from netrecover.errors import InputError
 from netrecover.inverse.gram import unsigned
 from netrecover.inverse.operators import Array, Mask, Positions
 from netrecover.parallel import Progress, in_threads
@@ -34,7 +37,7 @@ def grow_bushes(
     progress: Progress | None = None,
 ) -> Bushes:
     """The bushes of shortest routes, or of logit routes if `theta` is given."""
-    search = _Search(network, costs, theta)
+    search = Search(network, costs, theta)
     zones = network.locate_zones(pairs.levels[0])
     order, first_pair = by_destination(pairs)
     origins = np.split(zones.astype(np.uint32)[pairs.codes[0][order]], first_pair[1:-1])
@@ -54,7 +57,7 @@ def grow_bushes(
     return Bushes(starts, np.concatenate(links), np.concatenate(shares))
 
 
-class _Search:
+class Search:
     """A network at given costs, laid out for the kernels."""
 
     def __init__(self, network: Network, costs: Array, theta: float | None) -> None:
@@ -90,6 +93,13 @@ class _Search:
         if self.logit is not None:
             _share_by_logit.sized(0)(*self.logit, nodes, links, shares)
         return links, shares
+
+
+def check_theta(theta: Any) -> float:
+    """`theta` as a float, if it is a valid one."""
+    if not (isinstance(theta, Real) and 0 <= theta < math.inf):
+        raise InputError(f"theta must be a finite number of at least 0, not {theta!r}.")
+    return float(theta)
 
 
 def usual_cost(costs: Array) -> float:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from netrecover.inverse.gram import mirror, unsigned
-from netrecover.inverse.operators import Array, Operator, Positions
+from netrecover.inverse.operators import Array, Operator, Positions, SparseOperator
 from netrecover.limits import check_size
 from netrecover.parallel import in_threads
 from netrecover.routing import cutting
@@ -18,6 +18,8 @@ from netrecover.routing.cutting import Ends, Steps
 
 _LINKS_PER_PIECE = 1_000_000
 _PROBES = 100
+_SAMPLES_PER_ROW = 30
+_ESTIMATE_COST = 2e5  # rough nanoseconds per row
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,27 @@ class SweepOperator(Operator):
         mirror.sized(gram.size / 2)(gram)
         return gram
 
+    def gram_estimate(self, weights: Array) -> Array | None:
+        """The Gram matrix of a sample of the columns, where forks make the whole one dear.
+
+        Short columns carry the detail that long ones blur, and cost least, so they are favoured.
+        """
+        if not self.nonnegative:
+            return None
+        rows, load = self.shape[0], self.forward(weights)
+        if self.costs()[1] < _ESTIMATE_COST * rows:
+            return self.gram(weights)
+        leverage = weights * self.adjoint(_reciprocal(load))
+        merit = leverage / (1 + self.adjoint(_reciprocal(self.largest))) ** 2
+        chance = np.minimum(_SAMPLES_PER_ROW * rows * merit * _reciprocal(merit.sum()), 1)
+        drawn = np.random.default_rng(0).random(chance.size) < chance
+        parts = [piece.only(np.flatnonzero(part)) for piece, part in self._share(drawn)]
+        sample = SparseOperator(sp.hstack(in_threads(Piece.listed, parts), format="csc"))
+        gram = sample.gram(weights[drawn] / chance[drawn])
+        diagonal = gram.diagonal()
+        np.fill_diagonal(gram, np.where(diagonal > 0, 1.0001 * diagonal, self.largest * load))
+        return gram
+
     def gram_diagonal(self, weights: Array) -> Array:
         if not self.nonnegative:
             return super().gram_diagonal(weights)
@@ -154,6 +177,9 @@ class PairOperator(Operator):
     def gram(self, weights: Array) -> Array:
         return self.distinct.gram(self._summed(weights))
 
+    def gram_estimate(self, weights: Array) -> Array | None:
+        return self.distinct.gram_estimate(self._summed(weights))
+
     def gram_diagonal(self, weights: Array) -> Array:
         return self.distinct.gram_diagonal(self._summed(weights))
 
@@ -161,7 +187,7 @@ class PairOperator(Operator):
         products, gram = self.distinct.costs()
         return products + 5 * self.shape[1], gram + 3 * self.shape[1]
 
-    def merged(self) -> tuple[Operator, Positions]:
+    def merged(self) -> tuple[Operator, Positions, SparseOperator]:
         return self.distinct, self.column_of
 
     def columns(self) -> sp.csc_array:
@@ -205,6 +231,10 @@ def cut_down(
     for zones, offset in zip(batches[1:], distinct.bounds[1:], strict=False):
         column_of[order[first_pair[zones[0]] : first_pair[zones[-1] + 1]]] += offset
     return PairOperator(distinct, column_of)
+
+
+def _reciprocal(values: Array) -> Array:
+    return (values > 1e-300) / np.maximum(values, 1e-300)
 
 
 def _entries(matrix: sp.csc_array, first_row: int) -> tuple[NDArray, NDArray, Array]:

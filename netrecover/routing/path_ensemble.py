@@ -1,0 +1,283 @@
+"""`path_ensemble`: the least committal distribution over routes that has some known averages."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.divergence import CressieRead, DivergenceLike, as_divergence
+from netrecover.errors import ConvergenceError, InfeasibleError, InputError
+from netrecover.inverse.newton import Point, minimize
+from netrecover.inverse.operators import Array, Positions
+from netrecover.labels import as_index, check_unique, listing, show
+from netrecover.routing.network import Network, link_attribute
+from netrecover.routing.paths import ListedEnsemble, PathEnsemble, WalkEnsemble, node_positions
+from netrecover.routing.routing import find_links
+from netrecover.routing.search import TIE, Search, check_theta, usual_cost
+from netrecover.routing.tables import match_links
+from netrecover.routing.walks import WalkDual, Walks
+
+
+class Average(NamedTuple):
+    """A known mean, over the routes, of the sum of their links' `values`."""
+
+    name: str
+    values: Array
+    mean: float
+
+    def check(self, least: float, most: float, given: Iterable[Average] = ()) -> None:
+        """Refuse a mean outside the possible range."""
+        if least * (1 - TIE) <= self.mean <= most * (1 + TIE):
+            return
+        names = [other.name for other in given]
+        context = f"with the given {listing(names)}, " if names else ""
+        span = f"from {least:.10g} to {most:.10g}" if most < np.inf else f"{least:.10g} or more"
+        raise InfeasibleError(
+            f"A {self.name} of {self.mean:.10g} cannot be reached: {context}it can be {span}.",
+            [*names, self.name],
+            max(least - self.mean, self.mean - most),
+        )
+
+
+def path_ensemble(
+    graph: Any,
+    source: Hashable,
+    target: Hashable,
+    mean_cost: float | None = None,
+    *,
+    link_shares: Mapping[Hashable, float] | None = None,
+    means: Mapping[str, float] | None = None,
+    theta: float | None = None,
+    closer_only: bool = False,
+    routes: Iterable[Iterable[Hashable]] | None = None,
+    prior: Any = None,
+    divergence: DivergenceLike = 0,
+    length_weight: float = 0,
+    toll_weight: float = 0,
+) -> PathEnsemble:
+    """The maximum-entropy distribution over the routes between two nodes.
+
+    A route is any walk that ends on first reaching the target, so it may go round cycles.
+
+    Parameters
+    ----------
+    graph
+        Any networkx graph, with costs and `through` as for `route`.
+    source, target
+        Two different nodes.
+    mean_cost
+        The known mean cost of a route.
+    link_shares
+        The known share of routes that use some links, by `(source, target)` or id. A route that
+        uses a link twice counts twice.
+    means
+        Known means of other edge attributes, summed along a route. "links" counts the links.
+    theta
+        Instead of `mean_cost`: weigh each route by `exp(-theta * cost)`.
+    closer_only
+        Allow only links that lead closer to the target, as logit routing does.
+    routes
+        Allow only these routes, each a sequence of nodes.
+    prior, divergence
+        With `routes`: a weight for each, and any divergence from those weights.
+    length_weight, toll_weight
+        The cost per unit of the edge attributes `length` and `toll`.
+
+    Raises
+    ------
+    InfeasibleError
+        If no route exists, or an average is out of reach. The message gives its range.
+    InputError
+        If the sum over walks is infinite, as it is with a cycle that costs nothing.
+    """
+    network = Network.from_graph(graph, length_weight, toll_weight)
+    ends = node_positions(network, [source, target])
+    if ends[0] == ends[1]:
+        raise InputError(f"The source and the target are both {show(source)}.")
+    averages = _averages(graph, network, mean_cost, link_shares, means)
+    given = pd.Series({average.name: average.mean for average in averages}, dtype=float)
+    labels = network, *network.nodes[ends], given
+    if routes is not None:
+        if theta is not None or closer_only:
+            raise InputError("theta and closer_only do not apply to listed routes.")
+        return ListedEnsemble(
+            *labels, *_fit_listed(network, ends, routes, averages, prior, divergence)
+        )
+    if prior is not None or as_divergence(divergence) != CressieRead(0):
+        raise InputError("A prior, or a divergence other than entropy, needs a list of routes=.")
+    if theta is not None and mean_cost is not None:
+        raise InputError("Give mean_cost or theta, not both: each fixes the other.")
+    walks = _walks(network, ends, closer_only)
+    return WalkEnsemble(*labels, *_fit_walks(network, walks, averages, check_theta(theta or 0)))
+
+
+def _averages(
+    graph: Any, network: Network, mean_cost: Any, link_shares: Any, means: Any
+) -> list[Average]:
+    averages = [] if mean_cost is None else [Average("mean cost", network.cost, mean_cost)]
+    for name, mean in ({} if means is None else means).items():
+        values = np.ones(len(network.links)) if name == "links" else link_attribute(graph, name)
+        averages.append(Average(f"mean {name}", values, mean))
+    for link, share in ({} if link_shares is None else link_shares).items():
+        values = np.zeros(len(network.links))
+        values[find_links(network.link_table, link)] = 1
+        averages.append(Average(f"share of {show(link)}", values, share))
+    check_unique(as_index(average.name for average in averages), "The averages")
+    for name, _, mean in averages:
+        if not (isinstance(mean, Real) and math.isfinite(mean)):
+            raise InputError(f"The {name} must be a finite number, not {mean!r}.")
+    return averages
+
+
+def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
+    tail, head, (source, target) = network.tail, network.head, ends
+    links = np.arange(tail.size)
+    allowed = (network.cost < np.inf) & (tail != target)
+    allowed &= network.through[head] | (head == target)
+    if closer_only:
+        closer, _ = Search(network, network.cost, 0.0).bush(target, ends[:1].astype(np.uint32))
+        allowed = np.isin(links, closer)
+    walks = Walks(links, tail, head, len(network.nodes), source, target).only(allowed)
+    if not walks.links.size:
+        start, end = map(show, network.nodes[ends])
+        raise InfeasibleError(f"No route leads from {start} to {end}.")
+    return walks
+
+
+def _fit_walks(
+    network: Network, walks: Walks, averages: list[Average], theta: float
+) -> tuple[Array, Array, Array]:
+    """Each link's chance and mean number of uses, and the multipliers."""
+    walks, multipliers = _narrow(walks, averages)
+    free = [
+        average for average, slope in zip(averages, multipliers, strict=True) if np.isnan(slope)
+    ]
+    features = np.array([average.values[walks.links] for average in free])
+    features = features.reshape(len(free), walks.links.size).T
+    base = -theta * network.cost[walks.links]
+    if (endless := walks.on_cycles((base == 0) & ~features.any(axis=1))).any():
+        priced = theta or any(average.name == "mean cost" for average in averages)
+        raise InputError(
+            f"Routes could circle over {listing(network.links[walks.links[endless]], 4)} for ever "
+            + ("at no cost, so their sum is infinite. Give those links a cost" if priced else "")
+            + ("" if priced else "and still meet every average. Give mean_cost or theta")
+            + ", or pass closer_only=True."
+        )
+    dual = WalkDual(walks, base, features, np.array([average.mean for average in free]))
+    # The least value of the dual is the entropy, less theta times the mean cost.
+    floor = -1e-6 if not theta else -np.inf
+    point = minimize(dual, _start(dual, theta), 1e-12, 200, lambda at: at.value < floor).point
+    if not point.error <= 1e-9:
+        _refuse_jointly(walks, free)
+        raise ConvergenceError(
+            f"The averages were missed by {point.error:.1e} of their size. They lie too near the "
+            "limit of what walks allow; closer_only=True may help."
+        )
+    multipliers[np.isnan(multipliers)] = point.position
+    chance, uses = np.zeros((2, len(network.links)))
+    chance[walks.links], uses[walks.links] = np.exp(point.state.log_chance), point.state.uses
+    return chance, uses, multipliers
+
+
+def _narrow(walks: Walks, averages: list[Average]) -> tuple[Walks, Array]:
+    """Keep only the extreme routes for each average that lies at an end of its range.
+
+    Also the multipliers: infinite for those, zero if all routes agree, and NaN if to be found.
+    """
+    multipliers, binding = np.full(len(averages), np.nan), []
+    while True:
+        for place in np.flatnonzero(np.isnan(multipliers)):
+            average = averages[place]
+            least, most = walks.extremes(values := average.values[walks.links])
+            average.check(least, most, binding)
+            low, high = average.mean <= least * (1 + TIE), average.mean >= most * (1 - TIE)
+            if low or high:
+                walks = walks.cheapest(values if low else -values)
+                multipliers[place] = 0.0 if low and high else -np.inf if low else np.inf
+                binding.append(average)
+                break
+        else:
+            return walks, multipliers
+
+
+def _start(dual: WalkDual, theta: float) -> Point:
+    """A point at which the sum over walks is finite."""
+    units = np.array([usual_cost(values) for values in dual.features.T])
+    for steepness in 2.0 ** np.arange(1, 50 if units.size else 2):
+        if np.isfinite((point := dual.evaluate(-steepness / units)).value):
+            return point
+    raise InputError(
+        f"At theta {theta:g} the weights of the walks have no finite sum: there are too many long "
+        "ones. Raise theta, give mean_cost instead, or pass closer_only=True."
+    )
+
+
+def _refuse_jointly(walks: Walks, averages: list[Average]) -> None:
+    """Refuse the first average that the earlier ones put out of reach, as flows show."""
+    from scipy.optimize import linprog
+
+    nodes = sp.eye_array(walks.size, format="csc")
+    rows = nodes[:, walks.tail] - nodes[:, walks.head]
+    totals = 1.0 * (np.arange(walks.size) == walks.source) - (np.arange(walks.size) == walks.target)
+    for place, average in enumerate(averages):
+        values = average.values[walks.links] / average.mean
+        if place:
+            low, high = (linprog(sign * values, A_eq=rows, b_eq=totals) for sign in (1, -1))
+            least = low.fun * average.mean if low.success else 0.0
+            average.check(
+                least, -high.fun * average.mean if high.success else np.inf, averages[:place]
+            )
+        rows, totals = sp.vstack([rows, sp.csr_array(values[None])]), np.append(totals, 1.0)
+
+
+def _fit_listed(
+    network: Network,
+    ends: Positions,
+    routes: Iterable[Iterable[Hashable]],
+    averages: list[Average],
+    prior: Any,
+    divergence: DivergenceLike,
+) -> tuple[list[list[int]], sp.csc_array, Any]:
+    """The routes' nodes, their links, and the fit of their probabilities."""
+    from netrecover.inverse.recover import recover
+
+    labelled = as_index(tuple(route) for route in routes)
+    nodes, incidence = _trace(network, ends, labelled)
+    sums = [incidence.T @ average.values for average in averages]
+    for average, values in zip(averages, sums, strict=True):
+        average.check(values.min(), values.max())
+    # With no average, the total stands in as the one measurement.
+    names = [average.name for average in averages] or ["total"]
+    matrix = pd.DataFrame(sums or [np.ones(len(nodes))], index=names, columns=labelled)
+    fit = recover(matrix, [average.mean for average in averages] or [1.0], prior, divergence)
+    return nodes, incidence, fit
+
+
+def _trace(network: Network, ends: Positions, routes: pd.Index) -> tuple[list[list[int]], Any]:
+    """Each route's nodes, and the links-by-routes matrix. Parallel links yield to the cheapest."""
+    if routes.empty:
+        raise InputError("routes is empty.")
+    if not routes.is_unique:
+        raise InputError(f"The route {listing(routes[routes.duplicated()][0])} is listed twice.")
+    sizes = [len(route) for route in routes]
+    flat = node_positions(network, (node for route in routes for node in route))
+    nodes = [part.tolist() for part in np.split(flat, np.cumsum(sizes)[:-1])]
+    for route, places in zip(routes, nodes, strict=True):
+        if places[:1] + places[-1:] != ends.tolist():
+            raise InputError(f"The route {listing(route)} does not lead from source to target.")
+    owner = np.repeat(np.arange(len(routes)), sizes)
+    hop = np.flatnonzero(owner[1:] == owner[:-1])
+    hops = pd.DataFrame(
+        {"source": network.nodes[flat[hop]], "target": network.nodes[flat[hop + 1]]}
+    )
+    links, _ = match_links(hops, network)
+    if (closed := np.isinf(network.cost[links])).any():
+        raise InputError(f"A route uses the closed link {show(network.links[links[closed][0]])}.")
+    entries = np.ones(hop.size), (links, owner[hop])
+    return nodes, sp.csc_array(entries, shape=(len(network.links), len(routes)))

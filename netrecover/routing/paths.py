@@ -1,0 +1,272 @@
+"""Distributions over the routes between two nodes: what `path_ensemble` returns."""
+
+from __future__ import annotations
+
+import heapq
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from scipy.sparse.csgraph import dijkstra
+
+from netrecover.divergence import CressieRead, Divergence, DivergenceLike
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Array, Positions
+from netrecover.labels import listing, locate, show
+from netrecover.limits import check_size
+from netrecover.routing.network import Network
+from netrecover.summary import Result, Summary
+
+if TYPE_CHECKING:
+    from netrecover.inverse.recovery import Recovery
+    from netrecover.inverse.selection import Score
+
+Route = tuple[Hashable, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PathEnsemble(Result):
+    """A distribution over the routes from `source` to `target`. A route is a tuple of nodes.
+
+    Attributes
+    ----------
+    means
+        The averages that were given, by name.
+    """
+
+    network: Network
+    source: Hashable
+    target: Hashable
+    means: pd.Series
+
+    @property
+    @abstractmethod
+    def edge_probabilities(self) -> pd.Series:
+        """The share of routes that use each link. One that uses it twice counts twice."""
+
+    @property
+    @abstractmethod
+    def entropy(self) -> float:
+        """In nats."""
+
+    @property
+    @abstractmethod
+    def multipliers(self) -> pd.Series:
+        """Under entropy, a route's log-probability rises by this per unit of each average."""
+
+    @property
+    @abstractmethod
+    def divergence(self) -> Divergence:
+        """The divergence that was minimised."""
+
+    @property
+    def mean_cost(self) -> float:
+        """The mean cost of a route."""
+        uses = self.edge_probabilities.to_numpy()
+        return float(uses[uses > 0] @ self.network.cost[uses > 0])
+
+    def probability(self, path: Iterable[Hashable]) -> float:
+        """The probability of passing exactly these nodes: 0 if they are not a route."""
+        return self._probability(node_positions(self.network, path))
+
+    def likeliest(self, n: int = 5) -> pd.DataFrame:
+        """The `n` likeliest routes, or all if there are fewer, with their probabilities."""
+        routes = self._likeliest(_count(n))
+        chances = [self._probability(np.array(nodes)) for nodes in routes]
+        return pd.DataFrame({"route": self._labelled(routes), "probability": chances})
+
+    def sample(self, n: int = 1, seed: Any = None) -> list[Route]:
+        """`n` independent routes, drawn exactly."""
+        check_size("outcomes", _count(n) * self.edge_probabilities.sum(), "The sample")
+        return self._labelled(self._sample(n, np.random.default_rng(seed)))
+
+    def summary(self) -> Summary:
+        """The entropy, the averages with their multipliers, and the likeliest routes."""
+        facts = {
+            "Divergence": str(self.divergence),
+            "Mean cost": self.mean_cost,
+            "Mean number of links": float(self.edge_probabilities.sum()),
+            "Entropy": self.entropy,
+        }
+        best = self.likeliest(3)
+        best["route"] = [listing(route, 10) for route in best["route"]]
+        tables = {"Likeliest routes": best}
+        if len(self.means):
+            tables["Averages"] = pd.DataFrame({"mean": self.means, "multiplier": self.multipliers})
+        return Summary(f"Routes from {show(self.source)} to {show(self.target)}", facts, tables)
+
+    def __repr__(self) -> str:
+        return (
+            f"<PathEnsemble from {self.source} to {self.target}: "
+            f"mean cost {self.mean_cost:.5g}, entropy {self.entropy:.5g}>"
+        )
+
+    @abstractmethod
+    def _probability(self, nodes: Positions) -> float: ...
+
+    @abstractmethod
+    def _likeliest(self, n: int) -> list[list[int]]: ...
+
+    @abstractmethod
+    def _sample(self, n: int, rng: np.random.Generator) -> list[list[int]]: ...
+
+    def _labelled(self, routes: list[list[int]]) -> list[Route]:
+        labels = self.network.nodes.tolist()
+        return [tuple(map(labels.__getitem__, nodes)) for nodes in routes]
+
+    def _per_link(self, values: Array) -> pd.Series:
+        return pd.Series(values, self.network.links, name="probability")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WalkEnsemble(PathEnsemble):
+    """The ensemble of all walks: a Markov chain that takes each link with its `chance`."""
+
+    chance: Array
+    uses: Array
+    slopes: Array
+
+    @cached_property
+    def edge_probabilities(self) -> pd.Series:  # type: ignore[override]
+        return self._per_link(self.uses)
+
+    @property
+    def entropy(self) -> float:
+        taken = self.chance > 0
+        return float(0.0 - self.uses[taken] @ np.log(self.chance[taken]))
+
+    @property
+    def multipliers(self) -> pd.Series:
+        return pd.Series(self.slopes, self.means.index, name="multiplier")
+
+    @property
+    def divergence(self) -> Divergence:
+        return CressieRead(0)
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return node_positions(self.network, [self.source, self.target]).tolist()
+
+    @cached_property
+    def _moves(self) -> sp.csr_array:
+        """The chance of each next node, by whichever parallel link."""
+        network, taken = self.network, self.chance > 0
+        ends = network.tail[taken], network.head[taken]
+        return sp.csr_array((self.chance[taken], ends), shape=(len(network.nodes),) * 2)
+
+    def _probability(self, nodes: Positions) -> float:
+        if nodes.size < 2 or nodes[[0, -1]].tolist() != self._ends:
+            return 0.0
+        return float(self._moves[nodes[:-1], nodes[1:]].prod())
+
+    def _likeliest(self, n: int) -> list[list[int]]:
+        # Every route is a beginning followed by the likeliest way on. Each one found offers
+        # the beginnings that leave it along that way.
+        source, target = self._ends
+        costs = self._moves.copy()
+        costs.data = np.maximum(-np.log(costs.data), 0.0)
+        rest, best = dijkstra(costs.T, indices=target, return_predecessors=True)
+        routes: list[list[int]] = []
+        offers = [(rest[source], -1, 0, source)]
+        while offers and len(routes) < n:
+            total, parent, kept, node = heapq.heappop(offers)
+            route = [*routes[parent][:kept], node] if kept else [node]
+            while node != target:
+                span = slice(costs.indptr[node], costs.indptr[node + 1])
+                for other, cost in zip(costs.indices[span].tolist(), costs.data[span], strict=True):
+                    if other != best[node] and rest[other] < np.inf:
+                        detour = total + cost + rest[other] - rest[node]
+                        heapq.heappush(offers, (detour, len(routes), len(route), other))
+                route.append(node := int(best[node]))
+            routes.append(route)
+        return routes
+
+    def _sample(self, n: int, rng: np.random.Generator) -> list[list[int]]:
+        (source, target), moves = self._ends, self._moves
+        ladder = np.append(0, np.cumsum(moves.data))
+        walkers, at = [np.arange(n)], [np.full(n, source)]
+        while (going := at[-1] != target).any():
+            first, stop = moves.indptr[at[-1][going]], moves.indptr[at[-1][going] + 1]
+            rung = np.searchsorted(ladder, rng.uniform(ladder[first], ladder[stop]), "right")
+            walkers.append(walkers[-1][going])
+            at.append(moves.indices[np.minimum(rung, stop) - 1])
+        owner = np.concatenate(walkers)
+        nodes = np.concatenate(at)[np.argsort(owner, kind="stable")].tolist()
+        return [nodes[a:b] for a, b in pairwise([0, *np.cumsum(np.bincount(owner))])]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ListedEnsemble(PathEnsemble):
+    """The ensemble of some listed routes. `recovery` is the fit of their probabilities."""
+
+    routes: list[list[int]]
+    incidence: sp.csc_array
+    recovery: Recovery
+
+    @cached_property
+    def probabilities(self) -> pd.Series:
+        """Each route's probability, in the order of the list."""
+        routes = pd.Index(self._labelled(self.routes), tupleize_cols=False, name="route")
+        return pd.Series(np.asarray(self.recovery.x), routes, name="probability")
+
+    @cached_property
+    def edge_probabilities(self) -> pd.Series:  # type: ignore[override]
+        return self._per_link(self.incidence @ self.probabilities.to_numpy())
+
+    @property
+    def entropy(self) -> float:
+        positive = self.probabilities[self.probabilities > 0].to_numpy()
+        return float(0.0 - positive @ np.log(positive))
+
+    @property
+    def multipliers(self) -> pd.Series:
+        return self.recovery.multipliers.reindex(self.means.index)
+
+    @property
+    def divergence(self) -> Divergence:
+        return self.recovery.divergence
+
+    def refit(self, divergence: DivergenceLike) -> ListedEnsemble:
+        """The same routes and averages under another divergence."""
+        return replace(self, recovery=self.recovery.refit(divergence))
+
+    def score(self) -> Score:
+        """How well each average is predicted when it is held out."""
+        return self.recovery.score()
+
+    def _probability(self, nodes: Positions) -> float:
+        return self._by_route.get(tuple(nodes.tolist()), 0.0)
+
+    def _likeliest(self, n: int) -> list[list[int]]:
+        order = np.argsort(-self.probabilities.to_numpy(), kind="stable")
+        return [self.routes[place] for place in order[:n]]
+
+    def _sample(self, n: int, rng: np.random.Generator) -> list[list[int]]:
+        drawn = rng.choice(len(self.routes), n, p=self.probabilities.to_numpy())
+        return [self.routes[place] for place in drawn]
+
+    @cached_property
+    def _by_route(self) -> dict[tuple[int, ...], float]:
+        return dict(zip(map(tuple, self.routes), self.probabilities, strict=True))
+
+
+def node_positions(network: Network, labels: Iterable[Hashable]) -> Positions:
+    """The positions of these nodes, which must exist."""
+    labels = list(labels)
+    found = locate(labels, network.nodes)
+    if unknown := [label for label, place in zip(labels, found, strict=True) if place < 0]:
+        raise InputError(f"The network has no node {listing(unknown)}.")
+    return found
+
+
+def _count(n: Any) -> int:
+    if not isinstance(n, Integral) or n < 0:
+        raise InputError(f"n must be a whole number of at least 0, not {n!r}.")
+    return int(n)

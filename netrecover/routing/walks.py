@@ -1,0 +1,168 @@
+"""Sums over all walks between two nodes, by linear algebra.
+
+With a weight `exp(multipliers . features)` on each link and `W` the matrix of those weights,
+the walks from each node to the target sum to `z = (I - W)^-1 e`. The sum is finite exactly when
+elimination on `I - W` meets only positive pivots.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import splu
+
+from netrecover.inverse.gram import unsigned
+from netrecover.inverse.newton import Objective, Point
+from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.routing.network import group_starts
+from netrecover.routing.search import TIE, distances, usual_cost
+
+# One step may raise a link's chance to no more than e to this power, by the linear forecast.
+_BOLDEST = 2.0
+
+
+@dataclass(frozen=True)
+class Walks:
+    """The links that lie on some walk from `source` to `target`, with nodes numbered afresh.
+
+    `links` holds their positions in the network.
+    """
+
+    links: Positions
+    tail: Positions
+    head: Positions
+    size: int
+    source: int
+    target: int
+
+    def only(self, kept: Mask) -> Walks:
+        """The walks that use only the kept links."""
+        graph = self.matrix(kept)
+        on_way = _reached(graph, self.source) & _reached(graph.T, self.target)
+        kept = kept & on_way[self.tail] & on_way[self.head]
+        number = np.cumsum(on_way) - 1
+        tail, head = number[self.tail[kept]], number[self.head[kept]]
+        ends = int(number[self.source]), int(number[self.target])
+        return Walks(self.links[kept], tail, head, int(on_way.sum()), *ends)
+
+    def matrix(self, values: Array | Mask) -> sp.csc_array:
+        """The nodes-by-nodes matrix of the links' non-zero values."""
+        entries = values[values != 0].astype(float)
+        ends = self.tail[values != 0], self.head[values != 0]
+        return sp.csc_array((entries, ends), shape=(self.size, self.size))
+
+    def on_cycles(self, among: Mask) -> Mask:
+        """The links that lie on a cycle of the links in `among`."""
+        _, component = csgraph.connected_components(self.matrix(among), connection="strong")
+        return among & (component[self.tail] == component[self.head])
+
+    def least(self, costs: Array) -> Array:
+        """The least cost from each node to the target. No cycle may have a negative cost."""
+        order = np.argsort(self.head, kind="stable")
+        first, tails = group_starts(self.head, self.size), self.tail[order]
+        inward = unsigned(first.astype(np.int32)), unsigned(tails.astype(np.int32)), costs[order]
+        width = np.inf if costs.min() < 0 else 3 * usual_cost(costs)
+        least = np.empty(self.size)
+        search = distances.sized(costs.size)
+        search(inward, np.ones(self.size, dtype=bool), width, self.target, least)
+        return least
+
+    def cheapest(self, costs: Array) -> Walks:
+        """The walks of least cost."""
+        least = self.least(costs)
+        excess = costs + least[self.head] - least[self.tail]
+        return self.only(excess <= TIE * abs(least[self.source]))
+
+    def extremes(self, values: Array) -> tuple[float, float]:
+        """The least and the greatest sum of non-negative link values along a walk."""
+        endless = (values[self.on_cycles(np.ones(values.size, dtype=bool))] > 0).any()
+        most = np.inf if endless else 0.0 - self.least(-values)[self.source]
+        return self.least(values)[self.source], most
+
+
+class Sums(NamedTuple):
+    """What the walks add up to, at some multipliers."""
+
+    log_total: Array  # per node: of the weights of the walks from there
+    ahead: Array  # per node and feature: the mean of what is still to come
+    log_chance: Array  # per link: of taking it from its tail
+    uses: Array  # per link: the mean number of times that a walk takes it
+
+
+class WalkDual(Objective):
+    """`ln Z - multipliers . means`, where each link has the log-weight `base` to begin with.
+
+    Weights are kept relative to a forecast of each node's `ln z`, so that neither a long route
+    nor a steep multiplier leaves the range of floats.
+    """
+
+    def __init__(self, walks: Walks, base: Array, features: Array, means: Array) -> None:
+        self.walks, self.base, self.features, self.means = walks, base, features, means
+        places = walks.tail, np.arange(walks.tail.size)
+        self._by_tail = sp.csr_array((np.ones(walks.tail.size), places), (walks.size, base.size))
+
+    def evaluate(self, position: Array) -> Point:
+        return self._at(position, -self.walks.least(-self.base - self.features @ position))
+
+    def advance(self, point: Point, direction: Array, length: float) -> Point:
+        step, sums = length * direction, point.state
+        return self._at(point.position + step, sums.log_total + sums.ahead @ step)
+
+    def direction(self, point: Point) -> Array:
+        surprise = self._surprise(point.state) / self.means
+        covariance = (surprise.T * point.state.uses) @ surprise
+        # Means that follow from one another leave the covariance singular.
+        covariance += np.diag(1e-13 * covariance.diagonal() + 1e-22)
+        return -np.linalg.solve(covariance, point.gradient / self.means) / self.means
+
+    def longest_step(self, point: Point, direction: Array) -> float:
+        rise = self._surprise(point.state) @ direction / (_BOLDEST - point.state.log_chance)
+        return 1 / max(1.0, rise.max())
+
+    def _surprise(self, sums: Sums) -> Array:
+        """How much taking each link changes the features that a walk is expected to end with."""
+        return self.features + sums.ahead[self.walks.head] - sums.ahead[self.walks.tail]
+
+    def _at(self, position: Array, forecast: Array) -> Point:
+        with np.errstate(all="ignore"):
+            sums = self._sums(self.base + self.features @ position, forecast)
+        if sums is None:
+            return Point(position, np.inf, np.zeros_like(position), np.inf)
+        gradient = sums.ahead[self.walks.source] - self.means
+        value = sums.log_total[self.walks.source] - position @ self.means
+        error = np.max(abs(gradient) / self.means, initial=0.0)
+        return Point(
+            position, value, gradient, error, abs(position) @ self.means + sums.uses.sum(), sums
+        )
+
+    def _sums(self, log_weight: Array, forecast: Array) -> Sums | None:
+        """The sums, or None where they diverge."""
+        walks = self.walks
+        log_weight = log_weight + (forecast[walks.head] - forecast[walks.tail])
+        weight = np.exp(log_weight)
+        if not np.isfinite(weight).all():
+            return None
+        system = sp.eye_array(walks.size, format="csc") - walks.matrix(weight)
+        try:
+            factor = splu(system, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+        except RuntimeError:  # a pivot of exactly zero
+            return None
+        total = factor.solve(1.0 * (np.arange(walks.size) == walks.target))
+        if not (factor.U.diagonal().min() > 1e-13 and total.min() > 0 and total.max() < 1e300):
+            return None
+        onward, log_total = weight * total[walks.head], np.log(total)
+        ahead = factor.solve(self._by_tail @ (onward[:, None] * self.features)) / total[:, None]
+        visits = factor.solve(1.0 * (np.arange(walks.size) == walks.source), trans="T")
+        log_chance = np.minimum(log_weight + log_total[walks.head] - log_total[walks.tail], 0.0)
+        uses = visits[walks.tail] * onward / total[walks.source]
+        return Sums(forecast + log_total, ahead, log_chance, uses)
+
+
+def _reached(graph: sp.sparray, start: int) -> Mask:
+    reached = np.zeros(graph.shape[0], dtype=bool)
+    reached[csgraph.breadth_first_order(graph, start, return_predecessors=False)] = True
+    return reached
