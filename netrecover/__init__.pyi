@@ -1,6 +1,8 @@
 from .divergence import CressieRead as CressieRead
 from .divergence import Divergence as Divergence
 from .divergence import Mixture as Mixture
+from .ensembles.ensemble import Ensemble as Ensemble
+from .ensembles.fit import fit_ensemble as fit_ensemble
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
@@ -15,6 +17,8 @@ from .formats.networks import read_routing as read_routing
 from .formats.networks import write_network as write_network
 from .formats.output import write_table as write_table
 from .formats.tables import read_table as read_table
+from .inverse.balancing import BalancedTable as BalancedTable
+from .inverse.balancing import balance as balance
 from .inverse.recover import recover as recover
 from .inverse.recovery import Recovery as Recovery
 from .routing.network import adjacency as adjacency

@@ -1,0 +1,122 @@
+"""`fit_ensemble`: the least committed distribution over networks with given statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping
+from numbers import Real
+from typing import Any
+
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.columns import LINKS, match
+from netrecover.ensembles.ensemble import Ensemble
+from netrecover.ensembles.networks import Request, from_edges, from_graph, from_matrix
+from netrecover.ensembles.observed import Observed
+from netrecover.ensembles.sequences import from_sequences
+from netrecover.ensembles.solver import fit_model
+from netrecover.errors import InputError
+from netrecover.labels import as_numbers
+
+PRESERVE = ("degree", "strength", "both", "reciprocity")
+
+
+def fit_ensemble(
+    graph: Any = None,
+    preserve: str | None = None,
+    *,
+    degrees: Any = None,
+    strengths: Any = None,
+    mutual: Any = None,
+    density: float | None = None,
+    directed: bool | None = None,
+    bipartite: bool | Collection[Hashable] | None = None,
+    weight: str = "weight",
+    continuous: bool | None = None,
+) -> Ensemble:
+    """The maximum-entropy ensemble whose nodes have the given statistics on average.
+
+    Parameters
+    ----------
+    graph
+        A networkx graph, an adjacency matrix (array, sparse matrix or DataFrame), or a table of
+        edges `source, target[, weight]`, without self-loops. A single sequence here is taken as
+        the degrees, or as the strengths if those are preserved.
+    preserve
+        "degree", "strength", "both", or "reciprocity": a directed graph's out-, in- and mutual
+        degrees. The default is "degree", or whatever sequences are given.
+    degrees, strengths
+        In place of a network: a Series, dict or list with a value per node. A pair of them is
+        (out, in), or the two sides if `bipartite`. They need not be whole numbers.
+    mutual
+        With a pair of `degrees`: each node's number of partners with an edge both ways.
+    density
+        The share of pairs that are joined. With strengths, it gives the density-corrected
+        gravity model, which reconstructs a sparse network from its totals.
+    directed
+        By default as the graph is, and for a matrix if it is not symmetric.
+    bipartite
+        True, False, or the nodes of a graph's first side. By default true for a graph whose nodes
+        have the attribute "bipartite", and for a matrix whose rows and columns are not the same.
+    weight
+        The edge attribute or column that holds the weights.
+    continuous
+        Whether weights are real numbers rather than counts. By default, if any is not whole.
+
+    Raises
+    ------
+    InfeasibleError
+        If no distribution over networks has these statistics.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> round(nr.fit_ensemble(degrees={"a": 1, "b": 1, "c": 1, "d": 1}).probability("a", "b"), 4)
+    0.3333
+    """
+    if preserve is None:
+        if strengths is not None or density is not None:
+            preserve = "strength" if degrees is None else "both"
+        else:
+            preserve = "degree" if mutual is None else "reciprocity"
+    if preserve not in PRESERVE:
+        raise InputError(f"preserve must be one of {', '.join(PRESERVE)}, not {preserve!r}.")
+    if density is not None:
+        if not (isinstance(density, Real) and 0 < density <= 1):  # type: ignore[operator]
+            raise InputError(
+                f"density is a share of all pairs, above 0 and up to 1, not {density}."
+            )
+        if preserve != "strength" or continuous is False:
+            raise InputError("A density goes with strengths alone, and with continuous weights.")
+        continuous = True
+
+    request = Request(preserve, directed, bipartite, weight, continuous)
+    if graph is None:
+        observed = from_sequences(degrees, strengths, mutual, request)
+    elif degrees is None and strengths is None and mutual is None:
+        observed = _observe(graph, request)
+    else:
+        raise InputError("Give a network or its sequences, not both.")
+    if density is None:
+        return Ensemble(preserve, observed, fit_model(observed))
+    from netrecover.ensembles.gravity import fit_gravity
+
+    return Ensemble("density", observed, fit_gravity(observed, density))
+
+
+def _observe(network: Any, request: Request) -> Observed:
+    if hasattr(network, "is_multigraph"):
+        return from_graph(network, request)
+    if isinstance(network, pd.DataFrame):
+        listed = {"source", "target"} <= match(network.columns, LINKS).keys()
+        if listed and not network.columns.isin(network.index).all():
+            return from_edges(network, request)
+    elif not (sp.issparse(network) or isinstance(network, Mapping | pd.Series)):
+        network = as_numbers(network, "The network")
+    if getattr(network, "ndim", 1) == 2:
+        return from_matrix(network, request)
+    if getattr(network, "ndim", 1) != 1:
+        raise InputError("The network must be a graph, a matrix, a table of edges or a sequence.")
+    if request.preserve == "strength":
+        return from_sequences(None, network, None, request)
+    return from_sequences(network, None, None, request)

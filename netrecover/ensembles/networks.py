@@ -1,0 +1,239 @@
+"""The statistics of a network that is given whole: as a graph, a matrix or a table of edges."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
+from operator import contains, itemgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.columns import links_table, refuse_rows
+from netrecover.ensembles.observed import Observed, degrees_of, graph_matrix
+from netrecover.ensembles.pairs import Kind
+from netrecover.errors import InputError
+from netrecover.labels import as_index, as_numbers, check_unique, listing, locate, show
+from netrecover.limits import check_size
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `fit_ensemble` that say how to read a network."""
+
+    preserve: str
+    directed: bool | None
+    bipartite: bool | Collection[Hashable] | None
+    weight: str
+    continuous: bool | None
+
+    @property
+    def weighted(self) -> bool:
+        """Whether strengths are preserved."""
+        return self.preserve in ("strength", "both")
+
+    def kind(self, directed: bool, bipartite: bool) -> Kind:
+        """The kind asked for, or else the one that the data suggest."""
+        if self.bipartite is not None:
+            bipartite = self.bipartite is not False
+        elif self.directed is not None:
+            bipartite = bipartite and not self.directed
+        if bipartite and self.directed:
+            raise InputError("An ensemble is directed or bipartite, not both.")
+        directed = directed if self.directed is None else self.directed
+        kind: Kind = "bipartite" if bipartite else "directed" if directed else "undirected"
+        if self.preserve == "reciprocity" and kind != "directed":
+            raise InputError(f"Reciprocity needs a directed network, but this one is {kind}.")
+        return kind
+
+
+def from_graph(graph: nx.Graph, request: Request) -> Observed:
+    """A networkx graph's statistics. Degrees alone are read without visiting the edges."""
+    nodes = list(graph)
+    if not nodes:
+        raise InputError("The graph has no nodes.")
+    check_size("nodes", len(nodes), "The graph")
+    marked = not graph.is_directed() and "bipartite" in graph.nodes[nodes[0]]
+    kind = request.kind(graph.is_directed(), marked)
+    if graph.is_directed() and kind != "directed":
+        raise InputError(f"The graph is directed. To treat it as {kind}, pass to_undirected().")
+    neighbours = list(map(itemgetter(1), graph.adjacency()))
+    if any(map(contains, neighbours, nodes)):
+        _refuse_loops([node for node in nodes if graph.has_edge(node, node)])
+    degrees = np.fromiter(map(len, neighbours), np.intp, len(nodes))
+    if graph.is_multigraph() and not request.weighted:
+        _refuse_parallel(graph)
+
+    rows, columns, sides = nodes, nodes, (degrees, degrees)
+    if kind == "bipartite":
+        first = _first_side(graph, request.bipartite)
+        chosen = np.fromiter(map(first.__contains__, nodes), bool, len(nodes))
+        rows, columns = ([nodes[i] for i in np.flatnonzero(s).tolist()] for s in (chosen, ~chosen))
+        sides = degrees[chosen], degrees[~chosen]
+        apart = all(first.isdisjoint(neighbours[i]) for i in np.flatnonzero(chosen).tolist())
+        if not (apart and rows and columns and sides[0].sum() == sides[1].sum()):
+            _refuse_sides(graph, first)
+    elif graph.is_directed():
+        sides = degrees, np.fromiter(map(itemgetter(1), graph.in_degree), np.intp, len(nodes))
+
+    observed = Observed(kind, rows, columns, graph=graph, weight=request.weight)
+    if request.preserve == "degree":
+        return replace(observed, degrees=sides)
+    matrix = graph_matrix(graph, rows, columns, request.weight if request.weighted else None)
+    return _measure(observed, matrix, request)
+
+
+def from_matrix(matrix: Any, request: Request) -> Observed:
+    """The statistics of an adjacency matrix: dense, sparse or a labelled frame."""
+    rows, columns = pd.RangeIndex(matrix.shape[0]), pd.RangeIndex(matrix.shape[1])
+    square, order = len(rows) == len(columns), None
+    if isinstance(matrix, pd.DataFrame):
+        rows, columns = matrix.index.to_flat_index(), matrix.columns.to_flat_index()
+        check_unique(rows, "The matrix's index")
+        check_unique(columns, "The matrix's header")
+        order = locate(rows, columns)
+        square = square and bool((order >= 0).all())
+    if not len(rows) or not len(columns):
+        raise InputError("The matrix is empty.")
+    check_size("nodes", max(matrix.shape), "The matrix")
+    if sp.issparse(matrix):
+        values = sp.csr_array(matrix, dtype=float, copy=True)
+        values.sum_duplicates()
+    else:
+        values = _sparse(as_numbers(matrix, "The matrix"))
+
+    kind = request.kind(True, not square)
+    if kind != "bipartite":
+        if not square:
+            raise InputError("The matrix's rows and columns differ, so it can only be bipartite.")
+        values, columns = values if order is None else values[:, order], rows
+        kind = _kind_of_square(values, rows, request)
+    return _measure(Observed(kind, rows, columns, weight=request.weight), values, request)
+
+
+def from_edges(edges: pd.DataFrame, request: Request) -> Observed:
+    """The statistics of a table with the columns source, target and perhaps weight."""
+    if request.weight != "weight":
+        if request.weight not in edges:
+            raise InputError(f"The edges have no column {request.weight!r}.")
+        edges = edges.assign(weight=edges[request.weight]).drop(columns=request.weight)
+    table = links_table(edges, "edges")
+    if request.weighted and "weight" not in table:
+        raise InputError("The edges have no weight column. Name the one to use as the weight.")
+    kind = request.kind(False, False)
+    if kind == "bipartite":
+        (row, rows), (column, columns) = (pd.factorize(table[end]) for end in ("source", "target"))
+    else:
+        codes, rows = pd.factorize(pd.concat([table["source"], table["target"]]))
+        (row, column), columns = np.split(codes, 2), rows
+    if kind == "undirected":
+        row, column = np.minimum(row, column), np.maximum(row, column)
+    advice = " (is the network directed?)" if kind == "undirected" else ""
+    repeated = pd.Index(row * len(columns) + column).duplicated()
+    refuse_rows(table, repeated, "the edge {source}->{target} is listed twice" + advice)
+    weights = table["weight"].to_numpy() if "weight" in table else np.ones(len(table))
+    if not request.weighted:
+        weights = (weights != 0).astype(float)
+    matrix = sp.csr_array((weights, (row, column)), (len(rows), len(columns)))
+    matrix = matrix + matrix.T if kind == "undirected" else matrix
+    return _measure(Observed(kind, rows, columns, weight=request.weight), matrix, request)
+
+
+def _measure(observed: Observed, matrix: sp.csr_array, request: Request) -> Observed:
+    """Check a matrix, which is ours to change, and take the statistics to preserve from it."""
+    _refuse_cells(observed, matrix, ~((matrix.data >= 0) & (matrix.data < np.inf)), "")
+    matrix.eliminate_zeros()
+    if observed.kind != "bipartite" and (loops := matrix.diagonal()).any():
+        _refuse_loops(observed.rows[loops > 0])
+    found: dict[str, Any] = {"matrix": matrix}
+    if request.preserve != "strength":
+        found["degrees"] = degrees_of(matrix)
+    if request.preserve == "reciprocity":
+        found["mutual"] = degrees_of(matrix.sign().multiply(matrix.T).tocsr())[0]
+    if request.weighted:
+        fractional = matrix.data != np.floor(matrix.data)
+        if request.continuous is False:
+            _refuse_cells(observed, matrix, fractional, " whole,")
+        found["continuous"] = bool(request.continuous or fractional.any())
+        sent = matrix.sum(axis=1)
+        found["strengths"] = sent, sent if observed.kind == "undirected" else matrix.sum(axis=0)
+    return replace(observed, **found)
+
+
+def _sparse(dense: Any) -> sp.csr_array:
+    # Several times faster than scipy's conversion, which searches the floats themselves.
+    present = dense != 0
+    places = np.flatnonzero(present)
+    starts = np.searchsorted(places, dense.shape[1] * np.arange(len(dense) + 1))
+    return sp.csr_array((dense[present], places % dense.shape[1], starts), dense.shape)
+
+
+def _kind_of_square(matrix: sp.csr_array, nodes: pd.Index, request: Request) -> Kind:
+    if request.directed or request.preserve == "reciprocity":
+        return request.kind(True, False)
+    # Rounding leaves a computed matrix, such as one of correlations, not quite symmetric.
+    mirrored = matrix.T.tocsr()
+    uneven = abs(matrix - mirrored) > 1e-12 * abs(matrix)
+    if uneven.nnz and request.directed is False:
+        pair = tuple(nodes[ends[0]] for ends in uneven.nonzero())
+        raise InputError(f"The matrix is not symmetric at {show(pair)}, so it is directed.")
+    return "directed" if uneven.nnz else "undirected"
+
+
+def _first_side(graph: nx.Graph, given: Any) -> set[Hashable]:
+    """The row nodes: those given, or marked `bipartite=0`, or found by two-colouring."""
+    import networkx as nx
+
+    if isinstance(given, Collection):
+        nodes, given = as_index(graph), as_index(given)
+        if ((found := locate(given, nodes)) < 0).any():
+            raise InputError(f"bipartite names unknown nodes: {listing(given[found < 0])}.")
+        return set(nodes[found])
+    marks = dict(graph.nodes(data="bipartite"))
+    names = list(dict.fromkeys(marks.values()))
+    if len(names) == 2 and None not in names:
+        first = 0 if 0 in names else names[0]
+        return {node for node, mark in marks.items() if mark == first}
+    try:
+        return nx.bipartite.sets(graph)[0]
+    except nx.NetworkXException as error:
+        raise InputError(
+            f"Cannot tell the graph's two sides: {error} Pass the nodes of one side as bipartite=, "
+            "or bipartite=False."
+        ) from None
+
+
+def _refuse_sides(graph: nx.Graph, first: set[Hashable]) -> None:
+    inside = [(u, v) for u, v in graph.edges() if (u in first) == (v in first)]
+    cause = f"the edge {show(inside[0])} lies within one" if inside else "one is empty"
+    raise InputError(f"A bipartite graph has two sides, but {cause}. Or pass bipartite=False.")
+
+
+def _refuse_loops(nodes: Sequence[Hashable]) -> None:
+    raise InputError(f"Ensembles have no self-loops. Remove those at {listing(nodes)}.")
+
+
+def _refuse_parallel(graph: nx.Graph) -> None:
+    for node, partners in graph.adjacency():
+        for partner, edges in partners.items():
+            if len(edges) > 1:
+                raise InputError(
+                    f"The edge {show((node, partner))} is repeated. Merge parallel edges, or "
+                    "preserve strengths, which adds their weights."
+                )
+
+
+def _refuse_cells(observed: Observed, matrix: sp.csr_array, bad: Any, need: str) -> None:
+    if bad.any():
+        cell = int(bad.argmax())
+        row = np.searchsorted(matrix.indptr, cell, side="right") - 1
+        pair = observed.rows[row], observed.columns[matrix.indices[cell]]
+        raise InputError(
+            f"The weight of {show(pair)} is {matrix.data[cell]:g}, but weights must be{need} "
+            "finite and not negative."
+        )

@@ -1,0 +1,181 @@
+"""What is known of a network: its nodes, the statistics to preserve, and perhaps its edges."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.ensembles.pairs import Kind
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Positions
+from netrecover.labels import as_index, locate, show
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Sides: TypeAlias = Any
+"""Two arrays: a value per row node (out), and per column node (in). Equal if undirected."""
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """A network's nodes and statistics. Rows and columns differ only if it is bipartite.
+
+    Attributes
+    ----------
+    degrees, strengths, mutual
+        The statistics to preserve; None for the others.
+    matrix
+        The adjacency matrix, with both triangles if undirected. None for bare sequences, and
+        for a `graph` whose edges the fit did not need.
+    weight
+        The edge attribute that holds weights in a networkx graph.
+    """
+
+    kind: Kind
+    row_labels: Sequence[Hashable]
+    column_labels: Sequence[Hashable]
+    degrees: Sides = None
+    strengths: Sides = None
+    mutual: Any = None
+    continuous: bool = False
+    matrix: sp.csr_array | None = None
+    graph: nx.Graph | None = None
+    weight: str = "weight"
+
+    @cached_property
+    def rows(self) -> pd.Index:
+        """The labels of the adjacency matrix's rows."""
+        return as_index(self.row_labels)
+
+    @cached_property
+    def columns(self) -> pd.Index:
+        """The labels of its columns."""
+        return as_index(self.column_labels) if self.kind == "bipartite" else self.rows
+
+    @cached_property
+    def nodes(self) -> pd.Index:
+        """All nodes. If two sides share a label, they are ("row", label) and ("column", label)."""
+        if self.kind != "bipartite":
+            return self.rows
+        nodes = as_index([*self.rows, *self.columns])
+        if nodes.is_unique:
+            return nodes
+        sides = {"row": self.rows, "column": self.columns}
+        return as_index((name, label) for name, labels in sides.items() for label in labels)
+
+    @property
+    def shift(self) -> int:
+        """The first column's position among `nodes`."""
+        return len(self.row_labels) if self.kind == "bipartite" else 0
+
+    @property
+    def pair_count(self) -> int:
+        """The number of possible edges."""
+        count = len(self.row_labels) * (len(self.column_labels) - (self.kind != "bipartite"))
+        return count // 2 if self.kind == "undirected" else count
+
+    @property
+    def has_edges(self) -> bool:
+        """Whether the network itself is known, and not only its sequences."""
+        return self.matrix is not None or self.graph is not None
+
+    @cached_property
+    def adjacency(self) -> sp.csr_array:
+        """The observed edges, with weights only if strengths are preserved."""
+        if self.matrix is not None:
+            return self.matrix if self.strengths is not None else self.matrix.sign()
+        if self.graph is None:
+            raise InputError("This needs the observed edges, but only sequences were given.")
+        try:
+            matrix = graph_matrix(self.graph, self.row_labels, self.column_labels, None)
+        except KeyError:
+            matrix = None
+        if matrix is None or not all(map(np.array_equal, degrees_of(matrix), self.degrees)):
+            raise InputError("The graph has changed since the ensemble was fitted. Fit it again.")
+        return matrix
+
+    def edges(self) -> tuple[Positions, Positions, Any]:
+        """The row, column and weight of each observed edge, once."""
+        cells = (sp.triu(self.adjacency) if self.kind == "undirected" else self.adjacency).tocoo()
+        whole = not self.continuous and cells.data.max(initial=0) < 2**53
+        return cells.row, cells.col, cells.data.astype(np.int64) if whole else cells.data
+
+    def find(self, u: Hashable, v: Hashable) -> tuple[Positions, Positions] | None:
+        """The row and column of a pair, or None if it can have no edge by its nature."""
+        if self.kind == "bipartite":
+            row, column = locate([u], self.rows), locate([v], self.columns)
+            if row[0] >= 0 and column[0] >= 0:
+                return row, column
+        ends = np.concatenate([locate([u], self.nodes), locate([v], self.nodes)])
+        if ends.min() < 0:
+            raise InputError(f"{show((u, v)[ends.argmin()])} is not a node of the ensemble.")
+        if self.kind != "bipartite":
+            return None if ends[0] == ends[1] else (ends[:1], ends[1:])
+        ends.sort()
+        return (ends[:1], ends[1:] - self.shift) if ends[0] < self.shift <= ends[1] else None
+
+    def to_graph(self, row: Positions, column: Positions, weights: Any) -> nx.Graph:
+        """A networkx graph of these edges on all nodes, which keep their attributes."""
+        import networkx as nx
+
+        graph = nx.DiGraph() if self.kind == "directed" else nx.Graph()
+        graph.add_nodes_from(self._node_items)
+        ends = self._node_array[row].tolist(), self._node_array[column + self.shift].tolist()
+        if self.strengths is None:
+            graph.add_edges_from(zip(*ends, strict=True))
+        else:
+            graph.add_weighted_edges_from(zip(*ends, weights.tolist(), strict=True), self.weight)
+        return graph
+
+    @cached_property
+    def _node_array(self) -> Any:
+        labels = self.nodes if self.kind == "bipartite" else self.row_labels
+        return np.fromiter(labels, object, len(labels))
+
+    @cached_property
+    def _node_items(self) -> list[Any]:
+        nodes = self._node_array.tolist()
+        known = {} if self.graph is None else dict(self.graph.nodes(data=True))
+        if self.kind == "bipartite":
+            return [
+                (node, {"bipartite": int(place >= self.shift), **known.get(node, {})})
+                for place, node in enumerate(nodes)
+            ]
+        # networkx adds bare nodes several times faster than nodes with attributes.
+        return [(node, dict(known[node])) if known.get(node) else node for node in nodes]
+
+
+def degrees_of(matrix: sp.csr_array) -> Sides:
+    """The entries in each row and in each column."""
+    return np.diff(matrix.indptr), np.bincount(matrix.indices, minlength=matrix.shape[1])
+
+
+def graph_matrix(
+    graph: nx.Graph, rows: Sequence[Hashable], columns: Sequence[Hashable], weight: str | None
+) -> sp.csr_array:
+    """A graph's adjacency matrix. A missing weight is 1, and parallel edges' weights add up."""
+    place = dict(zip(columns, range(len(columns)), strict=True))
+    neighbours = list(map(dict(graph.adjacency()).__getitem__, rows))
+    starts = np.cumsum([0, *map(len, neighbours)])
+    ends = np.fromiter(map(place.__getitem__, chain.from_iterable(neighbours)), np.intp, starts[-1])
+    edges = (edge for partners in neighbours for edge in partners.values())
+    try:
+        if weight is None:
+            values = np.ones(len(ends))
+        elif graph.is_multigraph():
+            values = np.array(
+                [sum(e.get(weight, 1) for e in edge.values()) for edge in edges], float
+            )
+        else:
+            values = np.array([edge.get(weight, 1) for edge in edges], float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The edge attribute {weight!r} must hold numbers: {error}.") from None
+    return sp.csr_array((values, ends, starts), (len(rows), len(columns)))

@@ -1,0 +1,150 @@
+"""Nodes with equal statistics share their multipliers, so the work is on pairs of classes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from netrecover.inverse.operators import Array, Mask, Positions
+
+Kind: TypeAlias = Literal["undirected", "directed", "bipartite"]
+
+_TILE_CELLS = 16_384
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Each node's class, each class's size, and its statistics: a row for each."""
+
+    member: Positions
+    counts: Array
+    values: Array
+
+    @classmethod
+    def of(cls, statistics: Sequence[Any]) -> Classes:
+        """The classes of nodes that agree in all these non-negative statistics."""
+        member = _ranks(statistics[0])
+        for statistic in statistics[1:]:
+            ranks = _ranks(statistic)
+            member = _ranks(member * (ranks.max() + 1) + ranks)
+        counts = np.bincount(member)
+        values = np.empty((len(statistics), len(counts)))
+        for row, statistic in zip(values, statistics, strict=True):
+            row[member] = statistic
+        return cls(member, counts.astype(float), values)
+
+
+def _ranks(values: Any) -> Positions:
+    if values.max() < 8 * len(values) + 1000:
+        whole = values.astype(np.intp, copy=False)
+        if whole is values or (whole == values).all():
+            return (np.cumsum(np.bincount(whole) > 0) - 1)[whole]
+    return np.unique(values, return_inverse=True)[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """A block of pairs of classes that fits in cache, and how often each class counts in it."""
+
+    rows: slice
+    columns: slice
+    row_counts: Array
+    column_counts: Array
+    own: slice | None
+    """Where, in the flattened block, a class meets itself."""
+
+    def weigh(self, blocks: list[Array]) -> tuple[Array, Array]:
+        """Each block's sums over pairs of nodes, per row class and per column class.
+
+        A node is no partner of itself, which is corrected for in the blocks themselves.
+        """
+        if self.own is not None:
+            for block in blocks:
+                block.ravel()[self.own] *= self._others
+        return (
+            np.array([block @ self.column_counts for block in blocks]) * self.row_counts,
+            np.array([self.row_counts @ block for block in blocks]) * self.column_counts,
+        )
+
+    @cached_property
+    def _others(self) -> Array:
+        return 1 - 1 / self.row_counts
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The pairs of nodes that may be joined, by row class and column class.
+
+    Attributes
+    ----------
+    mirror
+        For unordered pairs: which statistic each one becomes when the two nodes swap.
+    closed
+        Per statistic, the pairs of classes on which the data force it to zero.
+    certain
+        The pairs of classes that the data force to be joined.
+    """
+
+    kind: Kind
+    rows: Classes
+    columns: Classes
+    mirror: list[int] | None = None
+    closed: Mask | None = None
+    certain: Mask | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of row classes and column classes."""
+        return len(self.rows.counts), len(self.columns.counts)
+
+    def sizes(self) -> Array:
+        """The number of ordered pairs of distinct nodes in each pair of classes."""
+        sizes = np.outer(self.rows.counts, self.columns.counts)
+        if self.kind != "bipartite":
+            np.fill_diagonal(sizes, sizes.diagonal() - self.rows.counts)
+        return sizes
+
+    @cached_property
+    def tiles(self) -> list[Tile]:
+        """Blocks that cover each pair once."""
+        return self.strips(halved=self.mirror is not None)
+
+    def strips(self, halved: bool = False) -> list[Tile]:
+        """Blocks that cover all ordered pairs, or one triangle of them if `halved`."""
+        (height, width), strips, top = self.shape, [], 0
+        while top < height:
+            left = top if halved else 0
+            rows = slice(top, min(top + max(_TILE_CELLS // (width - left), 8), height))
+            counts, own = self.columns.counts[left:], None
+            if halved:
+                counts = counts.copy()
+                counts[: rows.stop - top] /= 2
+            if self.kind != "bipartite":
+                own = slice(top - left, None, width - left + 1)
+            strips.append(Tile(rows, slice(left, width), self.rows.counts[rows], counts, own))
+            top = rows.stop
+        return strips
+
+    def on_tile(self, row: Array, column: Array, tile: Tile) -> tuple[Array, Mask | None]:
+        """The natural parameters on a tile from the classes' multipliers, and its certain pairs."""
+        t = row[:, tile.rows, None] + column[:, None, tile.columns]
+        if tile.own is not None:
+            # The only node of a class has no pair there, so its parameters may be out of range.
+            t.reshape(len(t), -1)[:, tile.own][:, tile.row_counts == 1] = -np.inf
+        return self._forced(t, tile.rows, tile.columns)
+
+    def between(
+        self, row: Array, column: Array, first: Positions, second: Positions
+    ) -> tuple[Array, Mask | None]:
+        """The same for listed pairs of distinct nodes."""
+        first, second = self.rows.member[first], self.columns.member[second]
+        return self._forced(row[:, first] + column[:, second], first, second)
+
+    def _forced(self, t: Array, rows: Any, columns: Any) -> tuple[Array, Mask | None]:
+        if self.closed is not None:
+            t[self.closed[:, rows, columns]] = -np.inf
+        return t, None if self.certain is None else self.certain[rows, columns]

@@ -1,0 +1,119 @@
+"""A network that is known only by its nodes' degrees and strengths."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.ensembles.networks import Request
+from netrecover.ensembles.observed import Observed, Sides
+from netrecover.errors import InfeasibleError, InputError
+from netrecover.inverse.balancing_flow import SLACK
+from netrecover.inverse.operators import Array
+from netrecover.labels import align, as_index, check_unique, listing
+from netrecover.limits import check_size
+
+_SIDE_NAMES = {
+    "undirected": ("", ""),
+    "directed": ("out-", "in-"),
+    "bipartite": ("row ", "column "),
+}
+
+
+def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) -> Observed:
+    """Check and align sequences. Each is one sequence, or a pair: out and in, or two sides."""
+    given = {"degrees": degrees, "strengths": strengths, "mutual": mutual}
+    needed = {
+        "degree": ["degrees"],
+        "strength": ["strengths"],
+        "both": ["degrees", "strengths"],
+        "reciprocity": ["degrees", "mutual"],
+    }[request.preserve]
+    if missing := [name for name in needed if given[name] is None]:
+        raise InputError(f"preserve={request.preserve!r} needs a network, or {missing[0]}=.")
+    parts = {name: _parts(given[name], name) for name in needed if name != "mutual"}
+    first = parts[needed[0]]
+    kind = request.kind(len(first) == 2, False)
+    for name, part in parts.items():
+        if len(part) != 2 - (kind == "undirected"):
+            form = "one sequence" if kind == "undirected" else "a pair of sequences"
+            raise InputError(f"For a network that is {kind}, {name} must be {form}.")
+    rows = _labels(first[0], needed[0])
+    columns = _labels(first[1], needed[0]) if kind == "bipartite" else rows
+
+    found: dict[str, Any] = {}
+    for name, part in parts.items():
+        names = [prefix + name for prefix in _SIDE_NAMES[kind]]
+        sides = [_amounts(*side) for side in zip(part, (rows, columns), names, strict=False)]
+        found[name] = (sides[0], sides[0]) if len(sides) == 1 else _matched(sides, names)
+    if "strengths" in found:
+        fractional = any((side != np.floor(side)).any() for side in found["strengths"])
+        found["continuous"] = fractional if request.continuous is None else request.continuous
+    if "mutual" in needed:
+        found["mutual"] = _amounts(mutual, rows, "mutual degrees")
+    observed = Observed(kind, rows, columns, weight=request.weight, **found)
+    _check_nodes(observed)
+    return observed
+
+
+def _parts(given: Any, name: str) -> list[Any]:
+    if isinstance(given, pd.DataFrame):
+        names = [column for column in ("out", "in") if column in given]
+        return [given[column] for column in (names if len(names) == 2 else given)]
+    if hasattr(given, "_nodes"):  # networkx's degree view
+        return [dict(given)]
+    if not hasattr(given, "__len__") or isinstance(given, str):
+        raise InputError(f"{name} must be a sequence, a dict or a Series, not {given!r}.")
+    paired = isinstance(given, tuple | list | np.ndarray) and len(given) == 2
+    if paired and not isinstance(given[0], Number):
+        return [_parts(side, name)[0] for side in given]
+    return [given]
+
+
+def _labels(values: Any, what: str) -> pd.Index:
+    if not len(values):
+        raise InputError(f"{what} is empty.")
+    check_size("nodes", len(values), what)
+    if isinstance(values, pd.Series):
+        check_unique(values.index, what)
+        return values.index.to_flat_index()
+    return as_index(values) if isinstance(values, Mapping) else pd.RangeIndex(len(values))
+
+
+def _amounts(values: Any, labels: pd.Index, what: str) -> Array:
+    numbers = align(values, labels, what)
+    if not (numbers.min() >= 0 and numbers.max() < np.inf):
+        bad = labels[~((numbers >= 0) & (numbers < np.inf))]
+        raise InputError(f"{what} must be finite and not negative; see {listing(bad)}.")
+    return numbers
+
+
+def _matched(sides: list[Array], names: list[str]) -> Sides:
+    """Both sides count the same edges, so their sums may differ by rounding only."""
+    sent, taken = sides[0].sum(), sides[1].sum()
+    if abs(sent - taken) > SLACK * max(sent, taken):
+        raise InfeasibleError(
+            f"The {names[0]} sum to {sent:.12g}, but the {names[1]} to {taken:.12g}."
+        )
+    return sides[0], sides[1] if sent == taken else sides[1] * (sent / taken)
+
+
+def _check_nodes(observed: Observed) -> None:
+    """Refuse a node whose own statistics contradict each other."""
+    if observed.degrees is None:
+        return
+    for side, labels in enumerate((observed.rows, observed.columns)):
+        degrees, bad = observed.degrees[side], np.False_
+        if observed.mutual is not None:
+            bad, rule = observed.mutual > degrees, "more mutual edges than edges in or out"
+        elif observed.strengths is not None:
+            strengths = observed.strengths[side]
+            bad, rule = (strengths > 0) != (degrees > 0), "edges without weight, or the reverse"
+            if not bad.any() and not observed.continuous:
+                bad, rule = strengths < degrees, "whole weights and a strength below its degree"
+        if bad.any():
+            raise InfeasibleError(f"No node can have {rule}: {listing(labels[bad])}.", labels[bad])

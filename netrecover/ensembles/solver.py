@@ -1,0 +1,181 @@
+"""From a network's preserved statistics to its fitted model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from netrecover.ensembles.boundary import Refusal, forced_edges, forced_weights
+from netrecover.ensembles.laws import Binary, Enhanced, Law, Reciprocal, Weighted, Weights
+from netrecover.ensembles.model import Model
+from netrecover.ensembles.objective import EnsembleObjective
+from netrecover.ensembles.observed import Observed, Sides
+from netrecover.ensembles.pairs import Classes, Pairs
+from netrecover.errors import InfeasibleError
+from netrecover.inverse.newton import Outcome, Point, minimize
+from netrecover.inverse.operators import Array, Mask
+from netrecover.labels import listing
+from netrecover.limits import check_size
+
+_TOLERANCE = 1e-10
+_MOST_STEPS = 400
+
+
+def fit_model(observed: Observed) -> Model:
+    """The maximum-entropy model that preserves all the statistics that `observed` holds."""
+    degrees, strengths = observed.degrees, observed.strengths
+    weights = Weights(observed.continuous)
+    if observed.mutual is not None:
+        return _fit_reciprocal(observed)
+    if strengths is None:
+        pairs, sent, taken = group(observed, [degrees])
+        absent, certain = forced_edges(
+            pairs, sent[0], taken[0], None, refusal(observed, pairs, "degrees")
+        )
+        return _fit(_forcing(pairs, [absent], certain), Binary(), sent, taken)
+    if degrees is None:
+        pairs, sent, taken = group(observed, [strengths])
+        absent = forced_weights(
+            pairs, sent[0], taken[0], None, refusal(observed, pairs, "strengths")
+        )
+        return _fit(_forcing(pairs, [absent]), Weighted(weights), sent, taken)
+    if not weights.continuous:
+        strengths = (strengths[0] - degrees[0], strengths[1] - degrees[1])
+    pairs, sent, taken = group(observed, [degrees, strengths])
+    pairs = _force_both(
+        pairs, sent, taken, weights, refusal(observed, pairs, "degrees and strengths")
+    )
+    return _fit(pairs, Enhanced(weights), sent, taken)
+
+
+def group(observed: Observed, statistics: list[Sides]) -> tuple[Pairs, Array, Array]:
+    """The pairs of classes, with the row classes' targets and the column classes'."""
+    sent, taken = ([sides[side] for sides in statistics] for side in (0, 1))
+    count = len(statistics)
+    if observed.kind == "undirected":
+        rows = Classes.of(sent)
+        pairs = Pairs("undirected", rows, rows, list(range(count)))
+    elif observed.kind == "directed":
+        rows = Classes.of(sent + taken)
+        pairs = Pairs("directed", rows, rows)
+    else:
+        pairs = Pairs("bipartite", Classes.of(sent), Classes.of(taken))
+    _check_size(pairs, count)
+    return pairs, pairs.rows.values[:count], pairs.columns.values[-count:]
+
+
+def refusal(observed: Observed, pairs: Pairs, what: str) -> Refusal:
+    """The maker of errors that name the nodes of conflicting classes."""
+
+    def refuse(rows: Mask, columns: Mask) -> InfeasibleError:
+        rows, columns = rows[pairs.rows.member], columns[pairs.columns.member]
+        if pairs.kind == "bipartite":
+            nodes = observed.nodes[np.concatenate([rows, columns])]
+        else:
+            nodes = observed.nodes[rows | columns]
+        return InfeasibleError(
+            f"No {observed.kind} graph has these {what}, even on average: the other nodes cannot "
+            f"take up what is asked of {listing(nodes)}.",
+            nodes,
+        )
+
+    return refuse
+
+
+def _check_size(pairs: Pairs, statistics: int) -> None:
+    cells = np.prod(pairs.shape) * statistics * (statistics + 1) / (4 if pairs.mirror else 2)
+    check_size("dense cells", cells, "The Hessian over nodes with distinct statistics")
+
+
+def _forcing(pairs: Pairs, closed: list[Mask | None], certain: Mask | None = None) -> Pairs:
+    if all(mask is None for mask in closed):
+        return pairs if certain is None else replace(pairs, certain=certain)
+    masks = [np.zeros(pairs.shape, bool) if mask is None else mask for mask in closed]
+    return replace(pairs, closed=np.array(masks), certain=certain)
+
+
+def _force_both(
+    pairs: Pairs, sent: Array, taken: Array, weights: Weights, refuse: Refusal
+) -> Pairs:
+    """Weight needs an edge. A continuous edge needs weight too, which may force more edges."""
+    barred = None
+    while True:
+        absent, certain = forced_edges(pairs, sent[0], taken[0], barred, refuse)
+        barred = forced_weights(pairs, sent[1], taken[1], absent, refuse)
+        if not weights.continuous or barred is None or np.array_equal(barred, absent):  # type: ignore[arg-type]
+            return _forcing(pairs, [absent, barred], certain)
+
+
+def _fit(pairs: Pairs, law: Law, sent: Array, taken: Array) -> Model:
+    sizes = len(pairs.rows.member), len(pairs.columns.member)
+    targets, start = sent, _guess(law, sent, pairs.rows.counts, sizes[1])
+    if pairs.mirror is None:
+        targets = np.hstack([sent, taken])
+        start = np.hstack([start, _guess(law, taken, pairs.columns.counts, sizes[0])])
+    objective = EnsembleObjective(pairs, law, targets)
+    return _model(objective, _minimize(objective, start.ravel()))
+
+
+def _guess(law: Law, targets: Array, counts: Array, partners: int) -> Array:
+    """Multipliers that are about right if each node's partners are typical."""
+    shares = np.where(targets > 0, targets, 1.0) / partners
+    typical = (shares @ counts / counts.sum())[:, None]
+    if isinstance(law, Weighted):
+        mean = shares
+        return (
+            -1 / (2 * mean)
+            if law.weights.continuous
+            else -np.log1p(typical / mean / np.minimum(mean, np.maximum(typical, 1))) / 2
+        )
+    shares, typical = np.minimum(shares, 0.99), np.minimum(typical, 0.99)
+    start = np.log(shares / (1 - shares) * np.sqrt((1 - typical) / typical))
+    if law.weights is not None:
+        mean = np.where(targets[1] > 0, targets[1], 1.0) / np.where(targets[0] > 0, targets[0], 1.0)
+        start[1] = -(1 / mean if law.weights.continuous else np.log1p(1 / mean)) / 2
+        start[0] -= (np.log(mean) if law.weights.continuous else np.log1p(mean)) / 2
+    return start
+
+
+def _minimize(objective: EnsembleObjective, start: Array) -> Outcome:
+    """Newton's method to the tolerance, or to the floor that rounding sets just above it."""
+    errors = [np.inf]
+
+    def at_floor(point: Point) -> bool:
+        errors.append(point.error)
+        if point.error < 0.7 * errors[-2]:
+            return False
+        return bool((abs(point.gradient) <= 1e-9 * objective.totals).all())
+
+    outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, at_floor)
+    return outcome if outcome.converged else replace(outcome, converged=at_floor(outcome.point))
+
+
+def _model(objective: EnsembleObjective, outcome: Outcome) -> Model:
+    point = outcome.require("The ensemble", "The weights may span too many orders of magnitude.")
+    weights = objective.law.weights
+    entropy = point.value - point.gradient @ point.position
+    if weights is None or not weights.continuous:
+        entropy = max(entropy, 0.0)
+    multipliers = objective.multipliers(point.position)
+    return Model(objective.pairs, objective.law, *multipliers, float(entropy), outcome.steps)
+
+
+def _fit_reciprocal(observed: Observed) -> Model:
+    """Each pair is in one of four states. Their limits are no flow problem, so Newton finds them."""
+    mutual = observed.mutual
+    classes = Classes.of([observed.degrees[0] - mutual, observed.degrees[1] - mutual, mutual])
+    pairs, targets = Pairs("directed", classes, classes, [1, 0, 2]), classes.values
+    _check_size(pairs, 3)
+    refuse = refusal(observed, pairs, "degrees and mutual degrees")
+    outward, _ = forced_edges(pairs, targets[0], targets[1], None, refuse)
+    both, _ = forced_edges(pairs, targets[2], targets[2], None, refuse)
+    linked = targets.sum(axis=0)
+    apart, certain = forced_edges(pairs, linked, linked, None, refuse)
+    pairs = _forcing(pairs, [outward, None if outward is None else outward.T, both], certain)
+    if apart is not None:
+        closed = apart | (np.zeros((3, 1, 1), bool) if pairs.closed is None else pairs.closed)
+        pairs = replace(pairs, closed=closed)
+    start = _guess(Reciprocal(), targets, classes.counts, len(classes.member))
+    objective = EnsembleObjective(pairs, Reciprocal(), targets)
+    return _model(objective, _minimize(objective, start.ravel()))
