@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import TypeVar
+
+from netrecover.errors import InputError, require
+
+_CONNECT_SECONDS = 10
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -18,9 +24,31 @@ Progress = Callable[[str, float], None]
 
 def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
     """`map(function, items)`, in order, on the workers that `joblib.parallel_config` names."""
+    if "joblib" not in sys.modules:  # so no workers are named, and importing it is slow
+        return map(function, items)
     import joblib
 
-    return joblib.Parallel(return_as="generator")(joblib.delayed(function)(item) for item in items)
+    # An item is bound to its function: joblib would place a large argument on one Dask worker,
+    # and it would be lost if that worker died.
+    tasks = (joblib.delayed(partial(function, item))() for item in items)
+    return joblib.Parallel(return_as="generator")(tasks)
+
+
+@contextmanager
+def on_cluster(address: str | None) -> Iterator[None]:
+    """Send each `parallel_map` in the block to the Dask scheduler at `address`, if one is given."""
+    if address is None:
+        yield
+        return
+    distributed = require("distributed", "cluster", "A Dask scheduler")
+    import joblib
+
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"There is no Dask scheduler at {address}: {error}.") from None
+    with client, joblib.parallel_config(backend="dask", client=client):
+        yield
 
 
 def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:

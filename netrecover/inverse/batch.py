@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from netrecover.inverse.newton import Point, minimize
 from netrecover.inverse.operators import Array, Mask
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
+from netrecover.labels import show
 
 _MOST_STEPS = 60
 _MEMBER_FIELDS = ("target", "prior", "variance", "lower", "upper")
@@ -27,7 +27,7 @@ def solve_batch(
     start: Array | None = None,
     tolerance: float = 1e-10,
     labels: pd.Index | None = None,
-    names: Sequence[str] | None = None,
+    names: pd.Index | None = None,
 ) -> tuple[Array, Array]:
     """The unknowns and the multipliers of every member.
 
@@ -63,8 +63,8 @@ def solve_batch(
         try:
             solution = solve(member(problem, index), None, labels)
         except (InfeasibleError, ConvergenceError) as failure:
-            name = f"Problem {index}" if names is None else names[index]
-            failure.args = (f"{name}: {failure}",)
+            if names is not None:
+                failure.args = (f"At {names.name} {show(names[index])}: {failure}",)
             raise
         x[index], multipliers[index] = solution.x, solution.multipliers
     return x, multipliers

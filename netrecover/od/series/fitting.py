@@ -1,0 +1,163 @@
+"""A whole series, piece by piece: the priors of its spans, then the projection at each time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.divergence import Divergence
+from netrecover.inverse.batch import solve_batch
+from netrecover.inverse.batch_linear import BatchOperator
+from netrecover.inverse.operators import Array, Positions
+from netrecover.inverse.problem import Problem
+from netrecover.od.series.learning import Lesson, Setting, learn
+from netrecover.od.series.loads import Filled, Loads, even_runs, pieces
+from netrecover.od.series.projection import Trust, fit_closely, levels, pose, weigh
+from netrecover.parallel import Progress, parallel_map
+
+_LONGEST_SPAN = 4096
+_CAUSAL_MEMORY = 2048
+_CAUSAL_GROWTH = 1.4
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """The problems at a run of times and, once solved, their answers. Index it by time.
+
+    Attributes
+    ----------
+    labels
+        The names of the measurements, for errors.
+    trust
+        None if the counts are exact.
+    """
+
+    operator: BatchOperator
+    labels: pd.Index
+    divergence: Divergence
+    times: pd.Index
+    loads: Loads
+    prior: Array = field(default_factory=lambda: np.empty(0))
+    trust: Trust | None = None
+    multipliers: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __getitem__(self, times: Any) -> Stretch:
+        names = ("times", "loads", "prior", "trust", "multipliers")
+        parts = {name: part[times] for name in names if (part := getattr(self, name)) is not None}
+        return replace(self, **parts)
+
+    @property
+    def problem(self) -> Problem:
+        """The batch of these times."""
+        return pose(self.operator, self.loads, self.prior, self.divergence, self.trust)
+
+
+@dataclass(frozen=True, eq=False)
+class Priors:
+    """The prior at each time, before it is fitted to the time: `shapes[which[time]]`."""
+
+    shapes: Array
+    which: Positions
+    lessons: Sequence[Lesson] = ()
+
+
+def learn_priors(
+    setting: Setting, filled: Filled, causal: bool, progress: Progress | None
+) -> Priors:
+    """A lesson for each span of the series. If `causal`, it comes from before the span."""
+    if causal:
+        starts = _causal_starts(len(filled))
+        windows = [slice(max(start + 1 - _CAUSAL_MEMORY, 0), start + 1) for start in starts]
+    else:
+        windows = even_runs(len(filled), -(-len(filled) // _LONGEST_SPAN))
+        starts = [window.start for window in windows]
+    spans = [filled[window] for window in windows]
+    lessons = list(_each(partial(learn, setting), spans, progress, "Learning the prior"))
+    which = np.searchsorted(starts, np.arange(len(filled)), side="right") - 1
+    return Priors(np.array([lesson.prior for lesson in lessons]), which, lessons)
+
+
+def _causal_starts(times: int) -> list[int]:
+    """When the prior is learned anew: often while each new time still adds much."""
+    starts, start = [], 0
+    while start < times:
+        starts.append(start)
+        start += int(np.clip(start * (_CAUSAL_GROWTH - 1), 1, _CAUSAL_MEMORY // 4))
+    return starts
+
+
+def fit_series(
+    stretch: Stretch, priors: Priors, filled: Filled, exact: bool, progress: Progress | None
+) -> tuple[Stretch, Array]:
+    """The solved problems and their flows. `stretch` has no prior yet."""
+    runs = pieces(len(stretch), stretch.operator.shape[1])
+    jobs = (
+        (replace(stretch[run], prior=priors.shapes[priors.which[run]]), filled[run]) for run in runs
+    )
+    job = partial(_fit_piece, learned=bool(priors.lessons), exact=exact)
+    return _collect(stretch, runs, _each(job, jobs, progress, "Fitting the times", len(runs)))
+
+
+def refit_series(stretch: Stretch, divergence: Divergence) -> tuple[Stretch, Array]:
+    """The same problems under another divergence, started from their answers."""
+    stretch = replace(stretch, divergence=divergence)
+    runs = pieces(len(stretch), stretch.operator.shape[1])
+    solved = parallel_map(_solve_piece, (stretch[run] for run in runs))
+    return _collect(stretch, runs, solved)
+
+
+Answer = tuple[Array, Array, Array, Trust | None]
+
+
+def _fit_piece(job: tuple[Stretch, Filled], learned: bool, exact: bool) -> Answer:
+    stretch, filled = job
+    operator, prior = stretch.operator, stretch.prior
+    if learned or not exact:
+        prior = (
+            prior * levels(operator, filled.values, prior, otherwise=float(not learned))[:, None]
+        )
+    if learned and (gappy := filled.gappy).any():
+        # What the neighbouring times say of a missing reading goes into the prior.
+        near = fit_closely(operator, filled.values[gappy], prior[gappy], filled.distance[gappy])[0]
+        prior[gappy] = 0.999 * near + 0.001 * prior[gappy]
+    trust, start = (None, None) if exact else weigh(operator, stretch.loads, prior)
+    return _solve_piece(replace(stretch, prior=prior, trust=trust, multipliers=start))
+
+
+def _solve_piece(stretch: Stretch) -> Answer:
+    flows, multipliers = solve_batch(
+        stretch.problem, stretch.multipliers, labels=stretch.labels, names=stretch.times
+    )
+    return flows, multipliers, stretch.prior, stretch.trust
+
+
+def _collect(
+    stretch: Stretch, runs: list[slice], answers: Iterator[Answer]
+) -> tuple[Stretch, Array]:
+    rows, columns = stretch.operator.shape
+    flows, prior = np.empty((2, len(stretch), columns))
+    multipliers, trusts = np.empty((len(stretch), rows)), []
+    for run, answer in zip(runs, answers, strict=True):
+        flows[run], multipliers[run], prior[run], trust = answer
+        trusts += [] if trust is None else [trust]
+    trust = Trust.joined(trusts) if trusts else None
+    return replace(stretch, prior=prior, trust=trust, multipliers=multipliers), flows
+
+
+def _each(
+    function: Callable[[Any], Any], jobs: Any, progress: Progress | None, doing: str, count: int = 0
+) -> Iterator[Any]:
+    """`parallel_map`, with a report after each job."""
+    report = progress or (lambda doing, share: None)
+    report(doing, 0.0)
+    for done, answer in enumerate(parallel_map(function, jobs), 1):
+        report(doing, done / (count or len(jobs)))
+        yield answer

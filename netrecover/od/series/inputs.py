@@ -1,0 +1,179 @@
+"""A user's counts, prior and totals over time, aligned as arrays with the times in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.columns import COUNT_VALUES, counts_table, demand_table, is_pair, is_wide
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Array, Positions
+from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate
+from netrecover.limits import check_size
+from netrecover.od.series.loads import Loads
+from netrecover.od.series.times import clock, find_times
+from netrecover.routing.pairs import label_pairs
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """Counts over time.
+
+    Attributes
+    ----------
+    times
+        In order.
+    given
+        The times in the order in which the user gave them.
+    places
+        A standard table of counts, with a row for each column of `loads`.
+    """
+
+    times: pd.Index
+    given: pd.Index
+    places: pd.DataFrame
+    loads: Loads
+
+    def take(self, times: Any) -> Readings:
+        """The readings at some of the times."""
+        return replace(self, times=self.times[times], loads=self.loads[times])
+
+
+@dataclass(frozen=True, eq=False)
+class TimedPrior:
+    """A user's prior with a row of `flows` for each time, over `pairs` if it names them."""
+
+    pairs: pd.MultiIndex | None
+    flows: Array
+
+    def as_demand(self, flows: Array) -> Any:
+        """One row of flows, as a demand without times."""
+        return flows if self.pairs is None else pd.Series(flows, self.pairs)
+
+    def aligned(self, pairs: pd.MultiIndex) -> Array:
+        """The flows of the routing's pairs."""
+        if self.pairs is None or ((found := locate(pairs, self.pairs)) >= 0).all():
+            return self.flows if self.pairs is None else self.flows[:, found]
+        return np.where(found >= 0, self.flows[:, found], 0.0)
+
+
+def read_series(counts: Any) -> Readings:
+    """The readings in a long or wide table of counts."""
+    table = counts_table(counts, keep_wide=True)
+    times, places, loads = _from_wide(table) if is_wide(table) else _from_long(table)
+    if times.hasnans:
+        raise InputError(f"{table.attrs['source']} has a row without a time.")
+    times = times.rename("time")
+    readings = Readings(times, times, places, loads)
+    return readings.take(np.argsort(clock(times), kind="stable"))
+
+
+def _from_wide(wide: pd.DataFrame) -> tuple[pd.Index, pd.DataFrame, Loads]:
+    read = wide.dropna(axis=1, how="all")
+    means = pd.Series(read.mean().to_numpy(), read.columns.to_flat_index().rename(None))
+    places = counts_table(means, wide.attrs["source"])
+    return wide.index.to_flat_index(), places, Loads(read.to_numpy(float))
+
+
+def _from_long(table: pd.DataFrame) -> tuple[pd.Index, pd.DataFrame, Loads]:
+    rows, times = pd.factorize(table["time"])
+    names = [name for name in table if name not in ("time", *COUNT_VALUES)]
+    columns = table.groupby(names, dropna=False, sort=False, observed=True).ngroup().to_numpy()
+    keys = pd.Series(rows * (columns.max() + 1) + columns)
+    if not keys.is_unique:  # a second counter at the same place is a measurement of its own
+        columns = pd.factorize(columns + (columns.max() + 1) * keys.groupby(keys).cumcount())[0]
+    first = np.unique(columns, return_index=True)[1]
+    check_size("dense cells", len(times) * first.size, "The table of times by measurements")
+
+    def spread(name: str, fill: float) -> Array:
+        values = np.full((len(times), first.size), np.nan)
+        values[rows, columns] = table.get(name, np.nan)
+        return np.where(np.isnan(values), fill, values)
+
+    banded = "lower" in table or "upper" in table
+    loads = Loads(
+        spread("count", np.nan),
+        spread("sd", np.nan) if "sd" in table else None,
+        spread("lower", -np.inf) if banded else None,
+        spread("upper", np.inf) if banded else None,
+    )
+    means = table.filter(COUNT_VALUES).groupby(columns).mean()
+    places = table.iloc[first].drop(columns="time")
+    places = places.assign(**{name: means[name].to_numpy() for name in means})
+    return pd.Index(times), places, loads
+
+
+def read_timed_prior(prior: Any, readings: Readings) -> TimedPrior | None:
+    """The prior, if it changes with time: long, a column per pair, or an array of those rows."""
+    if isinstance(prior, np.ndarray | list) and np.ndim(prior) == 2 and _is_numeric(prior):
+        if len(prior) != len(readings.given):
+            raise InputError(
+                f"A prior without labels needs a flow per pair, or a row of them for each of the "
+                f"{len(readings.given):,} times, but has shape {np.shape(prior)}."
+            )
+        times, pairs, flows = readings.given, None, as_numbers(prior, "The prior")
+    elif isinstance(prior, pd.DataFrame) and any(map(is_pair, prior.columns)):
+        times, pairs, flows = _wide_prior(prior)
+    elif isinstance(prior, pd.DataFrame | pd.Series):
+        table = demand_table(prior, "prior")
+        if "time" not in table or table["time"].nunique() < 2:
+            return None
+        times, pairs, flows = _long_prior(table)
+    else:
+        return None
+    if not np.all((flows >= 0) & (flows < np.inf)):
+        raise InputError("The prior's flows must be finite numbers, 0 or more.")
+    return TimedPrior(pairs, flows[_rows_for(readings.times, times, "The prior")])
+
+
+def _is_numeric(prior: Any) -> bool:
+    """Whether this is an array of flows, and not a list of (origin, destination, flow)."""
+    return isinstance(prior, np.ndarray) or not isinstance(prior[0], tuple)
+
+
+def _wide_prior(prior: pd.DataFrame) -> tuple[pd.Index, pd.MultiIndex, Array]:
+    wide = counts_table(prior, "prior", keep_wide=True)
+    if odd := [label for label in wide.columns if not is_pair(label)]:
+        raise InputError(f"These columns of the prior name no pair: {listing(odd)}.")
+    ends = [
+        label if isinstance(label, tuple) else [end.strip() for end in label.split("->")]
+        for label in wide.columns
+    ]
+    return wide.index, label_pairs(*zip(*ends, strict=True)), np.nan_to_num(wide.to_numpy())
+
+
+def _long_prior(table: pd.DataFrame) -> tuple[pd.Index, pd.MultiIndex, Array]:
+    rows, times = pd.factorize(table["time"])
+    listed = label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
+    keys = np.ravel_multi_index(listed.codes, listed.levshape)
+    columns, unique = pd.factorize(keys)
+    check_size("dense cells", len(times) * unique.size, "The prior")
+    flows, member = np.zeros((len(times), unique.size)), np.zeros(unique.size, dtype=int)
+    flows[rows, columns], member[columns] = table["flow"].to_numpy(float), np.arange(len(table))
+    return pd.Index(times), listed[member], flows
+
+
+def read_totals(total: Any, readings: Readings) -> Array:
+    """The grand total at each time, from one number, a sequence or a table. NaN is none."""
+    if isinstance(total, dict):
+        total = pd.Series(list(total.values()), as_index(total))
+    if isinstance(total, pd.Series):
+        totals = as_numbers(total, "total")[_rows_for(readings.times, total.index, "total")]
+    else:
+        totals = align(total, len(readings.given), "total")[locate(readings.times, readings.given)]
+    if (bad := (totals < 0) | np.isinf(totals)).any():
+        raise InputError(
+            f"The total must be finite and not negative, at {listing(readings.times[bad])}."
+        )
+    return totals
+
+
+def _rows_for(times: pd.Index, listed: pd.Index, what: str) -> Positions:
+    check_unique(listed, what)
+    found = find_times(times, listed)
+    if (found < 0).any():
+        raise InputError(f"{what} has nothing for the times {listing(times[found < 0])}.")
+    return found

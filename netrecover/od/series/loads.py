@@ -1,0 +1,111 @@
+"""Readings over time as arrays: a row per time, a column per measurement, NaN for none."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from netrecover.inverse.operators import Array, Mask, Positions
+
+_PIECE_CELLS = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Loads:
+    """Counts, with their standard deviations and bands if any are given. Index it by time."""
+
+    count: Array
+    sd: Array | None = None
+    lower: Array | None = None
+    upper: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.count)
+
+    def __getitem__(self, times: Any) -> Loads:
+        others = (self.sd, self.lower, self.upper)
+        return Loads(self.count[times], *(None if part is None else part[times] for part in others))
+
+    def take(self, measurements: Positions) -> Loads:
+        """Some of the columns."""
+        return self[np.ix_(np.arange(len(self)), measurements)]
+
+    def with_exact(self, values: Array) -> Loads:
+        """These loads and one more column, which must be met."""
+        sd = np.full(self.count.shape, np.nan) if self.sd is None else self.sd
+        parts = ((sd, 0.0), (self.lower, -np.inf), (self.upper, np.inf))
+        others = (
+            None if part is None else np.insert(part, part.shape[1], fill, 1)
+            for part, fill in parts
+        )
+        return Loads(np.column_stack([self.count, values]), *others)
+
+    @property
+    def readings(self) -> Array:
+        """The counts, or where there is only a band, its middle."""
+        if self.lower is None or self.upper is None:
+            return self.count
+        middle = (self.lower + self.upper) / 2
+        return np.where(np.isnan(self.count) & np.isfinite(middle), middle, self.count)
+
+
+@dataclass(frozen=True, eq=False)
+class Filled:
+    """Readings with their gaps filled from other times. Index it by time.
+
+    `distance` counts the steps to the nearest reading: zero where there is one, and infinite
+    where none could be used.
+    """
+
+    values: Array
+    distance: Array
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, times: Any) -> Filled:
+        return Filled(self.values[times], self.distance[times])
+
+    @property
+    def gappy(self) -> Mask:
+        """The times at which some value was filled in."""
+        return ((self.distance > 0) & (self.distance < np.inf)).any(axis=1)
+
+
+def fill_gaps(readings: Array, causal: bool) -> Filled:
+    """Interpolate each column's gaps, or if `causal`, carry its last reading forward."""
+    missing = np.isnan(readings)
+    if not missing.any():
+        return Filled(readings, np.broadcast_to(0.0, readings.shape))
+    values, distance = readings.copy(), np.where(missing, np.inf, 0.0)
+    for column in np.flatnonzero(missing.any(axis=0) & ~missing.all(axis=0)):
+        gaps, known = np.flatnonzero(missing[:, column]), np.flatnonzero(~missing[:, column])
+        place, ends = np.searchsorted(known, gaps), np.concatenate([[-np.inf], known, [np.inf]])
+        if causal:
+            values[gaps, column] = np.append(np.nan, readings[known, column])[place]
+            distance[gaps, column] = gaps - ends[place]
+        else:
+            values[gaps, column] = np.interp(gaps, known, readings[known, column])
+            distance[gaps, column] = np.minimum(gaps - ends[place], ends[place + 1] - gaps)
+    return Filled(values, distance)
+
+
+def pieces(times: int, pairs: int) -> list[slice]:
+    """Runs of times whose flows stay in cache. They depend on nothing but the two sizes."""
+    size = max(_PIECE_CELLS // pairs, min(32, 1 + 40 * _PIECE_CELLS // pairs))
+    return even_runs(times, -(-times // size))
+
+
+def even_runs(length: int, count: int) -> list[slice]:
+    """`count` consecutive runs of nearly equal size that cover `range(length)`."""
+    return [
+        slice(*ends) for ends in pairwise(np.linspace(0, length, count + 1, dtype=int).tolist())
+    ]
+
+
+def spread_evenly(length: int, most: int) -> Any:
+    """At most `most` positions, from all over `range(length)`."""
+    return np.linspace(0, length - 1, min(length, most)).round().astype(int)

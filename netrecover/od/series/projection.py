@@ -1,0 +1,131 @@
+"""Projecting priors onto loads, and how far to trust loads that disagree among themselves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from netrecover.divergence import CressieRead, Divergence
+from netrecover.inverse.batch import solve_batch
+from netrecover.inverse.batch_linear import BatchOperator
+from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.problem import Problem
+from netrecover.od.series.loads import Loads
+
+ENTROPY = CressieRead(0)
+
+# Variances of readings, relative to the prior's variance of the same sum.
+_CLOSE, _CLOSEST, _PER_STEP_OF_GAP = 1e-4, 1e-9, 0.1
+# On a network with totals at its edge, about a quarter of the readings are implied by the rest.
+_REDUNDANT = 0.25
+_ROUNDED = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Trust:
+    """How closely each time's readings are to be met.
+
+    Attributes
+    ----------
+    variance
+        Of each reading, over `dispersion`.
+    dispersion
+        The prior's variance per unit of flow.
+    agree
+        Whether the readings are consistent up to rounding, so that a zero can be believed.
+    """
+
+    variance: Array
+    dispersion: Array
+    agree: Mask
+
+    def __getitem__(self, times: Any) -> Trust:
+        return Trust(self.variance[times], self.dispersion[times], self.agree[times])
+
+    @staticmethod
+    def joined(parts: list[Trust]) -> Trust:
+        """The trust of consecutive runs of times, as one."""
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return Trust(*map(np.concatenate, columns))
+
+
+def levels(operator: BatchOperator, readings: Array, prior: Array, otherwise: float = 0.0) -> Array:
+    """For each time, the factor that makes the prior's loads sum to the readings."""
+    expected = np.where(np.isnan(readings), 0.0, operator.forward(prior)).sum(axis=-1)
+    factors = np.full(len(readings), otherwise)
+    return np.divide(np.nansum(readings, axis=-1), expected, out=factors, where=expected > 0)
+
+
+def fit_closely(
+    operator: BatchOperator,
+    readings: Array,
+    prior: Array,
+    distance: Array | float = 0.0,
+    tolerance: float = 1e-3,
+) -> tuple[Array, Array]:
+    """Flows and multipliers of an entropy projection that lets no conflict stop it.
+
+    The prior is scaled to each time's level. A reading `distance` steps away counts for less.
+    """
+    prior = levels(operator, readings, prior, 1.0)[:, None] * prior
+    size = _sizes(readings, operator.forward(prior))
+    prior[operator.forced_zeros(np.where(distance == 0, readings, np.nan))] = 0
+    variance = size * np.where(np.isnan(readings), 0.0, _CLOSE + _PER_STEP_OF_GAP * distance)
+    return solve_batch(Problem(operator, readings, prior, ENTROPY, variance), None, tolerance)
+
+
+def weigh(operator: BatchOperator, loads: Loads, prior: Array) -> tuple[Trust, Array]:
+    """The trust that each time's readings earn by agreeing, and multipliers to start from.
+
+    What a close fit leaves over is noise; how far it had to move is the prior's error.
+    """
+    readings, expected = loads.readings, operator.forward(prior)
+    x, multipliers = fit_closely(operator, readings, prior, tolerance=1e-5)
+    known = ~np.isnan(readings)
+    counted, size = np.maximum(known.sum(axis=1), 1), _sizes(readings, expected)
+    left = np.where(known & (expected > 0), readings - operator.forward(x), 0.0)
+    noise = (left**2 / size).sum(axis=1) / (_REDUNDANT * counted)
+    moved = 2 * entropy_distance(x, prior)
+    if loads.sd is not None:
+        moved = np.maximum(moved - np.nansum(loads.sd**2 / size, axis=1), moved / 10)
+    dispersion = moved / ((1 - _REDUNDANT) * counted) + 1e-12 * size.mean(axis=1)
+    # The close fit gives way a little itself, which is no noise.
+    ratio = np.clip(noise / dispersion - 1e3 * _CLOSE**2, _CLOSEST, 1.0)
+    variance = ratio[:, None] * size
+    if loads.sd is not None:
+        variance = np.where(np.isnan(loads.sd), variance, loads.sd**2 / dispersion[:, None])
+    agree = noise <= _ROUNDED**2 * size.mean(axis=1) + 1e3 * _CLOSE**2 * dispersion
+    return Trust(variance, dispersion, agree), multipliers
+
+
+def pose(
+    operator: BatchOperator,
+    loads: Loads,
+    prior: Array,
+    divergence: Divergence,
+    trust: Trust | None,
+) -> Problem:
+    """The batch of problems at these times. Without `trust`, every count is exact."""
+    if trust is None:
+        return Problem(operator, loads.count, prior, divergence, None, loads.lower, loads.upper)
+    believed = trust.agree[:, None] if loads.sd is None else trust.agree[:, None] & ~(loads.sd > 0)
+    prior = np.where(operator.forced_zeros(np.where(believed, loads.count, np.nan)), 0.0, prior)
+    variance = trust.variance
+    return Problem(operator, loads.count, prior, divergence, variance, loads.lower, loads.upper)
+
+
+def entropy_distance(x: Array, prior: Array) -> Array:
+    """The entropy divergence of each row of `x` from the prior's."""
+    ratio = np.divide(x, prior, out=np.ones_like(x), where=x > 0)
+    return np.maximum(np.vecdot(x, np.log(ratio)) + (prior - x).sum(axis=-1), 0.0)
+
+
+def _sizes(readings: Array, expected: Array) -> Array:
+    """The shape of the readings' variances: like the prior's when small, relative when large."""
+    known = ~np.isnan(readings)
+    size = np.where(known, readings + 0.01 * expected, 0.0)
+    typical = size.sum(axis=1, keepdims=True) / np.maximum(known.sum(axis=1, keepdims=True), 1)
+    typical = np.where(typical > 0, typical, 1.0)
+    return size * (1 + size / typical) + 1e-9 * typical

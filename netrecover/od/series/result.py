@@ -1,0 +1,233 @@
+"""The result of an estimate over time."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.divergence import Divergence, DivergenceLike, as_divergence
+from netrecover.errors import InputError
+from netrecover.inverse.batch import member
+from netrecover.inverse.operators import Array
+from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.selection import Score
+from netrecover.inverse.solve import solve
+from netrecover.labels import as_index, listing, show
+from netrecover.limits import check_size
+from netrecover.od.evidence import Evidence
+from netrecover.od.series.fitting import Stretch, refit_series
+from netrecover.od.series.forecasting import forecast_weights
+from netrecover.od.series.learning import Lesson
+from netrecover.od.series.loads import pieces, spread_evenly
+from netrecover.od.series.tables import Forecast, TimedFlows
+from netrecover.od.series.times import clock, find_times, following
+from netrecover.od.study import Study
+from netrecover.parallel import parallel_map
+from netrecover.summary import Summary
+
+if TYPE_CHECKING:
+    from netrecover.od.result import FlowEstimate
+
+_SCORED_TIMES = 24
+_NOTABLE_MISS = 0.01
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FlowSeries(TimedFlows):
+    """Origin-destination flows at each time of a series of counts.
+
+    `flows`, `table`, `matrix`, `shares` and `links` hold them; `at(time)` gives one time with
+    its bounds and intervals, and `forecast(steps)` the times to come.
+
+    Attributes
+    ----------
+    causal
+        Whether each time's flows come from that time and earlier ones only.
+    """
+
+    causal: bool
+    _study: Study
+    _evidence: Evidence
+    _stretch: Stretch
+    _lessons: Sequence[Lesson]
+
+    @property
+    def divergence(self) -> Divergence:
+        """What was minimised at each time."""
+        return self._stretch.divergence
+
+    @property
+    def exact(self) -> bool:
+        """Whether every count was met, and not taken as noisy."""
+        return self._stretch.trust is None
+
+    @cached_property
+    def prior(self) -> pd.DataFrame:
+        """The prior at each time, laid out as `table`."""
+        return pd.DataFrame(self._stretch.prior, self.times, self.routing.pairs)
+
+    @cached_property
+    def counts(self) -> pd.DataFrame:
+        """The readings, with a row per time and a column per measurement."""
+        return self._by_measurement(self._stretch.loads.count, self.times)
+
+    @cached_property
+    def fitted(self) -> pd.DataFrame:
+        """What the flows give for each measurement, also where its reading is missing."""
+        return self._by_measurement(self._stretch.operator.forward(self._x), self.times)
+
+    @cached_property
+    def residuals(self) -> pd.DataFrame:
+        """`counts` less `fitted`."""
+        return self.counts - self.fitted
+
+    @cached_property
+    def distance(self) -> float:
+        """The divergence of the flows from the prior, summed over the times."""
+        prior, runs = self._stretch.prior, pieces(*self._x.shape)
+        return sum(self.divergence(self._x[run], prior[run]) for run in runs)
+
+    def at(self, time: Hashable) -> FlowEstimate:
+        """One time as an ordinary estimate, which has bounds and intervals.
+
+        Parameters
+        ----------
+        time
+            One of `times`, or the text that spells it.
+        """
+        from netrecover.inverse.recovery import Recovery
+        from netrecover.od.result import FlowEstimate
+
+        if (index := find_times(as_index([time]), self.times)[0]) < 0:
+            raise InputError(
+                f"There is no time {show(time)}; the times are {listing(self.times, 3)}."
+            )
+        one, count = self._stretch[index : index + 1], len(self._evidence)
+        values = {
+            name: part[0, :count] for name, part in vars(one.loads).items() if part is not None
+        }
+        evidence = replace(self._evidence, **values)
+        recovery = Recovery(
+            *_solved(one),
+            rows=evidence.labels,
+            columns=self.routing.pairs,
+            dispersion=None if one.trust is None else float(one.trust.dispersion[0]),
+            structural=len(one.labels) - count,
+        )
+        study = replace(self._study, prior=one.prior[0])
+        return FlowEstimate.from_recovery(study, evidence, self.routing, recovery)
+
+    def forecast(self, steps: int = 1) -> Forecast:
+        """The flows and loads to expect at the next times.
+
+        Parameters
+        ----------
+        steps
+            How many times, at the series' usual spacing.
+        """
+        if not isinstance(steps, Integral) or steps < 1:
+            raise InputError(f"A forecast needs a whole number of steps, 1 or more, not {steps!r}.")
+        check_size("dense cells", steps * max(self._x.shape), "The forecast")
+        weights, period = forecast_weights(clock(self.times), self.fitted.to_numpy(), steps)
+        times, flows = following(self.times, steps), np.maximum(weights @ self._x, 0.0)
+        loads = self._by_measurement(self._stretch.operator.forward(flows), times)
+        return Forecast(times, self.routing, flows, loads, period or None)
+
+    def refit(self, divergence: DivergenceLike) -> FlowSeries:
+        """The same priors and counts under another divergence."""
+        stretch, flows = refit_series(self._stretch, as_divergence(divergence))
+        return replace(self, _x=flows, _stretch=stretch)
+
+    def score(self) -> Score:
+        """The loss on held-out counts, at up to 24 times from all over the series."""
+        structural = len(self._stretch.labels) - len(self._evidence)
+        chosen = spread_evenly(len(self.times), _SCORED_TIMES)
+        jobs = ((self._stretch[index : index + 1], structural) for index in chosen)
+        scores = list(parallel_map(_score_one, jobs))
+        if not (judged := [score for score in scores if score.losses.size]):
+            return scores[0]
+        return Score(judged, f"{judged[0].basis}, at each of {len(judged)} times")
+
+    def summary(self) -> Summary:
+        counts, misses = self.counts.to_numpy(), abs(self.residuals.to_numpy())
+        facts = {
+            "Times": f"{len(self.times):,}, from {show(self.times[0])} to {show(self.times[-1])}",
+            "Pairs": len(self.routing.pairs),
+            "Measurements": len(self._evidence),
+            "Missing readings": int(np.isnan(self._stretch.loads.readings).sum()),
+            "Routing": self.routing.method,
+            "Divergence": str(self.divergence),
+            "Mode": "causal: past and present only" if self.causal else "the whole series",
+            **self._prior_facts(),
+            "Counts": "exact" if self.exact else "trusted as far as they agree",
+            "Mean total flow": self._x.sum() / len(self.times),
+            "Misfit, as a share of the counts": np.nansum(misses) / (np.nansum(counts) or 1.0),
+        }
+        tables = {"Largest flows": self._largest()}
+        return Summary("Flows over time", facts, tables, self._notes(counts, misses))
+
+    def __repr__(self) -> str:
+        size = f"{len(self.times):,} times by {len(self.routing.pairs):,} pairs"
+        return f"<FlowSeries ({self.divergence}): {size}>"
+
+    def _prior_facts(self) -> dict[str, Any]:
+        if not self._lessons:
+            return {"Prior": "given" if self.exact else "given, scaled to each time's counts"}
+        lesson = self._lessons[-1]
+        return {
+            "Prior": "learned from the loads" if lesson.power else "gravity",
+            "Power of volatility in it": round(lesson.power, 2),
+            "Weight of bursts in it": round(lesson.sparse, 2),
+        }
+
+    def _largest(self) -> pd.DataFrame:
+        means = self._x.mean(axis=0)
+        top = np.argsort(-means, kind="stable")[:8]
+        flows = self._x[:, top]
+        columns = {"mean": means[top], "least": flows.min(axis=0), "greatest": flows.max(axis=0)}
+        return pd.DataFrame(columns, self.routing.pairs[top])
+
+    def _notes(self, counts: Array, misses: Array) -> list[str]:
+        operator, pairs = self._stretch.operator.single, self.routing.pairs
+        measured = np.arange(operator.shape[0]) < len(self._evidence)
+        crossed = operator.forward(np.ones(len(pairs)))[measured] > 0
+        flowing = self._x.any(axis=0)
+        unseen = flowing & (operator.adjoint(measured.astype(float)) == 0)
+        conflict = np.nansum(misses[:, crossed], axis=1) / (np.nansum(counts, axis=1) + 1e-300)
+        worst = np.argsort(-conflict, kind="stable")[: (conflict > _NOTABLE_MISS).sum()]
+        findings = {
+            "The counts are missed by over 1% at these times, worst first": self.times[worst],
+            "No route crosses these counts": self._evidence.labels[~crossed],
+            "No count sees these pairs, so they follow the prior": pairs[unseen],
+            "No route joins these pairs": self.routing.unrouted,
+        }
+        return [f"{text}: {listing(labels)}." for text, labels in findings.items() if len(labels)]
+
+    def _by_measurement(self, values: Array, times: pd.Index) -> pd.DataFrame:
+        return pd.DataFrame(values[:, : len(self._evidence)], times, self._evidence.labels)
+
+    def _link_rows(self, run: slice) -> pd.DataFrame:
+        from netrecover.od.validation import geh
+
+        table = super()._link_rows(run)
+        counts = self._evidence.link_counts(self._stretch.loads.count[run]).ravel()
+        return table.assign(count=counts, geh=geh(table["flow"].to_numpy(), counts))
+
+
+def _solved(one: Stretch) -> tuple[Problem, Solution]:
+    """The problem of a stretch of one time, and its solution."""
+    assert one.multipliers is not None
+    problem = member(one.problem, 0)
+    return problem, solve(problem, one.multipliers[0], one.labels)
+
+
+def _score_one(job: tuple[Stretch, int]) -> Score:
+    from netrecover.inverse.heldout import held_out_score
+
+    return held_out_score(*_solved(job[0]), structural=job[1])
