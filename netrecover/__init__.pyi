@@ -21,6 +21,8 @@ from .inverse.balancing import BalancedTable as BalancedTable
 from .inverse.balancing import balance as balance
 from .inverse.recover import recover as recover
 from .inverse.recovery import Recovery as Recovery
+from .od.recover import recover_od as recover_od
+from .od.result import FlowEstimate as FlowEstimate
 from .routing.network import adjacency as adjacency
 from .routing.path_ensemble import path_ensemble as path_ensemble
 from .routing.paths import PathEnsemble as PathEnsemble
