@@ -21,6 +21,9 @@ from .inverse.balancing import BalancedTable as BalancedTable
 from .inverse.balancing import balance as balance
 from .inverse.recover import recover as recover
 from .inverse.recovery import Recovery as Recovery
+from .mpd.combine import combine_mpd as combine_mpd
+from .mpd.fit import fit_mpd as fit_mpd
+from .mpd.weak import weak_instrument_interval as weak_instrument_interval
 from .od.recover import recover_od as recover_od
 from .od.result import FlowEstimate as FlowEstimate
 from .routing.network import adjacency as adjacency

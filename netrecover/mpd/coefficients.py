@@ -1,0 +1,130 @@
+"""What a single fit and a combination of fits share: coefficients and their table."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.labels import listing, show
+from netrecover.mpd.inference import Calibration
+from netrecover.mpd.linear import WEAK_F, LinearModel
+from netrecover.mpd.model import Model
+from netrecover.summary import Result
+
+
+class Coefficients(Result):
+    """Estimated parameters with their standard errors."""
+
+    @property
+    @abstractmethod
+    def _model(self) -> Model: ...
+
+    @property
+    @abstractmethod
+    def _calibration(self) -> Calibration: ...
+
+    @property
+    @abstractmethod
+    def params(self) -> pd.Series:
+        """The estimates."""
+
+    @property
+    @abstractmethod
+    def std_errors(self) -> pd.Series:
+        """Their standard errors."""
+
+    @property
+    def tstats(self) -> pd.Series:
+        """Each estimate over its standard error."""
+        return (self.params / self.std_errors).rename("tstat")
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Of the hypotheses that each parameter is zero. They agree with `conf_int`."""
+        return self._series(self._calibration.pvalue(self.tstats.to_numpy() ** 2, 1), "pvalue")
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used."""
+        return int(np.count_nonzero(self._model.units.row_shares))
+
+    @property
+    def dropped(self) -> pd.Index:
+        """The labels of the rows left out for a missing value."""
+        return self._model.labels[~self._model.kept]
+
+    @property
+    def first_stage(self) -> pd.DataFrame:
+        """The instruments' strength, with a row per endogenous regressor of a linear model.
+
+        The columns are the partial R-squared, the classical F, the F that is robust to
+        heteroskedasticity and dependence, and with several regressors each one's F given the rest.
+        """
+        if not isinstance(self._model, LinearModel):
+            return pd.DataFrame(columns=["partial_r2", "f", "robust_f"])
+        return self._model.instruments.first_stage.copy()
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        """The `lower` and `upper` limit of each parameter."""
+        params, half = self.params, np.sqrt(self._calibration.critical(level)) * self.std_errors
+        return pd.DataFrame({"lower": params - half, "upper": params + half})
+
+    def predict(self, data: Any = None) -> pd.Series:
+        """The regressors times the estimates, on the index of `data`.
+
+        Parameters
+        ----------
+        data
+            New rows, in the form that the fit was given. By default, the rows fitted. A row that
+            misses a regressor gets NaN.
+        """
+        return self._model.predict(self.params.to_numpy(), data)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per parameter: `estimate, std_error, tstat, pvalue`, and the 95% `lower, upper`."""
+        columns = [self.params, self.std_errors, self.tstats, self.pvalues, self.conf_int()]
+        return pd.concat(columns, axis=1).rename_axis("parameter")
+
+    def _series(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, self._model.names, name=name)
+
+    def _facts(self) -> dict[str, Any]:
+        model, units = self._model, self._model.units
+        facts: dict[str, Any] = {}
+        if isinstance(model, LinearModel):
+            facts["Dependent variable"] = show(model.design.names[0])
+        facts |= {"Observations": self.nobs, "Rows dropped": len(self.dropped)}
+        if units.groups is not None:
+            facts[units.kind.capitalize()] = len(units.shares)
+        elif units.kind == "windows":
+            facts["Lags smoothed over"] = units.overlap - 1
+        return facts | {"Moments": model.freedom + len(model.names)}
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        headings = ["Estimate", "Std. error", "T-stat", "P-value", "Lower 95%", "Upper 95%"]
+        tables = {"Parameters": self.to_frame().set_axis(headings, axis=1).rename_axis("Parameter")}
+        if len(stage := self.first_stage):
+            headings = ["Partial R2", "F", "Robust F", "Conditional F"][: stage.shape[1]]
+            tables["First stage"] = stage.set_axis(headings, axis=1).rename_axis("Regressor")
+        return tables
+
+    def _notes(self) -> list[str]:
+        notes, stage, calibration = list(self._model.notes), self.first_stage, self._calibration
+        if len(dropped := self.dropped):
+            notes.append(
+                f"Dropped for a missing value: {dropped.name or 'row'} {listing(dropped)}."
+            )
+        if len(weak := stage.index[stage.iloc[:, 2:].min(axis=1) < WEAK_F]):
+            notes.append(
+                f"The instruments are weak for {listing(weak)}, so these intervals may be too "
+                "narrow. The weak-instrument interval stays valid."
+            )
+        if np.isfinite(calibration.spare):
+            notes.append(
+                f"Intervals and p-values allow for the number of {self._model.units.kind}: 95% "
+                f"limits lie {np.sqrt(calibration.critical(0.95)):.3f} standard errors out."
+            )
+        return notes

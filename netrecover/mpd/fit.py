@@ -1,0 +1,85 @@
+"""Minimum power divergence estimation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from netrecover.divergence import Divergence, DivergenceLike
+from netrecover.errors import InputError
+from netrecover.inverse.selection import fit_or_choose
+from netrecover.mpd.profile import Profile
+from netrecover.mpd.reading import callers_scope, read_model
+from netrecover.mpd.result import MpdFit
+from netrecover.mpd.units import Sampling
+
+GAMMAS = (-1.0, -0.5, 0.0, 1.0)
+
+
+def fit_mpd(
+    model: Any,
+    data: Any = None,
+    divergence: DivergenceLike = -1,
+    weights: Any = None,
+    clusters: Any = None,
+    *,
+    instruments: Any = None,
+    start: Any = None,
+    jacobian: Callable[..., Any] | None = None,
+    blocks: int | None = None,
+    smoothing: int | None = None,
+    adjusted: bool = False,
+) -> MpdFit:
+    """Find the parameters whose moments hold under the least change in the rows' probabilities.
+
+    Parameters
+    ----------
+    model
+        A formula such as `"y ~ x + [w ~ z1 + z2]"`, which is Python code; or an array of outcomes;
+        or a function `moments(params, data)` that returns rows by moments.
+    data
+        The formula's table; or the array of regressors, to which no intercept is added; or
+        whatever the function takes. Rows with a missing value are dropped and reported.
+    divergence
+        A gamma, a name or a divergence. "auto" takes the gamma with the least estimated risk.
+    weights
+        The rows' reference probabilities, up to a factor: a column's name or a value per row.
+        Inference treats them as sampling weights.
+    clusters
+        A column's name or a label per row. Rows of one cluster may depend on each other.
+    instruments
+        With arrays, all the instruments, exogenous regressors included. By default, the regressors.
+    start
+        With a function, a first guess of the parameters. A dict or a Series names them.
+    jacobian
+        With a function, `jacobian(params, data)` as rows by moments by parameters. By default,
+        central differences.
+    blocks
+        For rows in time order: the length of the consecutive blocks to treat as clusters.
+    smoothing
+        For rows in time order: the number of lags over which each moment is summed.
+    adjusted
+        Add the artificial observation of adjusted empirical likelihood, so that a fit exists even
+        where no probabilities on the real rows meet the moments.
+
+    Raises
+    ------
+    InputError
+        If the input is malformed or the model is not identified.
+    InfeasibleError
+        If no probabilities meet the moments.
+    ConvergenceError
+        If the estimate runs off towards infinity.
+    """
+    if np.ndim(divergence):
+        raise InputError("The third argument is the divergence. Pass instruments as instruments=.")
+    sampling = Sampling(weights, clusters, blocks, smoothing)
+    read = read_model(model, data, instruments, start, jacobian, sampling, callers_scope())
+    units = read.units.adjusted() if adjusted else read.units
+
+    def fit(divergence: Divergence) -> MpdFit:
+        return MpdFit.of(Profile(read, units, divergence, np.eye(read.basis.shape[1])))
+
+    return fit_or_choose(fit, divergence, default=-1.0, gammas=GAMMAS)
