@@ -149,9 +149,20 @@ def demand_table(obj: Any, what: str = "demand") -> pd.DataFrame:
     table = standardise(frame, DEMAND, what)
     need(table, ["origin", "destination", "flow"], frame.columns)
     _amounts(table, ["flow"])
-    repeated = table.duplicated([name for name in table if name != "flow"])
-    refuse_rows(table, repeated, "the pair {origin}->{destination} is listed twice")
+    if not _ascends(table["origin"], table["destination"]):
+        repeated = table.duplicated([name for name in table if name != "flow"])
+        refuse_rows(table, repeated, "the pair {origin}->{destination} is listed twice")
     return table
+
+
+def _ascends(origins: pd.Series, destinations: pd.Series) -> bool:
+    """Whether pairs of integers are in strict order: a quick proof that none repeats."""
+    if origins.dtype != np.int64 or destinations.dtype != np.int64:
+        return False
+    first, second = origins.to_numpy(), destinations.to_numpy()
+    return origins.is_monotonic_increasing and bool(
+        ((first[1:] > first[:-1]) | (second[1:] > second[:-1])).all()
+    )
 
 
 def is_long_demand(labels: Iterable[Hashable]) -> bool:
@@ -161,7 +172,7 @@ def is_long_demand(labels: Iterable[Hashable]) -> bool:
 
 def _is_square(frame: pd.DataFrame) -> bool:
     """Zones may be called "a" or "d", but a label such as "origin" belongs to a long table."""
-    words = [label for label in frame.columns if len(str(label)) > 1]
+    words = [label for label in frame.columns if len(str(label)) > 1 and label not in frame.index]
     return not match(words, DEMAND) and frame.index.nlevels == frame.columns.nlevels == 1
 
 
@@ -193,10 +204,14 @@ def is_long_counts(labels: Iterable[Hashable]) -> bool:
 def is_wide(counts: pd.DataFrame) -> bool:
     """Whether a frame of counts has a row per time and a column per link."""
     labels = [*counts.columns, *counts.index.names]
-    if is_long_counts(labels):
-        return False
-    names = match(labels, COUNTS).keys()
-    return "time" in names or not (names & {"count", "lower", "upper", "link"} or counts.empty)
+    return not names_long_counts(labels) and not counts.empty
+
+
+def names_long_counts(labels: Sequence[Hashable]) -> bool:
+    """Whether a header is meant for long counts, even if it lacks one of their columns."""
+    names = match([label for label in labels if len(str(label)) > 1], COUNTS).keys()
+    placed = "link" in names or {"source", "target"} <= names or {"origin", "destination"} <= names
+    return is_long_counts(labels) or placed or ("count" in names and "time" not in names)
 
 
 def has_time(counts: Any) -> bool:
@@ -276,8 +291,6 @@ def _wide_counts(frame: pd.DataFrame, what: str) -> pd.DataFrame:
         need(times, ["time"])
         refuse_rows(times, times.duplicated(), "the time {time} is listed twice")
         frame = frame.drop(columns=frame.columns[found["time"]]).set_axis(times["time"])
-    elif len(match(frame.columns, COUNTS).keys() & set(NODE_IDS)) > 1 and frame.index.name is None:
-        need(standardise(frame, COUNTS, what), ["count"], frame.columns)
     check_unique(frame.index, f"The time index of {what}")
     values = _cells(frame, what)
     if np.isnan(values).all():
@@ -309,10 +322,10 @@ def links_table(obj: Any, what: str = "links") -> pd.DataFrame:
 
 
 def routing_table(obj: Any, what: str = "routing") -> pd.DataFrame:
-    """Routes in one of three forms.
+    """Shares of pairs on links, long or wide.
 
-    Long: `link` (or `source, target`), `origin, destination, share`. Route list: `origin,
-    destination, route, share`. Wide: a row per link, and a column per (origin, destination).
+    Long: `link` (or `source, target`), `origin, destination, share`. Wide: a row per link, and
+    a column per (origin, destination).
     """
     frame = _as_frame(obj, {3: ("link", "origin", "destination")}, "share", what)
     what = frame.attrs.get("source", what)
@@ -320,12 +333,10 @@ def routing_table(obj: Any, what: str = "routing") -> pd.DataFrame:
         return _wide_routing(frame, what)
     table = standardise(frame, ROUTING, what)
     ends = ["source", "target"] if "source" in table and "link" not in table else ["link"]
-    if "route" in table and ends[0] not in table:
-        ends = ["route"]
     table = table if "share" in table else table.assign(share=1.0)
     need(table, [*ends, "origin", "destination", "share"], frame.columns)
     _amounts(table, ["share"])
-    return table if ends == ["route"] else table.drop(columns="route", errors="ignore")
+    return table
 
 
 def is_pair(label: Hashable) -> bool:
@@ -354,8 +365,8 @@ def _wide_routing(frame: pd.DataFrame, what: str) -> pd.DataFrame:
             links = as_index(named["link"] if "link" in named else labels.iloc[:, 0])
         else:
             links = as_index(zip(named["source"], named["target"], strict=True))
-    if links.to_flat_index().hasnans:
-        raise InputError(f"{what} has a row without a link name.")
+    if links.empty or links.name == "line" or links.to_flat_index().hasnans:
+        raise InputError(f"{what} needs a row per link, each with the link's name.")
     check_unique(links, what)
     body = frame.loc[:, pairs].set_axis(links.to_flat_index().rename("link"))
     body.columns = _pair_index(body.columns)

@@ -70,7 +70,7 @@ ROUTING = _vocabulary(
     target=_TARGET,
     origin=_ORIGIN,
     destination=_DESTINATION,
-    route="path node_sequence nodes",
+    key="",
     share="fraction proportion probability weight value",
 )
 

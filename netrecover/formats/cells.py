@@ -16,6 +16,7 @@ from netrecover.errors import InputError
 NO_NUMBER = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", ".")
 
 _WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?")
+_SCIENTIFIC = re.compile(r"[0-9](?:\.[0-9]+)?[eE]\+[01][0-9]")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _SPELLINGS = {
     mark: re.compile(
@@ -49,8 +50,10 @@ def clean_label(label: Any) -> str:
 
 def as_ids(columns: Sequence[pd.Series]) -> list[pd.Series]:
     """Columns of ids as integers if all of them are plain integers, and otherwise as text."""
+    if all(column.dtype == np.int64 for column in columns):
+        return list(columns)
     coded = [pd.factorize(column) for column in columns]
-    labels: list[list[Any]] = [[clean_label(x) for x in unique.tolist()] for _, unique in coded]
+    labels: list[list[Any]] = [[_id_text(x) for x in unique.tolist()] for _, unique in coded]
     integers = [all(map(_WHOLE.fullmatch, filter(None, texts))) for texts in labels]
     whole = all(integers)
     for position in np.flatnonzero(integers):
@@ -64,6 +67,16 @@ def as_ids(columns: Sequence[pd.Series]) -> list[pd.Series]:
             values = pd.Index(unique, dtype=np.int64 if whole else None)
         converted.append(pd.Series(values.take(codes), column.index))
     return converted
+
+
+def _id_text(cell: Any) -> str:
+    text = clean_label(cell)
+    if not text.isascii() and text.isdecimal():
+        return unicodedata.normalize("NFKC", text)
+    # Array libraries save the id 12 as 1.2e+01.
+    if "+" in text and _SCIENTIFIC.fullmatch(text) and float(text).is_integer():
+        return f"{float(text):.0f}"
+    return text
 
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:

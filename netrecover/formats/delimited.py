@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from netrecover.errors import InputError
@@ -22,6 +23,7 @@ HeaderTest = Callable[[list[str]], bool]
 
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 4000
+_IS_DIGIT = np.isin(np.arange(256), list(b"0123456789"))
 _UNITS = re.compile(r"[(\[].*[)\]]|-?|%|[a-z]+/[a-z]+")
 
 
@@ -66,22 +68,15 @@ class Delimited:
 
     def body(self, roles: Mapping[int, str], decimal: str | None) -> pd.DataFrame:
         """All cells, by line and position. Without a `decimal` mark, fractions stay text."""
-        stream = io.BytesIO(self.data)
-        start = sum(map(len, islice(stream, self.header_end)))
+        start = sum(map(len, islice(io.BytesIO(self.data), self.header_end)))
         lines = self.data.count(b"\n", start) + (not self.data.endswith(b"\n"))
         width = max([len(self.header), *(len(row.cells) for row in self.sample)])
         check_size("table cells", lines * width, self.source)
-        numbers = {i for i, role in roles.items() if role == "number"}
-        # A made-up first row fixes the width, which pandas would take from the first real one.
-        first = self.separator.join(map(str, range(width))).encode() + b"\n"
-        frame = self._parse(
-            io.BufferedReader(_Prefixed(first, stream)),
-            decimal=decimal or "\x01",
-            dtype={i: object for i, role in roles.items() if role in ("id", "name", "text")},
-            na_values={str(i): NO_NUMBER if i in numbers else [""] for i in range(width)},
-            low_memory=not {"infer", "lenient", "time"} & set(roles.values()) or width > 100,
-        )
-        frame.columns = pd.RangeIndex(width)
+        texts = {i for i, role in roles.items() if role in ("id", "name", "text")}
+        integers = self._plain_integers([i for i in texts if roles[i] != "text"], start)
+        frame = self._parse(start, width, roles, texts - integers, decimal)
+        if any(frame.dtypes[i] != np.int64 for i in integers):
+            frame = self._parse(start, width, roles, texts, decimal)
         if len(frame) == lines:
             frame.index = pd.RangeIndex(self.header_end + 1, self.header_end + 1 + lines)
         else:
@@ -92,17 +87,42 @@ class Delimited:
             raise self._too_long(surplus.idxmax())
         return frame.iloc[:, : len(self.header)]
 
-    def _parse(self, stream: io.BufferedReader, **options: Any) -> pd.DataFrame:
+    def _plain_integers(self, columns: list[int], start: int) -> set[int]:
+        """The columns of ids that look safe to parse as integers, which is far quicker."""
+        found = {
+            i
+            for i in columns
+            if all("".join(row.cells[i : i + 1]).isdecimal() for row in self.sample)
+        }
+        if not found or self.data.find(b"+", start) >= 0:
+            return set()
+        text = np.frombuffer(self.data, np.uint8)[max(start - 1, 0) :]
+        zeros = np.flatnonzero(text[1:-1] == ord("0"))
+        padded = _IS_DIGIT[text[zeros + 2]] & ~_IS_DIGIT[text[zeros]] & (text[zeros] != ord("."))
+        return set() if padded.any() or not start else found
+
+    def _parse(
+        self, start: int, width: int, roles: Mapping[int, str], texts: set[int], decimal: str | None
+    ) -> pd.DataFrame:
+        rest = io.BytesIO(self.data)
+        rest.seek(start)
+        # A made-up first row fixes the width, which pandas would take from the first real one.
+        first = self.separator.join(map(str, range(width))).encode() + b"\n"
+        numbers = {i for i, role in roles.items() if role in ("number", "cell")}
         try:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                return pd.read_csv(
-                    stream,
+                frame = pd.read_csv(
+                    io.BufferedReader(_Prefixed(first, rest)),
                     sep=r"\s+" if self.separator == " " else self.separator,
+                    decimal=decimal or "\x01",
+                    dtype={str(i): object for i in texts},
+                    na_values={str(i): NO_NUMBER if i in numbers else [""] for i in range(width)},
+                    keep_default_na=False,
                     skipinitialspace=True,
                     skip_blank_lines=False,
-                    keep_default_na=False,
                     index_col=False,
-                    **options,
+                    # In pieces, a column of text could come out as numbers in part.
+                    low_memory=not {"infer", "lenient"} & set(roles.values()),
                 )
         except (ValueError, OverflowError) as error:
             if found := re.search(r"fields in line (\d+)", str(error)):
@@ -110,6 +130,7 @@ class Delimited:
             if found := re.search(r"inside string starting at row (\d+)", str(error)):
                 raise self._open_quote(int(found[1]) + self.header_end) from None
             raise InputError(f"{self.source} is not a table: {str(error).strip()}") from None
+        return frame.set_axis(pd.RangeIndex(width), axis=1)
 
     def _first_lines(self, start: int, rows: int) -> list[int]:
         """The line on which each row starts, where quoted cells hold line breaks."""
@@ -163,7 +184,7 @@ def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimi
         (separator, position)
         for separator in (ranked if is_header else [])
         for position, row in enumerate(samples[separator][:60])
-        if is_header and is_header(row.cells)
+        if is_header and not all(map(is_number, row.cells[1:9] or [""])) and is_header(row.cells)
     )
     found = next(named, None)
     separator, position = found or (ranked[0], _likeliest_header(samples[ranked[0]]))

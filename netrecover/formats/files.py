@@ -44,9 +44,9 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     try:
         check_size("bytes", path.stat().st_size, str(path))
         yield
-    except (NetrecoverError, MemoryError):
+    except (NetrecoverError, MemoryError, KeyboardInterrupt, SystemExit):
         raise
-    except Exception as error:
+    except BaseException as error:  # A panic in a Rust parser is not an Exception.
         reason = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
         raise InputError(f"{path} cannot be read as {kind}: {reason[:200]}.") from error
 

@@ -15,6 +15,7 @@ from netrecover.columns import (
     is_long_counts,
     is_long_demand,
     is_pair,
+    names_long_counts,
 )
 from netrecover.errors import InputError
 from netrecover.formats import omx, tntp
@@ -126,15 +127,13 @@ def read_counts(
 
 def _is_series(header: list[str]) -> bool:
     """Whether the columns are links: there is a time, or an index that was saved without a name."""
-    if is_long_counts(header):
-        return False
-    found = match([name for name in header if len(name) > 1], COUNTS).keys()
-    return not found & {"link", "source", "target", "count"} and ("time" in found or not header[0])
+    timed = bool(match(header, _TIMES)) or not header[0]
+    return timed and not names_long_counts(header)
 
 
 def _read_series(table: Table) -> pd.DataFrame:
     labels: Plan = table.plan(_TIMES, _ROLES) or {0: ("time", "time")}
-    times, cells = table.read_wide(labels, totals=False)
+    times, cells = table.read_wide(labels, totals=True)
     cells = cells.set_axis(pd.Index(as_ids([cells.columns.to_series()])[0]), axis=1)
     rows = pd.concat([_joined_times(times), cells], axis=1)
     rows.attrs["source"] = table.source

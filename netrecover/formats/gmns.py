@@ -167,6 +167,9 @@ def _zones(rows: pd.DataFrame, links: pd.DataFrame) -> pd.DataFrame:
     zone_id = rows.reindex(columns=["zone_id"])["zone_id"].astype(object)
     if (none := zone_id.isin([0, -1])).sum() > 1:
         zone_id = zone_id.mask(none)
+    # A centroid that lies within another centroid's zone is still a zone of its own.
+    own = zone_id.astype(str) == rows["node"].astype(str)
+    zone_id = zone_id.mask(centroid & zone_id.isin(zone_id[centroid & own]))
     external = kinds.isin(["external", "external_station"]) | _stations(rows["node"], links)
     zone = external | (centroid if centroid.any() else zone_id.notna())
     through = flags(rows, "through", empty=True) if "through" in rows else ~(centroid | external)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from netrecover.columns import is_pair, links_table, routing_table
+from netrecover.columns import is_pair, links_table
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath, as_path, suffix
 from netrecover.formats.output import staged, write_table
@@ -67,8 +67,18 @@ def _names_links(header: list[str]) -> bool:
 
 def _names_routes(header: list[str]) -> bool:
     found = match(header, ROUTING).keys()
-    is_long = {"origin", "destination"} <= found and bool(found & {"link", "source", "route"})
-    return is_long or any(map(is_pair, header[1:]))
+    if {"origin", "destination"} <= found:
+        from netrecover.routing.route_lists import is_route_list
+
+        # A table of links may call their ends origin and destination, and have ids.
+        shares = "source" in found or ("link" in found and not _has_link_facts(header))
+        return shares or is_route_list(header)
+    return any(map(is_pair, header))
+
+
+def _has_link_facts(header: list[str]) -> bool:
+    facts = match(header, {name: LINKS[name] for name in ("weight", "capacity", "length")})
+    return bool(facts) and "share" not in match(header, ROUTING)
 
 
 def _network_of(table: Table, path: Path, nodes: FilePath | None) -> nx.Graph:
@@ -91,7 +101,9 @@ def _network_of(table: Table, path: Path, nodes: FilePath | None) -> nx.Graph:
     return gmns.with_nodes(links.drop(columns="speed", errors="ignore"), node_file, table.options)
 
 
-def read_routing(path: FilePath, **options: Unpack[Options]) -> Routing:
+def read_routing(
+    path: FilePath, graph: nx.Graph | None = None, **options: Unpack[Options]
+) -> Routing:
     """Read the share of each pair's flow that crosses each link.
 
     Parameters
@@ -99,24 +111,27 @@ def read_routing(path: FilePath, **options: Unpack[Options]) -> Routing:
     path
         A table of `link, origin, destination, share`; or with a row per link and a column per
         `origin->destination`; or of `origin, destination, route, share`.
+    graph
+        The network that the links belong to, which adds costs and coordinates.
     **options
         As for `read_table`.
     """
-    return _routing_of(open_table(path, _names_routes, options))
+    return _routing_of(open_table(path, _names_routes, options), graph)
 
 
-def _routing_of(table: Table) -> Routing:
+def _routing_of(table: Table, graph: nx.Graph | None = None) -> Routing:
+    from netrecover.routing.route_lists import ROUTE_LIST, is_route_list
     from netrecover.routing.routing import Routing
 
     roles = dict.fromkeys(["source", "target", "origin", "destination"], "id")
-    roles |= {"link": "name", "route": "text"}
-    pairs = {i: (name, "number") for i, name in enumerate(table.header) if is_pair(name)}
-    if not pairs:
+    roles |= {"link": "name", "key": "name", "route": "text", "link_route": "text"}
+    if pairs := {i: (name, "number") for i, name in enumerate(table.header) if is_pair(name)}:
+        labels = table.plan({name: ROUTING[name] for name in ("link", "source", "target")}, roles)
+        plan = (labels or {0: ("link", "name")}) | pairs
+    else:
         table.require(ROUTING, ["origin", "destination"])
-        return Routing.from_frame(routing_table(table.read(table.plan(ROUTING, roles))))
-    labels = table.plan({name: ROUTING[name] for name in ("link", "source", "target")}, roles)
-    rows = table.read((labels or {0: ("link", "name")}) | pairs, totals=False)
-    return Routing.from_frame(routing_table(rows))
+        plan = table.plan(ROUTE_LIST if is_route_list(table.header) else ROUTING, roles)
+    return Routing.from_frame(table.read(plan), graph)
 
 
 def read_network_or_routing(path: FilePath, **options: Unpack[Options]) -> nx.Graph | Routing:

@@ -17,7 +17,7 @@ from netrecover.columns import demand_table
 from netrecover.errors import InputError, require
 from netrecover.formats.cells import as_ids
 from netrecover.formats.files import reading
-from netrecover.labels import check_unique, listing, locate, show
+from netrecover.labels import as_index, check_unique, listing, locate, show
 from netrecover.limits import check_size
 
 
@@ -94,21 +94,19 @@ def square_of(flows: pd.DataFrame, zones: pd.Index) -> np.ndarray:
 
 def zones_of(flows: pd.DataFrame) -> pd.Index:
     """The origins and destinations, sorted if they can be compared."""
-    ends = (pd.Index(flows[end].unique().tolist(), tupleize_cols=False) for end in _ENDS)
-    zones = next(ends).append(next(ends)).unique()
+    zones = as_index([*flows["origin"].unique(), *flows["destination"].unique()]).unique()
     check_size("zones", len(zones), "The demand")
     return zones if zones.inferred_type.startswith("mixed") else zones.sort_values()
-
-
-_ENDS = ("origin", "destination")
 
 
 def write_omx(table: pd.DataFrame, path: Path) -> None:
     """Write the matrix "flow", or one per time, and the zone ids as the lookup "zone"."""
     h5py = require("h5py", "omx", "Writing OMX")
-    if len(table.columns) and table.columns[0] in ("", "origin") and "destination" not in table:
-        table = table.set_index(table.columns[0]).rename_axis(None)
+    if table.columns[0] == "":  # The unnamed index of a square table.
+        table = table.set_index("").rename_axis(None)
     flows = demand_table(table, f"The table for {path.name}")
+    if flows["origin"].dtype != flows["destination"].dtype:  # A square table's headings are text.
+        flows["origin"], flows["destination"] = as_ids([flows["origin"], flows["destination"]])
     zones = zones_of(flows)
     parts = flows.groupby("time") if "time" in flows else [("flow", flows)]
     # HDF5 does not recover from a failed write, so the disk is left to Python.
@@ -129,7 +127,7 @@ def write_omx(table: pd.DataFrame, path: Path) -> None:
 
 
 def _lookup(zones: pd.Index) -> np.ndarray:
-    if zones.dtype.kind not in "iu":
+    ids = as_ids([pd.Series([show(zone) for zone in zones])])[0].to_numpy()
+    if ids.dtype.kind != "i":
         return np.array([show(zone).encode() for zone in zones])
-    ids = zones.to_numpy()
     return ids.astype(np.int32) if np.abs(ids).max() < 2**31 else ids

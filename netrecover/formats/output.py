@@ -59,7 +59,7 @@ def _staging(protect: Paths) -> Iterator[tuple[Callable[[FilePath], Path], dict[
         file for path in protect if path is not None for file in _files_of(split_choice(path)[0])
     ]
     drafts: dict[Path, Path] = {}
-    writing = "the output"
+    writing = ""
 
     def stage(path: FilePath) -> Path:
         nonlocal writing
@@ -79,7 +79,8 @@ def _staging(protect: Paths) -> Iterator[tuple[Callable[[FilePath], Path], dict[
             if isinstance(error, BrokenPipeError):
                 raise
             reason = os.strerror(error.errno) if error.errno else error
-            raise InputError(f"{_final_name(writing)} cannot be written: {reason}.") from error
+            name = _final_name(writing or error.filename or "The output")
+            raise InputError(f"{name} cannot be written: {reason}.") from error
 
 
 def _final_name(path: str) -> str:
@@ -119,7 +120,7 @@ def table_writer(path: FilePath) -> Iterator[Callable[[pd.DataFrame | pd.Series]
         with_index: list[bool] = []
 
         def write_piece(piece: pd.DataFrame | pd.Series) -> None:
-            with_index.append(with_index[0] if with_index else _has_labels(piece.index))
+            with_index.append(with_index[0] if with_index else _has_labels(piece))
             write(_flat(piece, with_index[0]))
 
         yield write_piece
@@ -142,10 +143,15 @@ def write_table(table: pd.DataFrame | pd.Series, path: FilePath) -> None:
         write(table)
 
 
-def _has_labels(index: pd.Index) -> bool:
-    if index.names == ["line"]:
+def _has_labels(table: pd.DataFrame | pd.Series) -> bool:
+    """Whether the index says more than the rows' order or the columns already do."""
+    index, headings = table.index, getattr(table, "columns", [])
+    if any(name is not None for name in index.names):
+        return index.names != ["line"]
+    if any(end in headings for end in ("origin", "source", "link")):
         return False
-    return any(name is not None for name in index.names) or not isinstance(index, pd.RangeIndex)
+    numbered = isinstance(index, pd.RangeIndex) and index.start == 0
+    return not numbered or not all(isinstance(heading, str | tuple) for heading in headings)
 
 
 def _flat(table: pd.DataFrame | pd.Series, with_index: bool) -> pd.DataFrame:

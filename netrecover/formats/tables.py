@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from netrecover.columns import refuse_rows
+from netrecover.columns import need, refuse_rows
 from netrecover.errors import InputError, require
 from netrecover.formats import workbooks
 from netrecover.formats.cells import as_ids, clean_label, is_number
@@ -23,7 +23,7 @@ from netrecover.labels import check_unique, listing
 from netrecover.limits import check_size
 from netrecover.synonyms import Vocabulary, match, positions
 
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all", re.IGNORECASE)
+_TOTAL = re.compile(r"(?P<surely>(grand )?totals?):?|sum:?|all", re.IGNORECASE)
 _NOTE = re.compile(r"[#`*].*|[^\W\d].*[ :].*")
 
 
@@ -77,14 +77,17 @@ class Table:
         else:
             cells = self.content.set_axis(range(len(self.header)), axis=1)
         reader = Converter(plan, self.source, marks, usual, self.options.get("dayfirst"))
-        if totals and len(cells) > 2 and any(_TOTAL.fullmatch(x) for x in _texts(cells, -1)):
+        words = map(_TOTAL.fullmatch, _texts(cells, -1)) if totals and len(cells) > 2 else ()
+        if word := next(filter(None, words), None):
             above = reader.convert(cells.iloc[:-1])
-            if _adds_up(above, [cells[i].iloc[-1] for i in plan], roles.values()):
+            # A link may well be called "total", but no zone or time is.
+            surely = word["surely"] and "cell" in roles.values()
+            if surely or _adds_up(above, [cells[i].iloc[-1] for i in plan], roles.values()):
                 return above
         return reader.convert(cells)
 
     def read_wide(self, labels: Plan, totals: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The planned columns, and all the others as numbers, but for remarks and `totals`."""
+        """The planned columns, and all the others as numbers, but for columns of remarks."""
         others = [(i, name) for i, name in enumerate(self.header) if i not in labels]
         table = self.read({**labels, **{i: (name, "cell") for i, name in others}}, totals)
         first, cells = table.iloc[:, : len(labels)], table.iloc[:, len(labels) :]
@@ -92,10 +95,6 @@ class Table:
         if "" in cells:
             refuse_rows(first, cells[[""]].notna().any(axis=1), "a value has no heading")
             cells = cells.drop(columns="")
-        if totals and cells.shape[1] > 2 and _TOTAL.fullmatch(cells.columns[-1]):
-            sums = cells.iloc[:, :-1].sum(axis=1)
-            if np.allclose(cells.iloc[:, -1], sums, rtol=1e-3, atol=cells.shape[1] ** 0.5):
-                cells = cells.iloc[:, :-1]
         if cells.empty:
             raise InputError(f"{self.source} needs rows of numbers, beside a column of labels.")
         return first, cells
@@ -108,6 +107,8 @@ def _texts(cells: pd.DataFrame, row: int) -> list[str]:
 def _without_padding(cells: pd.DataFrame) -> pd.DataFrame:
     # Only rows that are blank in the last column need a closer look.
     doubtful = cells[cells.iloc[:, -1].isna()] if cells.shape[1] > 1 else cells
+    if doubtful.empty or (cells.shape[1] == 1 and is_numeric_dtype(cells[0])):
+        return cells if doubtful.empty else cells.dropna()
     rest = doubtful[doubtful.iloc[:, 1:].isna().all(axis=1)].iloc[:, 0]
     first = rest.astype(object).fillna("").astype(str).str.strip()
     blank = first.index[first == ""]
@@ -143,17 +144,17 @@ def open_table(path: FilePath, is_header: HeaderTest | None, options: Options) -
         return Table(_read_typed(path), source, options)
     if suffix(path) not in workbooks.SUFFIXES:
         return Table(find_table(read_utf8(path), source, is_header), source, options)
-    fullest = None
+    first = None
     for data in workbooks.sheets(path, options.get("sheet") or sheet):
         found = find_table(data, source, is_header)
         if found.recognised:
             return Table(found, source, options)
-        # A cover sheet of notes has one column; the table is the first sheet that has more.
-        if fullest is None or len(fullest.header) < 2:
-            fullest = found
-    if fullest is None:
+        # A cover sheet of notes may come before the table.
+        if first is None or not any(row.has_numbers for row in first.sample):
+            first = found
+    if first is None:
         raise InputError(f"{source} is empty.")
-    return Table(fullest, source, options)
+    return Table(first, source, options)
 
 
 def _read_typed(path: Path) -> pd.DataFrame:
@@ -224,7 +225,9 @@ def read_table(
         role = "lenient" if rest == "infer" and needed else rest
         plan = {i: (name, role) for i, name in enumerate(header) if name} | plan
     check_unique(pd.Index([name for name, _ in plan.values()]), f"The header of {table.source}")
-    return table.read(dict(sorted(plan.items())))
+    rows = table.read(dict(sorted(plan.items())))
+    need(rows, [])
+    return rows
 
 
 def read_matrix(path: FilePath, totals: bool = False, **options: Unpack[Options]) -> pd.DataFrame:
@@ -246,6 +249,10 @@ def matrix_of(table: Table, totals: bool) -> pd.DataFrame:
     position = named["label"][0] if named and header[0] else 0
     labels, cells = table.read_wide({position: ("label", "text")}, totals)
     refuse_rows(labels, labels["label"].isna(), "the row has no label")
+    if totals and cells.shape[1] > 2 and (word := _TOTAL.fullmatch(cells.columns[-1])):
+        sums = cells.iloc[:, :-1].sum(axis=1)
+        if word["surely"] or np.allclose(cells.iloc[:, -1], sums, rtol=1e-3):
+            cells = cells.iloc[:, :-1]
     rows, columns = as_ids([labels["label"], cells.columns.to_series()])
     matrix = cells.set_axis(pd.Index(rows, name=header[position] or None))
     return matrix.set_axis(pd.Index(columns), axis=1)
@@ -259,15 +266,16 @@ def read_vector(path: FilePath, **options: Unpack[Options]) -> pd.Series:
         header = header[:-1]
     if isinstance(table.content, Delimited) and header[0] and is_number(header[-1]):
         table = replace(table, content=table.content.without_header())
-    if len(header) == 1:
-        return table.read({0: ("value", "number")})["value"].reset_index(drop=True)
-    named = match(header[1:], {"value": ("y", "count", "total", "prior", "weight")})
+    named = match(header, {"value": ("y", "count", "total", "prior", "weight")})
     if len(header) > 2 and not named:
         raise InputError(
             f"{table.source} must have a column of labels and one of numbers, or else one named "
             f"'value'; it has {listing(header)}."
         )
-    value = named["value"][0] + 1 if named else 1
-    cells = table.read({0: ("label", "id"), value: ("value", "number")}, totals=False)
-    refuse_rows(cells, cells["label"].isna(), "the first cell needs a label")
+    value = named["value"][0] if named else len(header) - 1
+    labels = {int(value == 0): ("label", "id")} if len(header) > 1 else {}
+    cells = table.read({**labels, value: ("value", "number")}, totals=False)
+    need(cells, ["label"] if labels else [])
+    if not labels:
+        return cells["value"].reset_index(drop=True)
     return cells.set_index("label")["value"]

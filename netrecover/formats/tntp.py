@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -55,23 +53,23 @@ class _File:
     def table(self, names: Sequence[str], least: int) -> pd.DataFrame:
         """The first fields of each row, as numbers. The `least` of them must be there."""
         lines = self.body.replace(";", " ").replace(":", " ").split("\n")
-        rows = {n: fields for n, line in enumerate(lines, 1) if (fields := line.split())}
-        if rows and (first := next(iter(rows))) and rows[first][0][0].isalpha():
-            del rows[first]
-        if not rows:
+        sizes = np.array([len(line.split()) for line in lines])
+        rows = np.flatnonzero(sizes)
+        rows = rows[1:] if rows.size and lines[rows[0]].lstrip()[0].isalpha() else rows
+        if not rows.size:
             raise InputError(f"{self.path} has no rows of data.")
-        usual = Counter(map(len, rows.values())).most_common(1)[0][0]
-        width = max(least, min(usual, len(names)))
-        for number in [
-            number for number, fields in rows.items() if len(fields) < max(usual, width)
-        ]:
+        longest = sizes[rows].max()
+        for row in rows[sizes[rows] < longest]:
             # Splitting at runs of blanks would close up an empty field and shift the rest.
-            rows[number] = [cell.strip() or "nan" for cell in lines[number - 1].strip().split("\t")]
-            if len(rows[number]) < width:
-                problem = f"{width} fields are needed ({', '.join(names[:width])})"
-                raise InputError(f"{self.path}, line {number}: {problem}.")
-        values = self._numbers({number: fields[:width] for number, fields in rows.items()})
-        table = pd.DataFrame(values, pd.Index(list(rows), name="line"), list(names[:width]))
+            cells = [cell.strip() or "nan" for cell in lines[row].strip().split("\t")]
+            if sizes[row] < len(cells) <= longest:
+                lines[row], sizes[row] = " ".join(cells), len(cells)
+        width = int(np.clip(np.median(sizes[rows]), least, len(names)))
+        if (short := rows[sizes[rows] < width]).size:
+            problem = f"{width} fields are needed ({', '.join(names[:width])})"
+            raise InputError(f"{self.path}, line {short[0] + 1}: {problem}.")
+        values = self._numbers(lines, rows, width)
+        table = pd.DataFrame(values, pd.Index(rows + 1, name="line"), list(names[:width]))
         table.attrs["source"] = str(self.path)
         for name in table.columns.intersection(["source", "target", "node"]):
             whole = (table[name] == table[name].round()) & (table[name].abs() < 2**53)
@@ -79,13 +77,17 @@ class _File:
             table[name] = table[name].astype(np.int64)
         return table
 
-    def _numbers(self, rows: dict[int, list[str]]) -> np.ndarray:
+    def _numbers(self, lines: list[str], rows: np.ndarray, width: int) -> np.ndarray:
         try:
-            return np.array(list(map(float, chain(*rows.values())))).reshape(len(rows), -1)
+            return np.loadtxt(
+                [lines[row] for row in rows], usecols=range(width), comments=None, ndmin=2
+            )
         except ValueError as error:
-            cell = str(error).partition(": ")[2]
-            line = next((n for n, fields in rows.items() if cell in map(repr, fields)), "?")
-            raise InputError(f"{self.path}, line {line}: {cell[:60]} is not a number.") from None
+            found = re.search(r"string (.*) to \w+ at row (\d+)", str(error))
+            if found is None:
+                raise InputError(f"{self.path} is not a TNTP file: {error}") from None
+            place = f"{self.path}, line {rows[int(found[2])] + 1}"
+            raise InputError(f"{place}: {found[1][:60]} is not a number.") from None
 
 
 def read_links_and_nodes(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,7 +33,8 @@ def sheets(path: Path, sheet: str | None) -> Iterator[bytes]:
     if sheet is not None and sheet not in book.sheet_names:
         raise InputError(f"{path} has no sheet '{sheet}'; it has {listing(book.sheet_names)}.")
     for name in book.sheet_names if sheet is None else [sheet]:
-        with reading(path, "a workbook"):
+        # calamine warns of a coming change to merged cells, which are not used here.
+        with reading(path, "a workbook"), warnings.catch_warnings(action="ignore"):
             rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
         if rows:
             text = io.StringIO()
