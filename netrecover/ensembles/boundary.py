@@ -8,10 +8,12 @@ exist. The forced pairs are found by a maximum flow, unless a quick test shows t
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
+from netrecover.ensembles.laws import Weights
 from netrecover.ensembles.pairs import Pairs
 from netrecover.errors import InfeasibleError
 from netrecover.inverse.balancing_flow import SLACK, send
@@ -21,7 +23,63 @@ Refusal: TypeAlias = Callable[[Mask, Mask], InfeasibleError]
 """Makes the error for a conflict among these row classes and column classes."""
 
 
-def forced_edges(
+def force_edges(pairs: Pairs, refusal: Refusal) -> Pairs:
+    """The pairs, with what their classes' degrees force."""
+    absent, certain = _edges(pairs, pairs.rows.values[0], pairs.columns.values[-1], None, refusal)
+    return _forcing(pairs, [absent], certain)
+
+
+def force_weights(pairs: Pairs, refusal: Refusal) -> Pairs:
+    """The pairs, with what their classes' strengths force."""
+    sent, taken = pairs.rows.values[0], pairs.columns.values[-1]
+    return _forcing(pairs, [_weights(pairs, sent, taken, None, refusal)], None)
+
+
+def force_both(pairs: Pairs, weights: Weights, refusal: Refusal) -> Pairs:
+    """Weight needs an edge. A continuous edge needs weight too, which may force more edges."""
+    sent, taken, barred = pairs.rows.values[:2], pairs.columns.values[-2:], None
+    while True:
+        absent, certain = _edges(pairs, sent[0], taken[0], barred, refusal)
+        barred = _weights(pairs, sent[1], taken[1], absent, refusal)
+        settled = barred is None or (absent is not None and (barred == absent).all())
+        if settled or not weights.continuous:
+            return _forcing(pairs, [absent, barred], certain)
+
+
+def force_states(pairs: Pairs, refusal: Refusal) -> Pairs:
+    """The pairs, with what one-way, mutual and all edges force, each taken by themselves.
+
+    What they force only together, Newton's method approaches to within its tolerance.
+    """
+    outward, inward, mutual = pairs.rows.values
+    linked = outward + inward + mutual
+    apart, certain = _edges(pairs, linked, linked, None, refusal)
+    one_way, _ = _edges(pairs, outward, inward, apart, refusal)
+    both_ways, _ = _edges(pairs, mutual, mutual, apart, refusal)
+    return _forcing(pairs, [one_way, None if one_way is None else one_way.T, both_ways], certain)
+
+
+def refuse_runaway(pairs: Pairs, position: Array, refusal: Refusal) -> None:
+    """Refuse reciprocal targets that, priced at `position`, are worth more than any graph."""
+    classes = pairs.rows
+    prices = np.where(classes.values > 0, position, -np.inf)
+    most = 0.0
+    for tile in pairs.tiles:
+        t, _ = pairs.on_tile(prices, prices[pairs.mirror], tile)
+        most += tile.weigh([t.max(axis=0, initial=0)])[0].sum()
+    if (position * classes.values).sum(axis=0) @ classes.counts > (1 + SLACK) * most:
+        dearest = prices.max(axis=0) >= min(prices.max(), prices.max() / 2)
+        raise refusal(dearest, dearest)
+
+
+def _forcing(pairs: Pairs, closed: list[Mask | None], certain: Mask | None) -> Pairs:
+    if all(mask is None for mask in closed):
+        return pairs if certain is None else replace(pairs, certain=certain)
+    masks = [np.zeros(pairs.shape, bool) if mask is None else mask for mask in closed]
+    return replace(pairs, closed=np.array(masks), certain=certain)
+
+
+def _edges(
     pairs: Pairs, sent: Array, taken: Array, barred: Mask | None, refusal: Refusal
 ) -> tuple[Mask | None, Mask | None]:
     """The pairs of classes that these degrees leave unjoined, and those that they join."""
@@ -30,7 +88,7 @@ def forced_edges(
     return _forced(pairs, sent, taken, barred, refusal, capped=True)
 
 
-def forced_weights(
+def _weights(
     pairs: Pairs, sent: Array, taken: Array, barred: Mask | None, refusal: Refusal
 ) -> Mask | None:
     """The pairs of classes that these strengths leave with no weight."""

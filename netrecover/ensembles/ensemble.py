@@ -98,6 +98,16 @@ class Ensemble(Result):
         """The matrix of `expected_weight`."""
         return self._matrix(self.model.expected_weight)
 
+    def pair_table(self) -> pd.DataFrame:
+        """Each pair that may be joined: `source, target, probability[, expected_weight]`."""
+        check_size("pairs", self.observed.pair_count, "The table of all pairs")
+        chances = self.probabilities().to_numpy()
+        row, column = np.nonzero(np.triu(chances) if self.kind == "undirected" else chances)
+        table = self.observed.ends(row, column) | {"probability": chances[row, column]}
+        if self.weights:
+            table["expected_weight"] = self.expected_weights().to_numpy()[row, column]
+        return pd.DataFrame(table)
+
     def expected_degrees(self) -> pd.Series | pd.DataFrame:
         """Per node; in the columns "out" and "in" if directed."""
         return self._per_node(self._degrees, "degree")
@@ -179,7 +189,7 @@ class Ensemble(Result):
     def sample_edges(self, seed: Any = None) -> pd.DataFrame:
         """An exact draw as a table `source, target[, weight]`: much quicker than a graph."""
         row, column, weight = self._sampler.draw(np.random.default_rng(seed))
-        ends = {"source": self.observed.rows[row], "target": self.observed.columns[column]}
+        ends = self.observed.ends(row, column)
         return pd.DataFrame(ends if weight is None else {**ends, "weight": weight})
 
     def test(

@@ -9,9 +9,8 @@ from typing import Any
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.columns import LINKS, match
 from netrecover.ensembles.ensemble import Ensemble
-from netrecover.ensembles.networks import Request, from_edges, from_graph, from_matrix
+from netrecover.ensembles.networks import Request, from_edges, from_graph, from_matrix, lists_edges
 from netrecover.ensembles.observed import Observed
 from netrecover.ensembles.sequences import from_sequences
 from netrecover.ensembles.solver import fit_model
@@ -54,7 +53,8 @@ def fit_ensemble(
         The share of pairs that are joined. With strengths, it gives the density-corrected
         gravity model, which reconstructs a sparse network from its totals.
     directed
-        By default as the graph is, and for a matrix if it is not symmetric.
+        By default as the graph is, for a matrix if it is not symmetric, and for a table of edges
+        if it lists some pair both ways without being symmetric.
     bipartite
         True, False, or the nodes of a graph's first side. By default true for a graph whose nodes
         have the attribute "bipartite", and for a matrix whose rows and columns are not the same.
@@ -108,8 +108,7 @@ def _observe(network: Any, request: Request) -> Observed:
     if hasattr(network, "is_multigraph"):
         return from_graph(network, request)
     if isinstance(network, pd.DataFrame):
-        listed = {"source", "target"} <= match(network.columns, LINKS).keys()
-        if listed and not network.columns.isin(network.index).all():
+        if lists_edges(network.columns) and not network.columns.isin(network.index).all():
             return from_edges(network, request)
     elif not (sp.issparse(network) or isinstance(network, Mapping | pd.Series)):
         network = as_numbers(network, "The network")

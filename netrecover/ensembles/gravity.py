@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import entr
 
-from netrecover.ensembles.boundary import forced_weights
+from netrecover.ensembles.boundary import force_weights
 from netrecover.ensembles.laws import Binary, Weights, switch
 from netrecover.ensembles.model import Model
 from netrecover.ensembles.observed import Observed
@@ -62,10 +62,10 @@ class DensityObjective(Objective):
 def fit_gravity(observed: Observed, density: float) -> Model:
     """The model with the observed strengths and this share of all pairs joined."""
     pairs, sent, taken = group(observed, [observed.strengths])
-    absent = forced_weights(pairs, sent[0], taken[0], None, refusal(observed, pairs, "strengths"))
+    pairs = force_weights(pairs, refusal(observed, pairs, "strengths"))
     sizes = pairs.sizes() * np.outer(sent > 0, taken > 0)
-    if absent is not None:
-        pairs, sizes = replace(pairs, closed=absent[None]), sizes * ~absent
+    if pairs.closed is not None:
+        sizes[pairs.closed[0]] = 0
     all_pairs = observed.pair_count * (2 if pairs.kind == "undirected" else 1)
     edges = density * all_pairs
     if not 0 < edges <= sizes.sum() * (1 + 1e-12):
@@ -86,8 +86,8 @@ def fit_gravity(observed: Observed, density: float) -> Model:
     row, column = np.vstack([row + half, factors[0]]), np.vstack([column + half, factors[1]])
 
     law = Gravity()
-    if absent is not None:
-        pairs = replace(pairs, closed=np.array([absent, absent]))
+    if pairs.closed is not None:
+        pairs = replace(pairs, closed=pairs.closed.repeat(2, axis=0))
     model = Model(pairs, law, row, column, np.nan, outcome.steps)
     entropy = model.node_sums(law.entropy)[0].sum() / (2 if pairs.kind == "undirected" else 1)
     return replace(model, entropy=float(entropy))

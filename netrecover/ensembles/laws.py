@@ -121,11 +121,15 @@ class Reciprocal(Law):
     """A pair of nodes has an edge out only, in only, both ways, or none."""
 
     def moments(self, t: Array, certain: Mask | None) -> Moments:
-        log_partition, states = self.states(t, certain)
-        covariance = [
-            states[s] * ((s == u) - states[u]) for s, u in zip(*np.triu_indices(3), strict=True)
+        log_partition, (out, into, both) = self.states(t, certain)
+        none = np.exp(_empty(certain) - log_partition)
+        # One less a chance near one has no digits left, so the other chances are summed.
+        return [
+            *(log_partition, out, into, both),
+            *(out * (none + into + both), -out * into, -out * both),
+            *(into * (none + out + both), -into * both),
+            both * (none + out + into),
         ]
-        return [log_partition, *states, *covariance]
 
     def probability(self, t: Array, certain: Mask | None) -> Array:
         outward, _, mutual = self.states(t, certain)[1]
@@ -134,11 +138,16 @@ class Reciprocal(Law):
     @staticmethod
     def states(t: Array, certain: Mask | None) -> tuple[Array, Array]:
         """The log partition function, and the chances of out only, in only and both ways."""
-        empty = 0.0 if certain is None else np.where(certain, -np.inf, 0.0)
+        empty = _empty(certain)
         top = np.maximum(t.max(axis=0), empty)
         terms = np.exp(t - top)
         above_one = terms.sum(axis=0) + np.expm1(empty - top)
         return top + np.log1p(above_one), terms / (1 + above_one)
+
+
+def _empty(certain: Mask | None) -> Any:
+    """The natural parameter of having no edge."""
+    return 0.0 if certain is None else np.where(certain, -np.inf, 0.0)
 
 
 def switch(t: Array, certain: Mask | None) -> Moments:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from operator import contains, itemgetter
 from typing import TYPE_CHECKING, Any
@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.columns import links_table, refuse_rows
+from netrecover.columns import need, refuse_rows, standardise
 from netrecover.ensembles.observed import Observed, degrees_of, graph_matrix
 from netrecover.ensembles.pairs import Kind
 from netrecover.errors import InputError
 from netrecover.labels import as_index, as_numbers, check_unique, listing, locate, show
 from netrecover.limits import check_size
+from netrecover.synonyms import DEMAND, LINKS, Vocabulary, match
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -116,31 +117,44 @@ def from_matrix(matrix: Any, request: Request) -> Observed:
     return _measure(Observed(kind, rows, columns, weight=request.weight), values, request)
 
 
+def edge_vocabulary(weight: str = "weight") -> Vocabulary:
+    """The columns of a table of edges. A weight is a volume here, and never a cost."""
+    ends = {end: LINKS[end] for end in ("source", "target")}
+    return ends | {
+        "weight": ("flow", *DEMAND["flow"], "amount") if weight == "weight" else (weight,)
+    }
+
+
+def lists_edges(header: Iterable[Hashable]) -> bool:
+    """Whether these are the columns of a table of edges, and not the nodes a, b, c of a matrix."""
+    names = list(header)
+    words = names if len(names) == 2 or "weight" in names else [n for n in names if len(str(n)) > 1]
+    return {"source", "target"} <= match(words, LINKS).keys()
+
+
 def from_edges(edges: pd.DataFrame, request: Request) -> Observed:
     """The statistics of a table with the columns source, target and perhaps weight."""
     if request.weight != "weight":
-        if request.weight not in edges:
-            raise InputError(f"The edges have no column {request.weight!r}.")
-        edges = edges.assign(weight=edges[request.weight]).drop(columns=request.weight)
-    table = links_table(edges, "edges")
+        edges = edges.drop(columns="weight", errors="ignore")
+    table = standardise(edges, edge_vocabulary(request.weight), "edges")
     if request.weighted and "weight" not in table:
-        raise InputError("The edges have no weight column. Name the one to use as the weight.")
-    kind = request.kind(False, False)
+        raise InputError(f"The edges have no column {request.weight!r} to take strengths from.")
+    need(table, list(table), edges.columns)
+    kind = request.kind(True, False)
     if kind == "bipartite":
         (row, rows), (column, columns) = (pd.factorize(table[end]) for end in ("source", "target"))
     else:
         codes, rows = pd.factorize(pd.concat([table["source"], table["target"]]))
         (row, column), columns = np.split(codes, 2), rows
-    if kind == "undirected":
-        row, column = np.minimum(row, column), np.maximum(row, column)
-    advice = " (is the network directed?)" if kind == "undirected" else ""
     repeated = pd.Index(row * len(columns) + column).duplicated()
-    refuse_rows(table, repeated, "the edge {source}->{target} is listed twice" + advice)
-    weights = table["weight"].to_numpy() if "weight" in table else np.ones(len(table))
-    if not request.weighted:
-        weights = (weights != 0).astype(float)
+    refuse_rows(table, repeated, "the edge {source}->{target} is listed twice")
+    weights = as_numbers(table["weight"], "weight") if "weight" in table else np.ones(len(table))
     matrix = sp.csr_array((weights, (row, column)), (len(rows), len(columns)))
-    matrix = matrix + matrix.T if kind == "undirected" else matrix
+    if kind != "bipartite":
+        once = not (request.directed or request.preserve == "reciprocity")
+        if once and not matrix.multiply(matrix.T).count_nonzero():
+            matrix = matrix + matrix.T
+        kind = _kind_of_square(matrix, rows, request)
     return _measure(Observed(kind, rows, columns, weight=request.weight), matrix, request)
 
 
@@ -181,7 +195,7 @@ def _kind_of_square(matrix: sp.csr_array, nodes: pd.Index, request: Request) -> 
     uneven = abs(matrix - mirrored) > 1e-12 * abs(matrix)
     if uneven.nnz and request.directed is False:
         pair = tuple(nodes[ends[0]] for ends in uneven.nonzero())
-        raise InputError(f"The matrix is not symmetric at {show(pair)}, so it is directed.")
+        raise InputError(f"The network is not symmetric at {show(pair)}, so it is directed.")
     return "directed" if uneven.nnz else "undirected"
 
 
@@ -228,12 +242,12 @@ def _refuse_parallel(graph: nx.Graph) -> None:
                 )
 
 
-def _refuse_cells(observed: Observed, matrix: sp.csr_array, bad: Any, need: str) -> None:
+def _refuse_cells(observed: Observed, matrix: sp.csr_array, bad: Any, whole: str) -> None:
     if bad.any():
         cell = int(bad.argmax())
         row = np.searchsorted(matrix.indptr, cell, side="right") - 1
         pair = observed.rows[row], observed.columns[matrix.indices[cell]]
         raise InputError(
-            f"The weight of {show(pair)} is {matrix.data[cell]:g}, but weights must be{need} "
+            f"The weight of {show(pair)} is {matrix.data[cell]:g}, but weights must be{whole} "
             "finite and not negative."
         )

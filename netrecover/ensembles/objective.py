@@ -86,14 +86,14 @@ class EnsembleObjective(Objective):
         curvature, size = point.state, len(point.position)
         point.state = None  # frees the memory before the next point takes as much
         # Damping bounds the step of an edge's multiplier where its curvature has vanished.
-        damping = abs(point.gradient).reshape(self.shape) / _USUAL_MOVE
+        position, gradient = point.position.reshape(self.shape), point.gradient.reshape(self.shape)
         for s in range(self.shape[0] - (self.law.weights is not None)):
-            curvature.own[s, s] += damping[s]
+            curvature.own[s, s] += abs(gradient[s]) / (_USUAL_MOVE + abs(position[s]).max())
         if size > _ALWAYS_FACTORED:
             step, reached = self._iterate(curvature, point)
             if reached or size > MOST_DENSE_ROWS:
                 return step
-        return Cholesky(self._hessian(curvature), 1e-13)(-point.gradient)
+        return Cholesky(self._hessian(curvature))(-point.gradient)
 
     def _hessian(self, curvature: Curvature) -> Array:
         statistics, classes = self.shape

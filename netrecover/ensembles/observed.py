@@ -108,6 +108,10 @@ class Observed:
         whole = not self.continuous and cells.data.max(initial=0) < 2**53
         return cells.row, cells.col, cells.data.astype(np.int64) if whole else cells.data
 
+    def ends(self, row: Positions, column: Positions) -> dict[str, Any]:
+        """The columns `source` and `target` of a table of these pairs."""
+        return {"source": self.rows[row], "target": self.columns[column]}
+
     def find(self, u: Hashable, v: Hashable) -> tuple[Positions, Positions] | None:
         """The row and column of a pair, or None if it can have no edge by its nature."""
         if self.kind == "bipartite":

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from netrecover.ensembles.boundary import Refusal, forced_edges, forced_weights
+from netrecover.ensembles import boundary
 from netrecover.ensembles.laws import Binary, Enhanced, Law, Reciprocal, Weighted, Weights
 from netrecover.ensembles.model import Model
 from netrecover.ensembles.objective import EnsembleObjective
@@ -18,7 +18,7 @@ from netrecover.inverse.operators import Array, Mask
 from netrecover.labels import listing
 from netrecover.limits import check_size
 
-_TOLERANCE = 1e-10
+_TOLERANCE, _ACCEPTABLE = 1e-10, 5e-9
 _MOST_STEPS = 400
 
 
@@ -30,23 +30,17 @@ def fit_model(observed: Observed) -> Model:
         return _fit_reciprocal(observed)
     if strengths is None:
         pairs, sent, taken = group(observed, [degrees])
-        absent, certain = forced_edges(
-            pairs, sent[0], taken[0], None, refusal(observed, pairs, "degrees")
-        )
-        return _fit(_forcing(pairs, [absent], certain), Binary(), sent, taken)
+        pairs = boundary.force_edges(pairs, refusal(observed, pairs, "degrees"))
+        return _fit(pairs, Binary(), sent, taken)
     if degrees is None:
         pairs, sent, taken = group(observed, [strengths])
-        absent = forced_weights(
-            pairs, sent[0], taken[0], None, refusal(observed, pairs, "strengths")
-        )
-        return _fit(_forcing(pairs, [absent]), Weighted(weights), sent, taken)
+        pairs = boundary.force_weights(pairs, refusal(observed, pairs, "strengths"))
+        return _fit(pairs, Weighted(weights), sent, taken)
     if not weights.continuous:
         strengths = (strengths[0] - degrees[0], strengths[1] - degrees[1])
     pairs, sent, taken = group(observed, [degrees, strengths])
-    pairs = _force_both(
-        pairs, sent, taken, weights, refusal(observed, pairs, "degrees and strengths")
-    )
-    return _fit(pairs, Enhanced(weights), sent, taken)
+    refuse = refusal(observed, pairs, "degrees and strengths")
+    return _fit(boundary.force_both(pairs, weights, refuse), Enhanced(weights), sent, taken)
 
 
 def group(observed: Observed, statistics: list[Sides]) -> tuple[Pairs, Array, Array]:
@@ -65,7 +59,7 @@ def group(observed: Observed, statistics: list[Sides]) -> tuple[Pairs, Array, Ar
     return pairs, pairs.rows.values[:count], pairs.columns.values[-count:]
 
 
-def refusal(observed: Observed, pairs: Pairs, what: str) -> Refusal:
+def refusal(observed: Observed, pairs: Pairs, what: str) -> boundary.Refusal:
     """The maker of errors that name the nodes of conflicting classes."""
 
     def refuse(rows: Mask, columns: Mask) -> InfeasibleError:
@@ -86,25 +80,6 @@ def refusal(observed: Observed, pairs: Pairs, what: str) -> Refusal:
 def _check_size(pairs: Pairs, statistics: int) -> None:
     cells = np.prod(pairs.shape) * statistics * (statistics + 1) / (4 if pairs.mirror else 2)
     check_size("dense cells", cells, "The Hessian over nodes with distinct statistics")
-
-
-def _forcing(pairs: Pairs, closed: list[Mask | None], certain: Mask | None = None) -> Pairs:
-    if all(mask is None for mask in closed):
-        return pairs if certain is None else replace(pairs, certain=certain)
-    masks = [np.zeros(pairs.shape, bool) if mask is None else mask for mask in closed]
-    return replace(pairs, closed=np.array(masks), certain=certain)
-
-
-def _force_both(
-    pairs: Pairs, sent: Array, taken: Array, weights: Weights, refuse: Refusal
-) -> Pairs:
-    """Weight needs an edge. A continuous edge needs weight too, which may force more edges."""
-    barred = None
-    while True:
-        absent, certain = forced_edges(pairs, sent[0], taken[0], barred, refuse)
-        barred = forced_weights(pairs, sent[1], taken[1], absent, refuse)
-        if not weights.continuous or barred is None or np.array_equal(barred, absent):  # type: ignore[arg-type]
-            return _forcing(pairs, [absent, barred], certain)
 
 
 def _fit(pairs: Pairs, law: Law, sent: Array, taken: Array) -> Model:
@@ -139,16 +114,17 @@ def _guess(law: Law, targets: Array, counts: Array, partners: int) -> Array:
 
 def _minimize(objective: EnsembleObjective, start: Array) -> Outcome:
     """Newton's method to the tolerance, or to the floor that rounding sets just above it."""
-    errors = [np.inf]
+    errors: list[float] = []
+
+    def accurate(point: Point) -> bool:
+        return bool((abs(point.gradient) <= _ACCEPTABLE * objective.totals).all())
 
     def at_floor(point: Point) -> bool:
         errors.append(point.error)
-        if point.error < 0.7 * errors[-2]:
-            return False
-        return bool((abs(point.gradient) <= 1e-9 * objective.totals).all())
+        return len(errors) > 5 and point.error > 0.7 * errors[-6] and accurate(point)
 
     outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, at_floor)
-    return outcome if outcome.converged else replace(outcome, converged=at_floor(outcome.point))
+    return outcome if outcome.converged else replace(outcome, converged=accurate(outcome.point))
 
 
 def _model(objective: EnsembleObjective, outcome: Outcome) -> Model:
@@ -162,20 +138,15 @@ def _model(objective: EnsembleObjective, outcome: Outcome) -> Model:
 
 
 def _fit_reciprocal(observed: Observed) -> Model:
-    """Each pair is in one of four states. Their limits are no flow problem, so Newton finds them."""
     mutual = observed.mutual
     classes = Classes.of([observed.degrees[0] - mutual, observed.degrees[1] - mutual, mutual])
     pairs, targets = Pairs("directed", classes, classes, [1, 0, 2]), classes.values
     _check_size(pairs, 3)
     refuse = refusal(observed, pairs, "degrees and mutual degrees")
-    outward, _ = forced_edges(pairs, targets[0], targets[1], None, refuse)
-    both, _ = forced_edges(pairs, targets[2], targets[2], None, refuse)
-    linked = targets.sum(axis=0)
-    apart, certain = forced_edges(pairs, linked, linked, None, refuse)
-    pairs = _forcing(pairs, [outward, None if outward is None else outward.T, both], certain)
-    if apart is not None:
-        closed = apart | (np.zeros((3, 1, 1), bool) if pairs.closed is None else pairs.closed)
-        pairs = replace(pairs, closed=closed)
+    pairs = boundary.force_states(pairs, refuse)
     start = _guess(Reciprocal(), targets, classes.counts, len(classes.member))
     objective = EnsembleObjective(pairs, Reciprocal(), targets)
-    return _model(objective, _minimize(objective, start.ravel()))
+    outcome = _minimize(objective, start.ravel())
+    if not outcome.converged:
+        boundary.refuse_runaway(pairs, outcome.point.position.reshape(3, -1), refuse)
+    return _model(objective, outcome)

@@ -26,8 +26,7 @@ def edge_table(model: Model, observed: Observed, alpha: float) -> pd.DataFrame:
     if model.law.weights is not None:
         pvalue = pvalue * model.law.weights.tail(model.law.rate(t), weight)
     columns = {
-        "source": observed.rows[row],
-        "target": observed.columns[column],
+        **observed.ends(row, column),
         "weight": weight,
         "expected": model.expected_weight(t, certain),
     }

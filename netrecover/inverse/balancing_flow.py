@@ -55,7 +55,7 @@ def send(row: Any, column: Any, sent: Array, taken: Array, capacity: Array | Non
     surplus = np.bincount(block, np.concatenate([left[:count], -left[count:]]), blocks)
     size = np.maximum(np.bincount(block, totals, blocks), 1e-300)
     stuck = None
-    if left[:count].sum() > SLACK * sent[reached[:count]].sum():
+    if (left - SLACK * totals)[:count][reached[:count]].sum() > 1e-14 * sent.sum():
         # The other rows and columns have the same conflict; name the fewer.
         stuck = reached if 2 * reached.sum() <= (totals > 0).sum() else ~reached & (totals > 0)
     elif (uneven := abs(surplus) > 10 * SLACK * size).any():
@@ -74,24 +74,29 @@ def _greatest_flow(
     tails: Any, heads: Any, room: Array, totals: Array, rows: int
 ) -> tuple[Array, Mask]:
     """Use up `room`. Returns what is left of each total, and the nodes that unsent ones reach."""
-    arcs = np.argsort(tails.astype(np.min_scalar_type(len(totals))), kind="stable")
+    # Small totals are served first, so that what rounding leaves over falls to large ones.
+    small = np.min_scalar_type(len(totals))
+    order = np.argsort(totals)
+    arcs = np.argsort(np.argsort(order).astype(small)[heads], kind="stable")
+    arcs = arcs[np.argsort(tails.astype(small)[arcs], kind="stable")]
     starts = np.append(0, np.cumsum(np.bincount(tails, minlength=len(totals))))
     left = totals.copy()
     level = _push_flow.sized(10 * len(arcs))(
-        starts, arcs, heads[arcs].astype(np.intp), room, rows, left, 1e-14 * totals
+        starts, arcs, heads[arcs].astype(np.intp), room, order[order < rows], left, 1e-14 * totals
     )
     return left, level >= 0
 
 
 @kernel
 def _push_flow(
-    starts: Any, arcs: Any, heads: Any, room: Array, rows: int, left: Array, dust: Array
+    starts: Any, arcs: Any, heads: Any, room: Array, sources: Any, left: Array, dust: Array
 ) -> Any:
     """Dinic's method, from the rows with something left to the columns with something left."""
+    rows = len(sources)
     level, path = np.empty(len(left), np.int64), np.empty(len(left), np.int64)
     while _find_levels(starts, arcs, heads, room, rows, left, dust, level, path):
         current = starts[:-1].copy()
-        for source in range(rows):
+        for source in sources:
             depth, path[0] = 0, source
             while depth >= 0 and left[source] > dust[source]:
                 node = path[depth]

@@ -1,0 +1,166 @@
+"""`netrecover ensemble`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import netrecover as nr
+from netrecover.cli.common import Json, Report, finish
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from netrecover.ensembles.ensemble import Ensemble
+
+_SEQUENCES = {
+    "degree": (),
+    "out_degree": (),
+    "in_degree": (),
+    "mutual": ("mutual_degree",),
+    "strength": (),
+    "out_strength": ("assets", "exports"),
+    "in_strength": ("liabilities", "imports"),
+}
+_NODES = {"node": ("id", "label", "name"), "side": ("bipartite",)}
+
+
+def ensemble(
+    network: Path,
+    *,
+    preserve: Literal["degree", "strength", "both", "reciprocity"] | None = None,
+    density: float | None = None,
+    directed: Annotated[bool | None, Parameter(negative="--undirected")] = None,
+    bipartite: bool | None = None,
+    weight: str = "weight",
+    continuous: Annotated[bool | None, Parameter(negative="--integer")] = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    pairs: Path | None = None,
+    edges: Path | None = None,
+    projection: Path | None = None,
+    side: Literal["rows", "columns"] = "rows",
+    alpha: float = 0.05,
+    sample: Path | None = None,
+    samples: int = 1,
+    seed: int | None = None,
+    report: Report = None,
+    json: Json = False,
+) -> None:
+    """Fit a maximum-entropy ensemble: a null model, or a network from its totals.
+
+    Parameters
+    ----------
+    network
+        A table of edges (source, target, weight), an adjacency matrix, a graph file, or a table
+        of nodes with their degree, strength, out_degree, in_degree, mutual, out_strength or
+        in_strength, and their side if the network is bipartite.
+    preserve
+        What each node keeps on average. By default degrees, or all that a table of nodes gives.
+    density
+        The share of pairs that are joined, to reconstruct a sparse network from strengths.
+    directed
+        By default a matrix is directed if it is not symmetric, and a table of edges if it lists
+        some pair both ways without being symmetric.
+    bipartite
+        Sources and targets, or rows and columns, are two kinds of node.
+    weight
+        The column or edge attribute that holds the weights.
+    continuous
+        Whether weights are real numbers or counts. By default counts, if all are whole.
+    output
+        Write each node's observed and expected statistics here.
+    pairs
+        Write every pair's probability and expected weight here.
+    edges
+        Write the observed edges with their p-values here.
+    projection
+        Write a bipartite network's pairs of one side here, with the p-values of their overlap.
+    side
+        The side to project on: rows (sources) or columns (targets).
+    alpha
+        The false discovery rate for edges and projection.
+    sample
+        Write sampled networks here, as one table of edges.
+    samples
+        How many networks to sample.
+    seed
+        Makes the samples repeatable.
+    """
+    from netrecover.formats.output import check_outputs
+
+    check_outputs([output, pairs, edges, projection, sample], protect=[network], others=[report])
+    if samples < 1 or (seed or 0) < 0:
+        raise nr.InputError("--samples must be at least 1, and --seed at least 0.")
+    settings = {
+        "preserve": preserve,
+        "density": density,
+        "directed": directed,
+        "bipartite": bipartite,
+        "weight": weight,
+        "continuous": continuous,
+    }
+    null = nr.fit_ensemble(**(settings | _read(network, weight)))
+    tables = {
+        output: null.node_table,
+        pairs: null.pair_table,
+        edges: lambda: null.edge_pvalues(alpha),
+        projection: lambda: null.projection_pvalues(side, alpha),
+        sample: lambda: _samples(null, samples, seed),
+    }
+    outputs = {path: make() for path, make in tables.items() if path is not None}
+    given = {name: value for name, value in settings.items() if value is not None}
+    finish(null, outputs, inputs={"network": network}, report=report, as_json=json, settings=given)
+
+
+def _read(path: Path, weight: str) -> dict[str, Any]:
+    """The arguments of `fit_ensemble` that a file holds."""
+    from netrecover.ensembles.networks import edge_vocabulary, lists_edges
+    from netrecover.formats.files import suffix
+    from netrecover.formats.tables import matrix_of, open_table
+    from netrecover.synonyms import match
+
+    if path.is_dir() or suffix(path) in (".graphml", ".gml", ".tntp"):
+        return {"graph": nr.read_network(path)}
+    table = open_table(path, lambda cells: lists_edges(cells) or bool(match(cells, _SEQUENCES)), {})
+    if lists_edges(table.header):
+        roles = {"source": "id", "target": "id", "weight": "number"}
+        rows = table.read(table.plan(edge_vocabulary(weight), roles))
+        return {"graph": rows.rename(columns={"weight": weight})}
+    if not match(table.header, _SEQUENCES):
+        return {"graph": matrix_of(table, totals=True).fillna(0)}
+    roles = dict.fromkeys(_SEQUENCES, "number") | {"node": "id", "side": "text"}
+    plan = table.plan(_SEQUENCES | _NODES, roles)
+    if not match(table.header, {"node": _NODES["node"]}):
+        plan = {0: ("node", "id")} | plan
+    return _sequences(table.read(plan))
+
+
+def _sequences(nodes: pd.DataFrame) -> dict[str, Any]:
+    from netrecover.columns import need
+
+    need(nodes, list(nodes))
+    nodes = nodes.set_index("node") if "node" in nodes else nodes.reset_index(drop=True)
+    found: dict[str, Any] = {"mutual": nodes.get("mutual")}
+    for name in ("degree", "strength"):
+        if directions := nodes.columns.intersection(both := [f"out_{name}", f"in_{name}"]).size:
+            need(nodes, both, nodes.columns)
+            found[f"{name}s"] = tuple(nodes[column] for column in both)
+        if name in nodes and not directions:
+            found[f"{name}s"] = nodes[name]
+            if "side" in nodes:
+                found[f"{name}s"] = [part[name] for _, part in nodes.groupby("side", sort=False)]
+                found["bipartite"] = True
+    if "side" in nodes and nodes["side"].nunique() != 2:
+        raise nr.InputError("The column side must hold two different values.")
+    return found
+
+
+def _samples(null: Ensemble, count: int, seed: int | None) -> pd.DataFrame:
+    import numpy as np
+    import pandas as pd
+
+    random = np.random.default_rng(seed)
+    drawn = {number: null.sample_edges(random) for number in range(1, count + 1)}
+    return pd.concat(drawn, names=["sample"]).droplevel(1)
