@@ -112,20 +112,26 @@ class _Search:
         sides = np.concatenate([-self.lower[rows], self.upper[rows]]) / np.tile(self.size[rows], 2)
         given = np.isfinite(sides)
         both = sp.vstack([-matrix, matrix], format="csr")[given]
-        answer = linprog(
-            np.append(np.zeros(both.shape[1]), 1.0),
-            A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
-            b_ub=sides[given],
-            bounds=np.column_stack([np.append(floor, 0), np.append(ceiling, np.inf)]),
-            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
-        )
+        for tolerance in (1e-10, 1e-8):  # HiGHS sometimes fails at its tightest
+            answer = linprog(
+                np.append(np.zeros(both.shape[1]), 1.0),
+                A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
+                b_ub=sides[given],
+                bounds=np.column_stack([np.append(floor, 0), np.append(ceiling, np.inf)]),
+                options={f"{side}_feasibility_tolerance": tolerance for side in ("primal", "dual")},
+            )
+            if answer.status == 0:
+                break
         if answer.status != 0 or answer.fun < _LEAST_CONFLICT:
             return None
         duals = np.zeros(sides.size)
         duals[given] = -answer.ineqlin.marginals
         weights = duals[: rows.size] - duals[rows.size :]
-        used = abs(weights) > 1e-13
-        return self._checked(rows[used], weights[used] / self.size[rows[used]])
+        for least in (1e-13, 0.0):
+            used = abs(weights) > least
+            if conflict := self._checked(rows[used], weights[used] / self.size[rows[used]]):
+                return conflict
+        return None
 
     def _checked(self, rows: Positions, weights: Array) -> Conflict | None:
         """The conflict, if the weights prove one on the unscaled data."""
@@ -155,13 +161,16 @@ def row_sizes(problem: Problem) -> Array:
 def distinct_columns(
     matrix: sp.csr_array, floor: Array, ceiling: Array
 ) -> tuple[sp.csc_array, Array, Array]:
-    """Equal columns as one with their limits summed, each scaled to a greatest entry of 1."""
+    """Equal columns as one with their limits summed, and scaled for HiGHS.
+
+    It drops entries below 1e-9, so each column's greatest is made large.
+    """
     fingerprints = np.random.default_rng(0).uniform(1, 2, (2, matrix.shape[0])) @ matrix
     _, first, group = np.unique(
         fingerprints[0] + 1j * fingerprints[1], return_index=True, return_inverse=True
     )
     distinct = sp.csc_array(matrix)[:, first]
-    scale = abs(distinct).max(axis=0).toarray()
+    scale = abs(distinct).max(axis=0).toarray() / 1e4
     scale[scale == 0] = 1
     limits = (scale * np.bincount(group, limit) for limit in (floor, ceiling))
     return distinct @ sp.diags_array(1 / scale), *limits

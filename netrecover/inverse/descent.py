@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from netrecover.inverse.dual import DualObjective
+from netrecover.inverse.forced import tighten
 from netrecover.inverse.newton import Point, minimize
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem
 
 TOLERANCE = 1e-11
@@ -22,98 +24,138 @@ ACCEPTABLE = 5e-9
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Where a run ended. `vanishing` marks the unknowns that were still falling towards zero."""
+    """A run's best point.
 
-    x: Array
+    `tighter` is the problem to go on with, if the run showed unknowns to be forced. `runaway`
+    holds the last multipliers, which grow without bound on rows that conflict.
+    """
+
+    point: Point
     multipliers: Array
     error: float
     steps: int
-    vanishing: Mask
+    tighter: Problem | None
+    runaway: Array
 
     @property
     def converged(self) -> bool:
         return self.error <= ACCEPTABLE
 
+    @property
+    def x(self) -> Array:
+        return self.point.state.x
+
+
+Method = Callable[[Problem, Any], Run]
+
 
 class _Watch:
-    """Remembers the latest iterates, and calls off a run that has stopped improving."""
+    """Follows a run: keeps its best point, and calls it off when it stalls or crawls."""
 
-    def __init__(self, patience: int) -> None:
-        self.patience, self.idle, self.least_error = patience, 0, np.inf
-        self.recent: deque[Array] = deque(maxlen=1)
+    def __init__(self, problem: Problem, start: Point, patience: int) -> None:
+        self.problem, self.patience = problem, patience
+        self.idle = self.since_milestone = 0
+        self.best = self.latest = start
+        self.milestones = deque([start], maxlen=2)  # a tenfold fall in the error apart
+        self.tighter: Problem | None = None
+        self.probe_below = 1e-3 if problem.divergence.slope_range[0] == -np.inf else 0.0
 
     def __call__(self, point: Point) -> bool:
-        self.idle = 0 if point.error < 0.7 * self.least_error else self.idle + 1
-        self.least_error = point.error if self.idle == 0 else self.least_error
-        stop = self.idle >= (2 if point.error <= ACCEPTABLE else self.patience)
-        if not stop:
-            self.recent.append(point.state.x)
-        return stop
+        if point is self.latest:
+            return False
+        improved = point.error < max(0.8 * self.best.error, TOLERANCE)
+        self.idle, self.latest = 0 if improved else self.idle + 1, point
+        self.best = point if improved else self.best
+        self.since_milestone += 1
+        if point.error < 0.1 * self.milestones[-1].error:
+            crawling, self.since_milestone = self.since_milestone > 1, 0
+            self.milestones.append(point)
+            if crawling and point.error < self.probe_below:
+                self.probe_below = 0.02 * point.error
+                self.probe()
+        stalled = self.idle >= (2 if self.best.error <= ACCEPTABLE else self.patience)
+        return stalled or self.tighter is not None
+
+    def probe(self) -> None:
+        """See whether the unknowns that are still falling are forced to zero."""
+        x = self.best.state.x
+        vanishing = (x > 0) & (x < 0.7 * self.milestones[0].state.x)
+        if vanishing.any() and self.tighter is None:
+            with np.errstate(all="ignore"):
+                self.tighter = tighten(self.problem, x, self.best.position, vanishing)
 
 
-def descend(
-    problem: Problem, stepper: Any, start: Array | None, most_steps: int, patience: int
+def iterate(
+    objective: DualObjective,
+    start: Point | Array | None,
+    most_steps: int,
+    patience: int,
+    tolerance: float = TOLERANCE,
 ) -> Run:
-    """Run from the multipliers `start`, giving up after `patience` steps without progress."""
-    multipliers = np.zeros(len(problem.target)) if start is None else start
-    if problem.lower is not None and np.isnan(problem.target).any():
-        return _descend_within_bands(problem, stepper, multipliers, most_steps, patience)
-    objective = DualObjective(problem, stepper=stepper)
-    return _run(objective, _within_domain(objective, multipliers), most_steps, patience)[0]
-
-
-def _run(objective: DualObjective, start: Point, most_steps: int, patience: int) -> tuple[Run, Point]:
-    watch = _Watch(patience)
-    outcome = minimize(objective, start, TOLERANCE, most_steps, watch)
-    point, x = outcome.point, outcome.point.state.x
-    vanishing = (x > 0) & (x < 0.9 * watch.recent[0]) if watch.recent else np.zeros(x.size, bool)
+    """Newton steps from an earlier point or multipliers, until `patience` bring no progress."""
+    start = (
+        objective.resume(start) if isinstance(start, Point) else _within_domain(objective, start)
+    )
+    watch = _Watch(objective.problem, start, patience)
+    outcome = minimize(objective, start, tolerance, most_steps, watch)
+    watch(outcome.point)
+    point = watch.best
+    if tolerance == TOLERANCE:
+        watch.probe()
+    reached = point.error <= max(tolerance, ACCEPTABLE) and watch.tighter is None
+    if reached and outcome.steps > 10 and objective.has_drifted(point):
+        again = iterate(objective, point, most_steps - outcome.steps, patience, tolerance)
+        return replace(again, steps=outcome.steps + again.steps)
     error = np.inf if np.isnan(point.error) else float(point.error)
-    return Run(x, point.position, error, outcome.steps, vanishing), point
+    runaway = np.nan_to_num(outcome.point.position).clip(-1e200, 1e200)
+    return Run(point, point.position, error, outcome.steps, watch.tighter, runaway)
 
 
-def _descend_within_bands(
-    problem: Problem, stepper: Any, multipliers: Array, most_steps: int, patience: int
-) -> Run:
-    """The proximal method: a row with limits only is a very noisy reading of its last value.
+def within_bands(problem: Problem, method: Method, start: Array | None) -> Run:
+    """Run `method`, with each row that has only limits as a very noisy reading of its last value.
 
-    Each round shrinks the pull of that reading about a thousandfold.
+    This is the proximal method. Each round weakens the pull of the readings about a thousandfold.
     """
     operator, banded = problem.operator, np.isnan(problem.target)
+    if not banded.any():
+        return method(problem, start)
     variance = np.zeros(banded.size) if problem.variance is None else problem.variance
     spread = 1.0 if problem.spread is None else problem.spread
     centre = np.clip(operator.forward(problem.prior), problem.lower, problem.upper)
-    weights, steps, point = problem.prior, 0, None
-    for _ in range(most_steps):
+    weights, steps, begin = problem.prior, 0, start
+    for _ in range(100):
         loose = 1e3 * operator.gram_diagonal(weights * spread)
-        objective = DualObjective(
-            problem.but(
-                target=np.where(banded, centre, problem.target),
-                variance=np.where(banded, loose, variance),
-            ),
-            stepper=stepper,
+        pulled = problem.but(
+            target=np.where(banded, centre, problem.target),
+            variance=np.where(banded, loose, variance),
         )
-        if point is None:
-            point = _within_domain(objective, multipliers)
-        else:
-            point = objective.resume(point)
-        run, point = _run(objective, point, most_steps, patience)
-        steps += run.steps
-        reading = point.state.reading
-        inside = banded & (reading > problem.lower) & (reading < problem.upper)
-        moved = abs(reading - centre) / (operator.magnitude().forward(run.x) + 1e-300)
-        if not run.converged or run.vanishing.any() or moved[banded].max() <= 1e-8:
-            error = run.error if moved[banded].max() <= 1e-8 else max(run.error, 1.0)
-            return Run(run.x, np.where(inside, 0.0, run.multipliers), error, steps, run.vanishing)
-        centre = reading
-        weights = np.where(point.state.rate > 0, problem.prior * point.state.rate, problem.prior)
-    return Run(run.x, run.multipliers, 1.0, steps, run.vanishing)
+        run = method(pulled, begin)
+        state, steps = run.point.state, steps + run.steps
+        moved = abs(state.reading - centre) / (operator.magnitude().forward(state.x) + 1e-300)
+        if (settled := moved[banded].max() <= 1e-8) or not run.converged or run.tighter:
+            break
+        centre, begin = state.reading, run.point  # type: ignore[assignment]
+        weights = problem.prior * np.where(state.rate > 0, state.rate, 1.0)
+    inside = banded & (state.reading > problem.lower) & (state.reading < problem.upper)
+    return replace(
+        run,
+        multipliers=np.where(inside, 0.0, run.multipliers),
+        error=run.error if settled else max(run.error, 1.0),
+        steps=steps,
+    )
 
 
-def _within_domain(objective: DualObjective, multipliers: Array) -> Point:
+def quickly(problem: Problem, start: Point | Array | None) -> Run:
+    """Plain dual Newton, which settles nearly every problem."""
+    return iterate(DualObjective(problem), start, most_steps=80, patience=15)
+
+
+def _within_domain(objective: DualObjective, multipliers: Array | None) -> Point:
     """The point at `multipliers`, or on the way there from the prior if that is better."""
     with np.errstate(all="ignore"):
-        for share in (1.0, 0.9, 0.7, 0.4) if multipliers.any() else ():
-            point = objective.evaluate(share * multipliers)
-            if point.value <= 0 and np.isfinite(point.error):
-                return point
-        return objective.evaluate(np.zeros_like(multipliers))
+        if multipliers is not None:
+            for share in (1.0, 0.9, 0.7, 0.4):
+                point = objective.evaluate(share * multipliers)
+                if point.value <= 0 and np.isfinite(point.error):
+                    return point
+        return objective.evaluate(np.zeros(len(objective.problem.target)))

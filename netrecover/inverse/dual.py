@@ -14,6 +14,8 @@ from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem
 
 _TO_BOUNDARY = 0.95
+K = 0.5
+F = 1e-5
 
 
 @dataclass(slots=True)
@@ -30,6 +32,7 @@ class DualState:
     rate: Array
     reading: Array
     lagged: Array | None = None
+    stride: Array | None = None
     weights: Any = None
     change: Any = None
 
@@ -64,6 +67,8 @@ class DualObjective(Objective):
         self.box = None
         if problem.floor is not None or problem.ceiling is not None:
             self.box = tuple(limit / problem.prior for limit in problem.unknown_limits())
+        self.kinked = self.least > -np.inf or self.box is not None
+        self.lagging = self.most < np.inf and not self.kinked
         if scale is None:
             self.magnitude = problem.operator.magnitude()
             self.least_scale = abs(problem.target)
@@ -76,16 +81,24 @@ class DualObjective(Objective):
         return self._point(position, self._slopes(position) - self.divergence.origin)
 
     def resume(self, point: Point) -> Point:
-        """A point of an objective with other targets, evaluated under this one."""
+        """A point of a similar objective, evaluated under this one."""
         with np.errstate(all="ignore"):
+            if self.has_drifted(point):
+                return self.evaluate(point.position)
             return self._point(point.position, point.state.shifted)
+
+    def has_drifted(self, point: Point) -> bool:
+        """Whether rounding on a long detour has parted the carried slopes from the multipliers."""
+        drift = point.state.shifted + self.divergence.origin - self._slopes(point.position)
+        terms = self.problem.operator.magnitude().adjoint(abs(point.position))
+        spread = 1.0 if self.problem.spread is None else self.problem.spread
+        return bool((abs(drift) > 1e-10 * (1 + spread * terms)).any())
 
     def direction(self, point: Point) -> Array:
         state, problem = point.state, self.problem
         rate = state.rate
-        if self.least > -np.inf or self.box:
-            # An unknown at a limit has no curvature, which would leave its rows singular.
-            rate = np.where(rate > 0, rate, 1e-3 * np.minimum(point.error, 1.0)[..., None])
+        if self.kinked and not rate.all():
+            rate = self._across_kinks(point)
         weights = problem.prior * rate
         if state.lagged is not None:
             weights *= state.lagged / state.x
@@ -118,27 +131,52 @@ class DualObjective(Objective):
         moved = self._point(
             point.position + length * direction, state.shifted + length * state.change
         )
-        if self.most < np.inf and not self.box:
+        if self.lagging:
             # Below a pole the curvature at x is a poor guide. That at the x which the step
             # aimed for is better, as in a primal-dual method.
             aimed = state.x + state.weights * state.change
             previous = state.x if state.lagged is None else state.lagged
             aimed = np.where(length > 0, np.maximum(aimed, 0.05 * previous), previous)
             moved.state.lagged = np.clip(aimed, 1e-2 * moved.state.x, 1e4 * moved.state.x)
+        elif self.kinked:
+            moved.state.stride = length * state.change
         return moved
+
+    def _across_kinks(self, point: Point) -> Array:
+        """Rates averaged over part of the last stride, which see a limit before it is crossed."""
+        state = point.state
+        rate = state.rate
+        if state.stride is not None:
+            reach = K * abs(state.stride) + 1e-300
+            (below, low, _), (above, high, _) = (
+                self._response(state.shifted + side * reach) for side in (-1, 1)
+            )
+            crossing = ((low == 0) | (high == 0)) & (above > below) & (above < np.inf)
+            rate = np.where(crossing, (above - below) / (2 * reach), rate)
+        # An unknown at a limit has no curvature, which would leave its rows singular.
+        typical = np.vecdot(rate, state.x) / (state.x.sum(axis=-1) + 1e-300)
+        floor = F * np.minimum(point.error, 1.0) * np.where(typical > 0, typical, 1.0)
+        return np.where(rate > 0, rate, floor[..., None])
 
     def _slopes(self, multipliers: Array) -> Array:
         slopes = self.problem.operator.adjoint(multipliers)
         return slopes if self.problem.spread is None else slopes * self.problem.spread
 
+    def _response(self, shifted: Array) -> tuple[Array, Array, Array]:
+        free, rate, conjugate = self.divergence.response(shifted)
+        if self.box is None:
+            return free, rate, conjugate
+        ratio = np.clip(free, *self.box)
+        tangent = (shifted + self.divergence.origin) * ratio - self.divergence.phi(ratio)
+        return (
+            ratio,
+            np.where(ratio == free, rate, 0.0),
+            np.where(ratio == free, conjugate, tangent),
+        )
+
     def _point(self, position: Array, shifted: Array) -> Point:
         problem = self.problem
-        ratio, rate, conjugate = self.divergence.response(shifted)
-        if self.box:
-            free, ratio = ratio, np.clip(ratio, *self.box)
-            tangent = (shifted + self.divergence.origin) * ratio - self.divergence.phi(ratio)
-            rate = np.where(ratio == free, rate, 0.0)
-            conjugate = np.where(ratio == free, conjugate, tangent)
+        ratio, rate, conjugate = self._response(shifted)
         x = problem.prior * ratio
         fitted = problem.operator.forward(x)
         reading, value = problem.target, np.vecdot(self.mass, conjugate)
@@ -153,7 +191,8 @@ class DualObjective(Objective):
         size = np.vecdot(abs(problem.target), abs(position)) + self.mass.sum(axis=-1)
         scale = self.scale
         if scale is None:
-            terms = fitted if self.magnitude is problem.operator else self.magnitude.forward(x)
-            scale = np.maximum(terms, self.least_scale)
+            scale = np.maximum(abs(reading), self.least_scale)
+            if self.magnitude is not problem.operator:  # add the terms that cancel
+                scale = np.maximum(scale, self.magnitude.forward(x) - abs(fitted))
         error = (abs(gradient) / scale).max(axis=-1, initial=0.0)
         return Point(position, value, gradient, error, size, DualState(shifted, x, rate, reading))

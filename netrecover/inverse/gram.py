@@ -1,4 +1,4 @@
-"""`A diag(weights) A'` of a sparse matrix, into a dense array."""
+"""Products of a sparse matrix with itself, into dense arrays."""
 
 from __future__ import annotations
 
@@ -67,3 +67,24 @@ def mirror(gram: Array) -> None:
             for row in range(top, min(top + 32, size)):
                 for column in range(left, min(left + 32, row)):
                     gram[column, row] = gram[row, column]
+
+
+def quadratic_forms(matrix: sp.csc_array, middle: Array) -> Array:
+    """The diagonal of `matrix' middle matrix`."""
+    rows, columns = matrix.shape
+    if matrix.nnz > 0.2 * rows * columns or not kernel.worthwhile(matrix.nnz * rows / 500):
+        return (matrix.T * (matrix.T @ middle)).sum(axis=1)
+    forms = np.zeros(columns)
+    arrays = unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data
+    _add_forms(*arrays, np.ascontiguousarray(middle), forms)
+    return forms
+
+
+@kernel
+def _add_forms(starts: NDArray, rows: NDArray, data: Array, middle: Array, forms: Array) -> None:
+    for column in range(forms.size):
+        for a in range(starts[column], starts[column + 1]):
+            row, total = middle[rows[a]], 0.0
+            for b in range(starts[column], starts[column + 1]):
+                total += row[rows[b]] * data[b]
+            forms[column] += data[a] * total

@@ -114,35 +114,22 @@ class Stepper:
         self._factor = Cholesky(_with_diagonal(operator.gram(weights), variance), 1e-11)
         return self._factor(rhs)
 
+    def repeated(self, weights: Array, variance: Array | None = None) -> Solver:
+        """A solver for many right-hand sides with one Hessian."""
+        if self.operator.shape[0] <= MOST_DENSE_ROWS:
+            return Cholesky(_with_diagonal(self.operator.gram(weights), variance))
+        return lambda rhs: self(weights, variance, rhs, 0.0)
+
     def _diagonal(self, weights: Array, variance: Array | None) -> Solver:
         diagonal = self.operator.gram_diagonal(weights) + (0 if variance is None else variance)
         diagonal[diagonal <= 0] = 1
         return lambda residual: residual / diagonal
 
 
-class ExactingStepper:
-    """Solves Newton systems by QR of a dense `A'`, without squaring its condition.
-
-    It resolves rows that differ in the eighth digit, and weights that span twenty.
-    """
-
-    def __init__(self, matrix: Array) -> None:
-        self.matrix = matrix
-
-    def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: float) -> Array:
-        order = np.argsort(-weights)  # heavy rows first keep Householder QR accurate
-        root = self.matrix[:, order] * np.sqrt(weights[order])
-        variance = np.zeros(len(rhs)) if variance is None else variance
-        scale = np.sqrt(np.vecdot(root, root) + variance) + 1e-300
-        ridge = np.diag(np.sqrt(variance) / scale + 1e-14)
-        factor = np.linalg.qr(np.vstack([root.T / scale, ridge]), mode="r")
-        return lapack.dpotrs(factor, rhs / scale)[0] / scale
-
-
-def fits_dense(operator: Operator) -> bool:
-    """Whether a QR of the whole matrix takes well under a second."""
+def fits_dense(operator: Operator, seconds: float) -> bool:
+    """Whether a QR of the whole matrix takes no more than about this long."""
     rows, columns = operator.shape
-    return rows * columns <= 2e7 and rows**2 * (rows + columns) <= 4e9
+    return rows * (rows + 50) * (rows + columns) <= 1e10 * seconds
 
 
 def _with_diagonal(gram: Array, variance: Array | None) -> Array:

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import scipy.linalg
 
+from netrecover.divergence import CressieRead, Divergence
 from netrecover.errors import ConvergenceError
 from netrecover.inverse.conflict import find_conflict, refusal, row_sizes
-from netrecover.inverse.descent import ACCEPTABLE, Run, descend
-from netrecover.inverse.forced import tighten
-from netrecover.inverse.linear import ExactingStepper, Stepper, fits_dense
-from netrecover.inverse.operators import Array, Mask, scatter
+from netrecover.inverse.descent import ACCEPTABLE, TOLERANCE, Method, Run, quickly, within_bands
+from netrecover.inverse.exacting import exactingly
+from netrecover.inverse.operators import Array, scatter
 from netrecover.inverse.presolve import reduce
 from netrecover.inverse.problem import Problem, Solution
 
@@ -53,71 +52,56 @@ class _Attempts:
     """Ever more careful attempts at one problem, each using what the last one showed."""
 
     def __init__(self, problem: Problem, labels: pd.Index | None) -> None:
-        self.problem, self.labels = problem, labels
-        self.steps, self.least_error, self.searched = 0, np.inf, False
+        self.given, self.labels = problem, labels
+        self.steps, self.searched = 0, False
+        self._narrow(problem)
 
     def solve(self, start: Array | None) -> Solution:
-        problem = self.problem
-        for attempt in (_quickly, _exactingly):
-            while True:
-                reduction = reduce(problem, ACCEPTABLE)
-                if reduction.violated.any():
-                    self._refuse_any_conflict(reduction.violated + self._zero_rows())
-                    break
-                run = attempt(reduction.problem, None if start is None else start[reduction.rows])
-                self.steps += run.steps
-                self.least_error = min(self.least_error, run.error)
-                start = None
-                settled = run.converged and not run.vanishing.any()
-                tighter = None if settled else tighten(reduction.problem, run)
-                if tighter is None:
-                    break
-                floor, ceiling = map(reduction.expand, tighter.unknown_limits())
-                problem = problem.but(floor=floor, ceiling=ceiling)
-            if reduction.violated.any():
-                break
-            multipliers = scatter(run.multipliers, reduction.rows)
-            if run.converged:
-                x = reduction.expand(run.x)
-                return Solution(x, multipliers, problem.operator.forward(x), ~reduction.columns, self.steps)
-            self._refuse_any_conflict(np.nan_to_num(abs(multipliers)) * row_sizes(problem))
-        raise ConvergenceError(
-            f"The fit at {problem.divergence} did not converge: the relative residual is "
-            f"{self.least_error:.1e} after {self.steps} Newton steps. Try a gamma nearer 0, a "
-            "prior nearer the data, or treat the measurements as noisy."
+        divergence = self.given.divergence
+        run = self._run(quickly, divergence, start)
+        if not run.converged:
+            # Likelihood keeps every unknown as far from zero as it can, so it shows which are
+            # forced there most clearly.
+            self._run(exactingly, CressieRead(-1))
+            run = self._run(exactingly, divergence)
+        if not run.converged:
+            raise ConvergenceError(
+                f"The fit at {divergence} did not converge: the relative residual is "
+                f"{run.error:.1e} after {self.steps} Newton steps. Try a gamma nearer 0, a prior "
+                "nearer the data, or treat the measurements as noisy."
+            )
+        reduction = self.reduction
+        x = reduction.expand(run.x)
+        multipliers = scatter(run.multipliers, reduction.rows)
+        return Solution(
+            x, multipliers, self.given.operator.forward(x), ~reduction.columns, self.steps
         )
 
-    def _zero_rows(self) -> Array:
-        return 0.5 * (self.problem.row_limits()[1] == 0)
+    def _run(self, method: Method, divergence: Divergence, start: Array | None = None) -> Run:
+        """Run a method, anew each time that it shows more unknowns to be forced."""
+        while True:
+            reduction = self.reduction
+            problem = reduction.problem.but(divergence=divergence)
+            run = within_bands(problem, method, None if start is None else start[reduction.rows])
+            self.steps += run.steps
+            if run.tighter is None:
+                break
+            floor, ceiling = map(reduction.expand, run.tighter.unknown_limits())
+            self._narrow(self.given.but(floor=floor, ceiling=ceiling))
+            start = None
+        if run.error > TOLERANCE:
+            sizes = row_sizes(problem)
+            if not run.converged or (abs(run.point.gradient) > ACCEPTABLE * sizes).any():
+                self._refuse_any_conflict(scatter(abs(run.runaway) * sizes, reduction.rows))
+        return run
+
+    def _narrow(self, problem: Problem) -> None:
+        self.reduction = reduce(problem, ACCEPTABLE)
+        if (violated := self.reduction.violated).any():
+            self._refuse_any_conflict(violated + 0.5 * ~self.reduction.rows)
+            raise ConvergenceError("The data lie too near the edge of what is possible to tell.")
 
     def _refuse_any_conflict(self, suspicion: Array) -> None:
-        if not self.searched and (conflict := find_conflict(self.problem, suspicion)):
-            raise refusal(self.problem, conflict, self.labels)
+        if not self.searched and (conflict := find_conflict(self.given, suspicion)):
+            raise refusal(self.given, conflict, self.labels)
         self.searched = True
-
-
-def _quickly(problem: Problem, start: Array | None) -> Run:
-    return descend(problem, Stepper(problem.operator), start, most_steps=60, patience=15)
-
-
-def _exactingly(problem: Problem, start: Array | None) -> Run:
-    if not fits_dense(problem.operator):
-        return descend(problem, Stepper(problem.operator), start, most_steps=500, patience=100)
-    matrix = problem.operator.tosparse().toarray()
-    rows = _independent(problem, matrix)
-    lean = problem.take(rows, np.ones(matrix.shape[1], dtype=bool))
-    run = descend(lean, ExactingStepper(matrix[rows]), None, most_steps=500, patience=100)
-    size = np.maximum(abs(matrix) @ run.x, abs(problem.target)) + 1e-300
-    miss = (abs(matrix @ run.x - problem.target) / size)[~rows].max(initial=0.0)
-    return replace(run, multipliers=scatter(run.multipliers, rows), error=max(run.error, miss))
-
-
-def _independent(problem: Problem, matrix: Array) -> Mask:
-    """All rows but the exact ones that other exact rows imply."""
-    exact = np.flatnonzero(problem.exact)
-    rows = ~problem.exact
-    if exact.size:
-        scaled = matrix[exact] / np.linalg.norm(matrix[exact], axis=1, keepdims=True)
-        factor, order = scipy.linalg.qr(scaled.T, mode="r", pivoting=True)
-        rows[exact[order[: (abs(factor.diagonal()) > 2e-10).sum()]]] = True
-    return rows

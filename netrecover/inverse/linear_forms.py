@@ -1,0 +1,86 @@
+"""Users' matrices and sums of unknowns, as labelled arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Positions
+from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
+
+
+def as_matrix(matrix: Any, what: str) -> tuple[Any, pd.Index | None, pd.Index | None]:
+    """A finite two-dimensional array, dense or sparse, with its labels if it has any."""
+    rows = columns = None
+    if isinstance(matrix, pd.DataFrame):
+        rows, columns = matrix.index, matrix.columns
+        check_unique(rows, f"The rows of {what}")
+        check_unique(columns, f"The columns of {what}")
+        if matrix.size and all(
+            isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in matrix.dtypes
+        ):
+            matrix = matrix.sparse.to_coo()
+    if sp.issparse(matrix):
+        matrix = sp.csc_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix)
+        as_numbers(matrix.data[:1], what)
+    else:
+        matrix = np.atleast_2d(as_numbers(matrix, what))
+    if matrix.ndim != 2:
+        raise InputError(f"{what} must be a matrix, but has shape {matrix.shape}.")
+    if not np.isfinite(matrix.data if sp.issparse(matrix) else matrix).all():
+        entries = sp.coo_array(matrix)
+        bad = np.flatnonzero(~np.isfinite(entries.data))[0]
+        row, column = entries.row[bad], entries.col[bad]
+        raise InputError(
+            f"{what} has {entries.data[bad]} in row {show(row if rows is None else rows[row])}, "
+            f"column {show(column if columns is None else columns[column])}."
+        )
+    return matrix, rows, columns
+
+
+def positions_of(unknowns: Any, columns: pd.Index) -> Positions:
+    """The positions of one label, a list of labels, or a Boolean mask."""
+    if isinstance(unknowns, str | tuple) or not isinstance(unknowns, Iterable):
+        one = not isinstance(unknowns, tuple) or locate([unknowns], columns)[0] >= 0
+        unknowns = [unknowns] if one else unknowns
+    labels = as_index(unknowns)
+    if labels.dtype == bool:
+        return np.flatnonzero(align(unknowns, columns, "The mask of unknowns", fill=0))
+    positions = locate(labels, columns)
+    if (positions < 0).any():
+        raise InputError(f"There is no unknown called {listing(labels[positions < 0])}.")
+    return positions
+
+
+def as_sums(sums: Any, columns: pd.Index, what: str) -> tuple[sp.csr_array, pd.Index]:
+    """Weighted sums of unknowns, a row each, and their names.
+
+    `sums` is a matrix, a DataFrame over some of the unknowns, or a dict. A dict's value lists
+    the unknowns to add up, or maps them to weights.
+    """
+    if isinstance(sums, Mapping):
+        rows = [sp.csr_array(_weights(terms, columns, what)[None]) for terms in sums.values()]
+        return sp.vstack([sp.csr_array((0, len(columns))), *rows], format="csr"), as_index(sums)
+    matrix, names, labels = as_matrix(
+        sums.to_frame().T if isinstance(sums, pd.Series) else sums, what
+    )
+    matrix = sp.csr_array(matrix, dtype=float)
+    if labels is not None:
+        positions = positions_of(labels, columns)[matrix.indices]
+        matrix = sp.csr_array(
+            (matrix.data, positions, matrix.indptr), (matrix.shape[0], len(columns))
+        )
+    elif matrix.shape[1] != len(columns):
+        raise InputError(f"{what} needs {len(columns):,} columns, but has {matrix.shape[1]:,}.")
+    return matrix, pd.RangeIndex(matrix.shape[0]) if names is None else names
+
+
+def _weights(terms: Any, columns: pd.Index, what: str) -> Any:
+    if isinstance(terms, Mapping | pd.Series):
+        return align(terms, columns, what, fill=0)
+    return np.bincount(positions_of(terms, columns), minlength=len(columns)).astype(float)

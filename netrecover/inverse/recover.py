@@ -1,0 +1,226 @@
+"""`recover`: from a user's `A` and `y` to a checked problem, and on to its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.divergence import CressieRead, Divergence, DivergenceLike
+from netrecover.errors import InputError
+from netrecover.inverse.dispersion import estimate_dispersion
+from netrecover.inverse.linear_forms import as_matrix, positions_of
+from netrecover.inverse.operators import Array, Mask, as_operator
+from netrecover.inverse.problem import Problem
+from netrecover.inverse.recovery import Recovery
+from netrecover.inverse.reference import Constraints, solve_with_cvxpy
+from netrecover.inverse.selection import fit_or_choose
+from netrecover.inverse.solve import solve
+from netrecover.inverse.total import check_misses, check_reach, pointing_to_total
+from netrecover.labels import align, check_unique, listing
+from netrecover.limits import check_size
+
+
+def recover(
+    A: Any,
+    y: Any = None,
+    prior: Any = None,
+    divergence: DivergenceLike = 0,
+    total: float | None = 1.0,
+    lower: Any = None,
+    upper: Any = None,
+    sd: Any = None,
+    dispersion: float | None = None,
+    solver: str = "newton",
+    *,
+    confidence: Any = None,
+    frozen: Any = None,
+    minimum: Any = None,
+    maximum: Any = None,
+    constraints: Constraints | None = None,
+) -> Recovery:
+    """Of all `x >= 0` with `A x = y`, the one closest to a prior.
+
+    A Series or dict aligns with the labels of `A`; a sequence is taken in order; one number
+    serves for every row or unknown.
+
+    Parameters
+    ----------
+    A
+        Measurements by unknowns: an array, a sparse matrix or a DataFrame.
+    y
+        The measured values. NaN means not measured.
+    prior
+        A guess at `x`; uniform by default. A zero keeps its unknown at zero.
+    divergence
+        A gamma, a name, a `Divergence`, or "auto" to choose by held-out measurements.
+    total
+        The sum of `x`, to which the prior is rescaled. None leaves the sum free, and the prior
+        as given.
+    lower, upper
+        Limits on each row's `A x`. NaN means none.
+    sd
+        Each measurement's standard error. Zero or NaN makes it exact.
+    dispersion
+        The prior's variance per unit of `x`, which sets its weight against noisy rows and the
+        width of intervals. By default it is estimated.
+    solver
+        "newton", or "cvxpy" for an independent answer.
+    confidence
+        A weight on each unknown's term of the divergence; 1 by default.
+    frozen
+        The unknowns that keep their prior value, as labels or a mask; or a dict of their values.
+    minimum, maximum
+        Limits on each unknown. NaN means none.
+    constraints
+        A function from `x`, as a cvxpy expression, to a list of convex constraints. It selects
+        the cvxpy solver.
+
+    Raises
+    ------
+    InputError, InfeasibleError, ConvergenceError
+
+    Examples
+    --------
+    >>> recover([[1, 2, 3]], [2.3]).x.round(4).tolist()
+    [0.1948, 0.3104, 0.4948]
+    """
+    if solver not in ("newton", "cvxpy"):
+        raise InputError(f"The solver must be 'newton' or 'cvxpy', not {solver!r}.")
+    for name, value in (("total", total), ("dispersion", dispersion)):
+        if value is not None and not (
+            np.isscalar(value) and np.isreal(value) and 0 < value < np.inf
+        ):  # type: ignore[operator]
+            raise InputError(f"`{name}` must be a positive number or None, not {value!r}.")
+    for kind, size in zip(("measurements", "unknowns"), getattr(A, "shape", ()), strict=False):
+        check_size(kind, size, "A")
+    matrix, row_labels, column_labels = as_matrix(A, "A")
+    rows = _labels(row_labels, y, matrix.shape[0], "y")
+    columns = _labels(column_labels, prior, matrix.shape[1], "The prior")
+    if columns.empty:
+        raise InputError("A has no columns, so there is nothing to recover.")
+
+    data = _row_data(rows, y, lower, upper, sd)
+    if prior is None:
+        prior = _uniform_level(matrix, data) if total is None else 1.0
+    unknowns = _unknown_data(columns, prior, total, confidence, frozen, minimum, maximum)
+    structural = int(total is not None)
+    if total is not None:
+        check_reach(matrix, data, unknowns["prior"] > 0, total, rows)
+        ones = np.ones((1, len(columns)))
+        matrix = (
+            sp.vstack([matrix, sp.csc_array(ones)])
+            if sp.issparse(matrix)
+            else np.vstack([matrix, ones])
+        )
+        last = {"target": total, "lower": -np.inf, "upper": np.inf, "sd": 0.0}
+        data = {name: np.append(values, last[name]) for name, values in data.items()}
+
+    sds = data.pop("sd", None)
+    problem = Problem(as_operator(matrix), divergence=CressieRead(0), **data, **unknowns)
+    estimated = sds is not None and dispersion is None
+    if sds is not None:
+        dispersion = dispersion or estimate_dispersion(problem, sds, structural)
+        problem = problem.but(variance=sds**2 / dispersion)
+    other = None
+    if solver == "cvxpy" or constraints is not None:
+        other = partial(solve_with_cvxpy, constraints=constraints, labels=rows)
+
+    def fit(chosen: Divergence) -> Recovery:
+        posed = problem.but(divergence=chosen)
+        with pointing_to_total():
+            solution = other(posed) if other else solve(posed, labels=rows)
+            if total is not None and sds is not None:
+                check_misses(posed, solution, sds, rows)
+        return Recovery(
+            posed, solution, rows, columns, dispersion, None, structural, None, estimated, other
+        )
+
+    return fit_or_choose(fit, divergence)
+
+
+def _labels(own: pd.Index | None, values: Any, size: int, what: str) -> pd.Index:
+    """The matrix's labels; else those of a Series that is not indexed by position."""
+    if own is not None:
+        return own
+    if isinstance(values, pd.Series) and len(values) == size:
+        check_unique(values.index, what)
+        if not values.index.isin(range(size)).all():
+            return values.index
+    return pd.RangeIndex(size)
+
+
+def _row_data(rows: pd.Index, y: Any, lower: Any, upper: Any, sd: Any) -> dict[str, Array]:
+    data = {"target": align(np.nan if y is None else y, rows, "y", fill=np.nan)}
+    _refuse(np.isinf(data["target"]), rows, "y is infinite in row")
+    for name, values, none in (("lower", lower, -np.inf), ("upper", upper, np.inf)):
+        if values is not None:
+            limits = align(values, rows, name, fill=np.nan)
+            _refuse(limits == -none, rows, f"`{name}` is {-none} in row")
+            data[name] = np.where(np.isnan(limits), none, limits)
+    if not any(np.isfinite(values).any() for values in data.values()) and len(rows):
+        raise InputError("There are no measurements: y, lower and upper are all missing.")
+    if lower is not None and upper is not None:
+        _refuse(data["lower"] > data["upper"], rows, "`lower` exceeds `upper` in row")
+    if sd is not None:
+        sds = align(sd, rows, "sd", fill=0.0)
+        _refuse((sds < 0) | np.isinf(sds), rows, "sd is negative or infinite in row")
+        if (noisy := (sds > 0) & ~np.isnan(data["target"])).any():
+            data["sd"] = np.where(noisy, sds, 0.0)
+    return data
+
+
+def _unknown_data(
+    columns: pd.Index,
+    prior: Any,
+    total: float | None,
+    confidence: Any,
+    frozen: Any,
+    minimum: Any,
+    maximum: Any,
+) -> dict[str, Array]:
+    q = align(prior, columns, "The prior")
+    _refuse(~((q >= 0) & (q < np.inf)), columns, "The prior is negative, infinite or missing for")
+    if not q.any():
+        raise InputError("The prior is all zeros, and a zero keeps its unknown at zero.")
+    data = {"prior": q if total is None else q / q.sum() * total}
+    if confidence is not None or frozen is not None:
+        weights = align(1.0 if confidence is None else confidence, columns, "confidence", fill=1.0)
+        _refuse(weights <= 0, columns, "The confidence must be positive, but is not for")
+        data["spread"] = 1 / np.where(np.isnan(weights), 1.0, weights)
+        if isinstance(frozen, Mapping):
+            values = align(frozen, columns, "frozen", fill=np.nan)
+            _refuse((values < 0) | np.isinf(values), columns, "The frozen value is not valid for")
+            frozen = ~np.isnan(values)
+            data["prior"][frozen] = values[frozen]
+        if frozen is not None:
+            data["spread"][positions_of(frozen, columns)] = 0
+    if minimum is not None or maximum is not None:
+        floor = np.fmax(align(0.0 if minimum is None else minimum, columns, "minimum", 0.0), 0)
+        ceiling = align(np.inf if maximum is None else maximum, columns, "maximum", np.inf)
+        ceiling[np.isnan(ceiling)] = np.inf
+        _refuse((floor > ceiling) | np.isinf(floor), columns, "The limits leave no value for")
+        held = (data["prior"] == 0) | (data.get("spread", 1.0) == 0)
+        outside = (data["prior"] < floor) | (data["prior"] > ceiling)
+        _refuse(held & outside, columns, "A zero or frozen prior lies outside the limits for")
+        data |= {"floor": floor, "ceiling": ceiling}
+    return data
+
+
+def _uniform_level(matrix: Any, data: dict[str, Array]) -> float:
+    """The level at which a uniform prior's loads sum to the data's, so that units do not matter."""
+    values = data["target"]
+    for limits in (data[name] for name in ("lower", "upper") if name in data):
+        values = np.where(np.isfinite(values), values, limits)
+    given = np.isfinite(values)
+    loads = abs(matrix).sum(axis=1)[given].sum()
+    return float(abs(values[given]).sum() / loads) or 1.0 if loads else 1.0
+
+
+def _refuse(bad: Mask, labels: pd.Index, message: str) -> None:
+    if bad.any():
+        raise InputError(f"{message} {listing(labels[bad])}.")
