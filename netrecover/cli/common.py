@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -38,22 +38,30 @@ Json = Annotated[bool, Parameter(name="--json", negative="", help="Print the sum
 
 def finish(
     result: Result,
-    outputs: Mapping[Path | None, pd.DataFrame],
+    outputs: Mapping[Path | None, pd.DataFrame | Iterable[pd.DataFrame]],
     *,
     inputs: Mapping[str, Path | None],
     report: Path | None = None,
     as_json: bool = False,
     settings: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write the tables and the report, all or none, and then print the summary."""
-    from netrecover.formats.output import staged, write_table
+    """Write the tables (whole, or in pieces) and the report, all or none; then print."""
+    import pandas as pd
+
+    from netrecover.formats.output import staged, table_writer, write_table
 
     summary = result.summary()
     given = {name: path for name, path in inputs.items() if path is not None}
     with staged(protect=given.values()) as stage:
         for path, table in outputs.items():
-            if path is not None:
+            if path is None:
+                continue
+            if isinstance(table, pd.DataFrame):
                 write_table(table, stage(path))
+                continue
+            with table_writer(stage(path)) as write:
+                for piece in table:
+                    write(piece)
         if report is not None:
             nr.write_report(result, stage(report), inputs=given, settings=settings)
     print(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
