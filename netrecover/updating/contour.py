@@ -112,7 +112,7 @@ class Contour:
         near = ~far.reshape(-1, len(self.a)).all(axis=0)
         w = self.nodes[..., None] / self.rates[..., None, near]
         # Where only some of a batch need a pole directly, the series still serves the others.
-        exponent = np.vecdot(np.where(far, 0.0, self.a)[..., None, near], log_remainder(w))
+        exponent = np.vecdot(np.where(far, 0.0, self.a)[..., None, near], w - log_one_plus(w))
         if not far.any():
             return exponent
         closeness = np.where(far, closeness, 0.0)
@@ -186,7 +186,7 @@ class Tilted(Contour):
     def mean_log(self, chosen: Any) -> Array:
         """`E[ln theta]` of the chosen outcomes."""
         rates = self.rates[chosen]
-        moved = (np.log(1 + self.nodes / rates[:, None]) @ self.weights).real
+        moved = (log_one_plus(self.nodes / rates[:, None]) @ self.weights).real
         return digamma(self.a[chosen]) - np.log(rates) - moved
 
 
@@ -195,10 +195,10 @@ def log_beta(a: Array) -> float:
     return float(gammaln(a).sum() - gammaln(a.sum()))
 
 
-def log_remainder(w: Complex) -> Complex:
-    """`w - ln(1 + w)`. numpy's complex `log1p` loses the real part of a small `w`."""
+def log_one_plus(w: Complex) -> Complex:
+    """`ln(1 + w)`. numpy's complex `log1p` loses the real part of a small `w`."""
     x, y = w.real, w.imag
-    return x - np.log1p(x * (2 + x) + y * y) / 2 + 1j * (y - np.arctan2(y, 1 + x))
+    return np.log1p(x * (2 + x) + y * y) / 2 + 1j * np.arctan2(y, 1 + x)
 
 
 def _stirling_remainder(total: float) -> float:

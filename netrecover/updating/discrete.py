@@ -13,6 +13,8 @@ import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
+from netrecover.inverse.operators import Array
+from netrecover.inverse.problem import Solution
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.labels import as_index, listing, show
 from netrecover.summary import Summary
@@ -26,7 +28,7 @@ from netrecover.updating.moments import (
     read_moments,
     read_weights,
 )
-from netrecover.updating.projection import ENTROPY, Posed, Projection, held_out
+from netrecover.updating.projection import ENTROPY, Posed, held_out
 from netrecover.updating.space import Space, Term, space_of
 
 _SHOWN = 25
@@ -55,7 +57,8 @@ class Discrete(Beliefs):
     divergence: Divergence = ENTROPY
     _all_likelihood: tuple[Term, ...] = ()
     _base: Blocks = ()
-    _projection: Projection | None = None
+    _solution: Solution | None = None
+    _means: Array | None = None
 
     def __init__(self, support: Any, probabilities: Any = None) -> None:
         weighted = isinstance(support, Mapping) and all(
@@ -166,18 +169,18 @@ class Discrete(Beliefs):
         """The last update again, under another divergence."""
         fields: dict[str, Any] = {"divergence": as_divergence(divergence)}
         if self._moments:
-            start = self._projection and self._projection.solution
-            projection = self._pose(self._moments, fields["divergence"]).project(start)
+            projection = self._pose(self._moments, fields["divergence"]).project(self._solution)
             fields |= {
                 "_blocks": projection.blocks,
                 "_multipliers": projection.multipliers,
-                "_projection": projection,
+                "_means": projection.means,
+                "_solution": projection.solution,
             }
         return self._made(**vars(self) | fields)
 
     def score(self) -> Score:
         """How well each moment of the last update is predicted from the others."""
-        return held_out(self._space, self._base, self._moments, self.divergence)
+        return held_out(self._space, self._base, self._moments, self.divergence, self._solution)
 
     @property
     def variables(self) -> list[Hashable]:
@@ -229,12 +232,12 @@ class Discrete(Beliefs):
 
         An infinite multiplier counts as the indicator of the outcomes that it leaves.
         """
-        if self._projection is None:
+        if self._means is None:
             return 0.0
         if self.divergence != ENTROPY:
             return np.nan
         finite = np.isfinite(self._multipliers)
-        return float(self._multipliers[finite] @ self._projection.means[finite] - self.distance)
+        return float(self._multipliers[finite] @ self._means[finite] - self.distance)
 
     @property
     def effective_sample_size(self) -> float:
@@ -304,7 +307,7 @@ class Discrete(Beliefs):
         return self._moments.curve(
             moment,
             means,
-            (posed.least, posed.most),
+            posed.span,
             lambda moments: self._pose(moments, self.divergence).project().multipliers,
         )
 

@@ -48,6 +48,13 @@ class Moments:
             np.append(self.upper, later.upper),
         )
 
+    def limits(self) -> tuple[Array, Array]:
+        """The least and greatest mean allowed, targets included."""
+        return (
+            np.fmax(np.fmax(self.target, self.lower), -np.inf),
+            np.fmin(np.fmin(self.target, self.upper), np.inf),
+        )
+
     def name(self, row: int) -> str:
         """One function, for a message."""
         label = self.labels[row]
@@ -139,7 +146,7 @@ def read_moments(space: Space, f: Any, mean: Any, lower: Any = None, upper: Any 
         if wrong.any():
             raise InputError(f"The mean of {moments.name(int(wrong.argmax()))} {fault}.")
     for term in terms:
-        _refuse_values(space, moments.name, term, ~np.isfinite(term.values), "finite")
+        _check_values(space, moments.name, term, np.isfinite(term.values), "finite")
     return moments
 
 
@@ -158,8 +165,8 @@ def read_events(space: Space, event: Any, probability: Any) -> Moments:
     free = np.full(len(labels), np.nan)
     moments = Moments(labels, tuple(terms), target, free, free)
     for term in terms:
-        wrong = (term.values != 0) & (term.values != 1)
-        _refuse_values(space, moments.name, term, wrong, "true or false")
+        right = (term.values == 0) | (term.values == 1)
+        _check_values(space, moments.name, term, right, "true or false")
     return moments
 
 
@@ -171,14 +178,14 @@ def read_weights(space: Space, weights: Any, logs: Any, what: str) -> tuple[Term
         if sum(len(term.rows) for term in terms) > len(labels):
             raise InputError(f"A sum of variables cannot be a {what}, but it can be its log.")
         for term in terms:
-            wrong = ~((term.values >= 0) & (term.values < np.inf))
-            _refuse_values(space, lambda _: f"The {what}", term, wrong, "finite and not negative")
+            right = (term.values >= 0) & (term.values < np.inf)
+            _check_values(space, lambda _: f"The {what}", term, right, "finite and not negative")
             with np.errstate(divide="ignore"):
                 parts.append(term._replace(values=np.log(term.values)))
     if logs is not None:
         for term in space.functions(logs, f"The log {what}")[1]:
-            wrong = ~(term.values < np.inf)
-            _refuse_values(space, lambda _: f"The log {what}", term, wrong, "finite or -inf")
+            right = term.values < np.inf
+            _check_values(space, lambda _: f"The log {what}", term, right, "finite or -inf")
             parts.append(term)
     return merge_sum(parts)
 
@@ -191,12 +198,12 @@ def merge_sum(terms: list[Term]) -> tuple[Term, ...]:
     return tuple(Term(np.zeros(1, dtype=np.intp), axes, total) for axes, total in sums.items())
 
 
-def _refuse_values(
-    space: Space, name: Callable[[int], str], term: Term, wrong: Any, rule: str
+def _check_values(
+    space: Space, name: Callable[[int], str], term: Term, right: Any, rule: str
 ) -> None:
-    """Name the first of a term's values that is `wrong`, if any is."""
-    if wrong.any():
-        row, place = np.unravel_index(wrong.argmax(), wrong.shape)
+    """Name the first of a term's values that is not `right`, if there is one."""
+    if not right.all():
+        row, place = np.unravel_index(right.argmin(), right.shape)
         raise InputError(
             f"{name(term.rows[row])} is {term.values[row, place]:g} for outcome "
             f"{space.outcome(term.axes, int(place))}; it must be {rule}."

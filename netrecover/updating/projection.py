@@ -7,6 +7,7 @@ unknowns, each with a total of its own. Other divergences need the one joint tab
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,7 @@ import scipy.sparse as sp
 
 from netrecover.divergence import CressieRead, Divergence
 from netrecover.errors import InfeasibleError
+from netrecover.inverse.heldout import held_out_score
 from netrecover.inverse.operators import Array, DenseOperator, Operator, Positions, as_operator
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
@@ -22,24 +24,25 @@ from netrecover.inverse.solve import solve
 from netrecover.labels import listing
 from netrecover.updating.blocks import Block, Blocks, joined, normalised, terms_by_block
 from netrecover.updating.moments import Moments
+from netrecover.updating.reweighting import reweight
 from netrecover.updating.space import Space, Term
+from netrecover.updating.stages import FLOOR, Answer, floored, solve_in_stages
 
 ENTROPY = CressieRead(0)
 
 _MOST_SCORED_CELLS = 20_000_000
-_DEEP = 100.0  # a prior that spans more nats than this is approached in stages
-_EDGE = 1e-14  # a mean this near an end of its range, relative to that end, is at it
+_LEAST_LOG = -600.0
+_EDGE = 1e-14  # a mean this far past an end of its range, relative to that end, is at it
 
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """The answer, with the problem that it solves and each moment's multiplier and mean."""
+    """The posterior, each moment's multiplier and mean, and what a refit can start from."""
 
     blocks: Blocks
     multipliers: Array
     means: Array
-    problem: Problem
-    solution: Solution
+    solution: Solution | None
 
 
 class Posed:
@@ -60,53 +63,65 @@ class Posed:
             _Piece(space, block, terms)
             for block, terms in zip(blocks, terms_by_block(blocks, moments.terms), strict=True)
         ]
-        self.least, self.most = np.zeros((2, len(moments)))
+
+    @cached_property
+    def span(self) -> tuple[Array, Array]:
+        """Each function's least and greatest value over the possible outcomes."""
+        least, most = np.zeros((2, len(self.moments)))
         for piece in self._pieces:
-            self.least[piece.rows] += piece.least
-            self.most[piece.rows] += piece.most
+            least[piece.rows] += piece.span[0]
+            most[piece.rows] += piece.span[1]
+        return least, most
 
     def project(self, start: Solution | None = None) -> Projection:
         """The answer, or an `InfeasibleError` that names the moments in conflict."""
+        if self.divergence == ENTROPY and len(self.blocks) == 1:
+            (block,), (piece,) = self.blocks, self._pieces
+            if found := reweight(piece.values.T, block.logs, *self.moments.limits()):
+                logs, multipliers, means = found
+                return Projection((Block(block.axes, logs),), multipliers, means, None)
+        return self.solve(start)[0]
+
+    def solve(self, start: Solution | None = None) -> tuple[Projection, Problem, Solution]:
+        """The same by the general solver, with the problem that it was given."""
+        least, most = self.span
         count = len(self.moments)
         target, lower, upper = self._limits()
-        flipped = np.where(
-            np.isnan(target), lower >= self.most, 2 * target > self.least + self.most
-        )
-        origin, sign = np.where(flipped, self.most, self.least), np.where(flipped, -1.0, 1.0)
+        flipped = np.where(np.isnan(target), lower >= most, 2 * target > least + most)
+        origin, sign = np.where(flipped, most, least), np.where(flipped, -1.0, 1.0)
         target, lower, upper = sign * (np.array([target, lower, upper]) - origin)
         lower, upper = np.minimum(lower, upper), np.maximum(lower, upper)
         banded, totals = np.isfinite([lower, upper]).any(), np.ones(len(self.blocks))
         problem = Problem(
             self._operator(flipped),
             np.append(target, totals),
-            np.concatenate([block.p for block in self.blocks]),
+            floored(_end_to_end(self.blocks), _LEAST_LOG),
             self.divergence,
             lower=np.append(lower, -np.inf * totals) if banded else None,
             upper=np.append(upper, np.inf * totals) if banded else None,
         )
         try:
-            logs, multipliers, problem, solution = self._solve(problem, start)
+            logs, solution = self._solve(problem, start)
         except InfeasibleError as error:
             raise self._conflict(error) from None
-        at_end = ((target == 0) | (upper == 0)) & (self.least < self.most)
-        multipliers = sign * np.where(at_end, -np.inf, multipliers[:count]) + 0.0
+        at_end = ((target == 0) | (upper == 0)) & (least < most)
+        multipliers = sign * np.where(at_end, -np.inf, solution.multipliers[:count]) + 0.0
         means = origin + sign * solution.fitted[:count]
-        return Projection(self._split(logs), multipliers, means, problem, solution)
+        return Projection(self._split(logs), multipliers, means, solution), problem, solution
 
     def _limits(self) -> tuple[Array, Array, Array]:
         """The targets and bounds, held to each function's range."""
-        moments, least, most = self.moments, self.least, self.most
-        floor = np.fmax(moments.target, moments.lower)
-        ceiling = np.fmin(moments.target, moments.upper)
-        excess = np.fmax(floor - most - _EDGE * abs(most), least - _EDGE * abs(least) - ceiling)
-        if (excess > 0).any():
-            row = int((excess > 0).argmax())
+        moments, (least, most) = self.moments, self.span
+        floor, ceiling = moments.limits()
+        outside = (floor > most + _EDGE * abs(most)) | (ceiling < least - _EDGE * abs(least))
+        if outside.any():
+            row = int(outside.argmax())
             asked = floor[row] if floor[row] > most[row] else ceiling[row]
             raise InfeasibleError(
                 f"The mean of {moments.name(row)} cannot be {asked:.12g}: that is outside "
                 f"{least[row]:.12g} to {most[row]:.12g}, its range over the possible outcomes.",
                 [moments.labels[row]],
-                float(excess[row]),
+                float(max(asked - most[row], least[row] - asked)),
             )
         free = np.isnan(moments.target)
         return (
@@ -127,48 +142,17 @@ class Posed:
             columns.append(sp.csc_array(entries, shape=(count + len(tables), size)))
         return as_operator(sp.hstack(columns, format="csc"))
 
-    def _solve(
-        self, problem: Problem, start: Solution | None
-    ) -> tuple[Array, Array, Problem, Solution]:
-        """The answer's logs and multipliers, and the last problem solved with its solution."""
-        logs = np.concatenate([block.logs for block in self.blocks])
-        depth = -logs.min(where=logs > -np.inf, initial=0.0)
-        if depth > _DEEP and self.divergence == ENTROPY:
-            return self._solve_in_stages(problem, logs, depth)
+    def _solve(self, problem: Problem, start: Solution | None) -> Answer:
+        logs = _end_to_end(self.blocks)
+        if self.divergence == ENTROPY and ((logs < FLOOR) & (logs > -np.inf)).any():
+            return solve_in_stages(problem, logs, lambda logs: _end_to_end(self._split(logs)))
         same_shape = start and (len(start.multipliers), len(start.x)) == problem.operator.shape
         solution = solve(problem, start if same_shape else None)
         with np.errstate(divide="ignore"):
-            return np.log(solution.x), solution.multipliers, problem, solution
-
-    def _solve_in_stages(
-        self, problem: Problem, logs: Array, depth: float
-    ) -> tuple[Array, Array, Problem, Solution]:
-        """For a sharp likelihood, where the moments may favour outcomes too unlikely for a float.
-
-        The prior is flattened and then sharpened in stages. Each stage starts from the prior
-        already tilted by the last one's multipliers, so all that matters stays within range.
-        """
-        operator, (lower, upper) = problem.operator, problem.row_limits()
-        tilt = np.zeros(operator.shape[0])
-        stages = int(np.ceil(np.log2(depth / 20)))
-        for power in 0.5 ** np.arange(stages, -1, -1):
-            tilt = np.where(np.arange(len(tilt)) < len(self.moments), 2 * tilt, 0.0)
-            while True:
-                blocks = self._split(power * logs + operator.adjoint(tilt))
-                tilted = np.concatenate([block.logs for block in blocks])
-                # A bound that has tilted the prior must hold with equality, or be let go.
-                stage = problem.but(
-                    prior=np.where(tilted > -np.inf, np.exp(np.maximum(tilted, -300)), 0.0),
-                    target=np.select([tilt > 0, tilt < 0], [lower, upper], problem.target),
-                )
-                solution = solve(stage)
-                slack = (lower < upper) & (tilt * (tilt + solution.multipliers) < 0)
-                if not slack.any():
-                    break
-                tilt[slack] = 0
-            tilt += solution.multipliers
-        logs = np.where(solution.held, -np.inf, tilted + operator.adjoint(solution.multipliers))
-        return logs, tilt, stage, solution
+            found = np.log(solution.x)
+        if self.divergence == ENTROPY and (lost := (solution.x == 0) & ~solution.held).any():
+            found[lost] = (logs + problem.operator.adjoint(solution.multipliers))[lost]
+        return Answer(found, solution)
 
     def _split(self, logs: Array) -> Blocks:
         return tuple(
@@ -187,16 +171,21 @@ class Posed:
         )
 
 
-def held_out(space: Space, blocks: Blocks, moments: Moments, divergence: Divergence) -> Score:
-    """How well each moment is predicted from the others, on the joint table for any divergence."""
-    from netrecover.inverse.heldout import held_out_score
+def _end_to_end(blocks: Blocks) -> Array:
+    return np.concatenate([block.logs for block in blocks])
 
+
+def held_out(
+    space: Space, blocks: Blocks, moments: Moments, divergence: Divergence, start: Solution | None
+) -> Score:
+    """How well each moment is predicted from the others, on the joint table for any divergence."""
     if not moments:
         return Score([], "the update has no moment, so every divergence gives Bayes' rule")
     if len(blocks) > 1 and space.size(space.every) * len(moments) > _MOST_SCORED_CELLS:
         return Score([], "the joint table is too large to compare divergences on")
-    fit = Posed(space, joined(space, blocks, [space.every]), moments, divergence).project()
-    return held_out_score(fit.problem, fit.solution, structural=1)
+    posed = Posed(space, joined(space, blocks, [space.every]), moments, divergence)
+    _, problem, solution = posed.solve(start)
+    return held_out_score(problem, solution, structural=1)
 
 
 class _Piece:
@@ -213,17 +202,21 @@ class _Piece:
                 places = np.searchsorted(self.rows, term.rows)
                 self.values[places] += space.spread(term.values, term.axes, block.axes)
         self.impossible = block.logs == -np.inf
-        possible = self.values[:, ~self.impossible] if self.impossible.any() else self.values
-        self.least, self.most = possible.min(axis=1), possible.max(axis=1)
+
+    @cached_property
+    def _by_row(self) -> Array:
+        return np.ascontiguousarray(self.values)
+
+    @cached_property
+    def span(self) -> tuple[Array, Array]:
+        possible = self._by_row[:, ~self.impossible] if self.impossible.any() else self._by_row
+        return possible.min(axis=1), possible.max(axis=1)
 
     def table(self, flipped: Array) -> Array:
         """The functions measured from their ends, and then a row of ones."""
-        table = np.empty((len(self.rows) + 1, self.values.shape[1]))
-        for place, values in enumerate(self.values):
-            if flipped[self.rows[place]]:
-                np.subtract(self.most[place], values, out=table[place])
-            else:
-                np.subtract(values, self.least[place], out=table[place])
+        (least, most), flipped = self.span, flipped[self.rows]
+        table = np.ones((len(self.rows) + 1, self.values.shape[1]))
+        np.subtract(self._by_row, np.where(flipped, most, least)[:, None], out=table[:-1])
+        np.abs(table, out=table)
         table[:-1, self.impossible] = 0
-        table[-1] = 1
         return table

@@ -176,6 +176,8 @@ class Space:
         numbered = values.index.equals(pd.RangeIndex(len(self.labels)))
         if numbered and (locate(values.index, self.labels) < 0).any():
             return values
+        if not values.index.is_unique and self.labels.equals(pd.RangeIndex(len(values))):
+            return values  # from the table whose repeated labels `space_of` dropped
         order = align(pd.Series(np.arange(len(values)), values.index), self.labels, what)
         return values.iloc[order.astype(np.intp)]
 
@@ -191,10 +193,7 @@ class Space:
                 f"{what} needs a row for each of the {size:,} outcomes, "
                 f"but has shape {np.shape(values)}."
             )
-        matrix = np.empty(numbers.shape[::-1])
-        for start in range(0, size, 2048):  # a transpose in pieces stays in cache
-            matrix[:, start : start + 2048] = numbers[start : start + 2048].T
-        return matrix
+        return numbers.T.copy(order="K")
 
 
 def _is_rule(item: Any) -> bool:
@@ -211,11 +210,11 @@ def space_of(outcomes: Any, name: Hashable = "value", *, draws: bool = False) ->
             table, rank = outcomes.to_frame(name if outcomes.name is None else outcomes.name), 1
         elif isinstance(outcomes, pd.DataFrame | Mapping):
             table, rank = pd.DataFrame(outcomes), 0
-        elif (rank := np.ndim(outcomes)) == 1:
+        elif (rank := 1 if isinstance(outcomes, range) else np.ndim(outcomes)) == 1:
             check_size("outcomes", len(outcomes), "The support")
-            table = pd.DataFrame({name: outcomes})
-            values = pd.Index(table[name])
-            table.index = values if not draws and values.is_unique else table.index
+            values = pd.Index(outcomes, copy=True).rename(name)
+            labels = values if not draws and values.is_unique else None
+            table = pd.DataFrame({name: values.array}, labels)
         elif rank == 2:
             table = pd.DataFrame(outcomes)
         else:

@@ -82,8 +82,8 @@ def meet(space: Space, base: Tilted, moments: Moments) -> tuple[Tilted, Array, f
 def _likelihood_multipliers(space: Space, a: Array, moments: Moments) -> Array:
     """Empirical likelihood's answer, which the Dirichlet's approaches as the counts grow."""
     prior = normalised(space.every, np.log(a))[0]
-    projection = Posed(space, (prior,), moments, CressieRead(-1)).project()
-    if (barred := projection.solution.held).any():
+    projection, _, solution = Posed(space, (prior,), moments, CressieRead(-1)).solve()
+    if (barred := solution.held).any():
         at_end = np.isinf(projection.multipliers)
         rows = np.flatnonzero(at_end if at_end.any() else ~at_end)
         raise InfeasibleError(

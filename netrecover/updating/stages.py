@@ -1,0 +1,79 @@
+"""Entropy under a prior that spans more orders of magnitude than a float does.
+
+A sharp likelihood makes such priors, and a moment may well favour outcomes far out in its tail.
+Tilting a prior along the moments does not change the answer, so the solver is handed one that is
+already nearly right, with its negligible outcomes raised to a floor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from netrecover.errors import ConvergenceError
+from netrecover.inverse.operators import Array
+from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.solve import solve
+
+FLOOR = -100.0
+"""The least log probability that the solver is given."""
+
+_MOST_TILTS = 200
+
+
+class Answer(NamedTuple):
+    """A solution, with the logs of its unknowns, which do not underflow."""
+
+    logs: Array
+    solution: Solution
+
+
+def floored(logs: Array, floor: float) -> Array:
+    """`exp(logs)`, but no less than `exp(floor)` for any outcome that is possible at all."""
+    return np.where(logs > -np.inf, np.exp(np.maximum(logs, floor)), 0.0)
+
+
+def solve_in_stages(problem: Problem, logs: Array, normalise: Callable[[Array], Array]) -> Answer:
+    """The answer for the prior `exp(logs)`, flattened and then sharpened again if need be."""
+    tilt = np.zeros(problem.operator.shape[0])
+    if answer := _retilted(problem, logs, normalise, tilt, 1):
+        return answer
+    stages = int(np.ceil(np.log2(-logs[logs > -np.inf].min() / 20)))
+    lower, upper = problem.row_limits()
+    previous = None
+    for power in 0.5 ** np.arange(stages, -1, -1):
+        answer = _retilted(problem, power * logs, normalise, tilt, _MOST_TILTS)
+        if answer is None:
+            break
+        # The multipliers are nearly linear in the power, which doubles.
+        reached = answer.solution.multipliers
+        tilt = reached if previous is None else 3 * reached - 2 * previous
+        tilt, previous = np.where((lower < upper) & (tilt * reached <= 0), 0.0, tilt), reached
+    if answer is None:
+        raise ConvergenceError("The moments lie too far out in the tail of the likelihood.")
+    return answer
+
+
+def _retilted(
+    problem: Problem, logs: Array, normalise: Callable[[Array], Array], tilt: Array, most: int
+) -> Answer | None:
+    """Solve from the prior tilted anew each time, until no mass rests on the floor."""
+    operator, (lower, upper) = problem.operator, problem.row_limits()
+    for _ in range(most):
+        tilted = normalise(logs + operator.adjoint(tilt))
+        # A bound that has tilted the prior must hold with equality, or be let go.
+        stage = problem.but(
+            prior=floored(tilted, FLOOR),
+            target=np.select([tilt > 0, tilt < 0], [lower, upper], problem.target),
+        )
+        solution = solve(stage)
+        slack = (lower < upper) & (tilt * (tilt + solution.multipliers) < 0)
+        tilt = np.where(slack, 0.0, tilt + solution.multipliers)
+        if not slack.any() and solution.x[tilted < FLOOR].sum() < 1e-20:
+            tilted += operator.adjoint(solution.multipliers)
+            tilted[solution.held & (solution.x == 0)] = -np.inf
+            return Answer(tilted, replace(solution, multipliers=tilt))
+    return None
