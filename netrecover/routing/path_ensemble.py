@@ -23,13 +23,24 @@ from netrecover.routing.search import TIE, Search, check_theta, usual_cost
 from netrecover.routing.tables import match_links
 from netrecover.routing.walks import WalkDual, Walks
 
+_ACCEPTABLE = 1e-9
+_MOST_MOVES = 4_000_000
+
 
 class Average(NamedTuple):
-    """A known mean, over the routes, of the sum of their links' `values`."""
+    """A known mean, over the routes, of the sum of their links' `values`.
+
+    If `once` is set, only a route's first such link counts. It is the bit that remembers this.
+    """
 
     name: str
     values: Array
     mean: float
+    once: int = 0
+
+    def along(self, walks: Walks) -> Array:
+        """What each move adds to the sum."""
+        return self.values[walks.links] * (walks.memory[walks.tail] & self.once == 0)
 
     def check(self, least: float, most: float, given: Iterable[Average] = ()) -> None:
         """Refuse a mean outside the possible range."""
@@ -52,7 +63,7 @@ def path_ensemble(
     mean_cost: float | None = None,
     *,
     link_shares: Mapping[Hashable, float] | None = None,
-    means: Mapping[str, float] | None = None,
+    means: Mapping[Hashable, float] | None = None,
     theta: float | None = None,
     closer_only: bool = False,
     routes: Iterable[Iterable[Hashable]] | None = None,
@@ -74,10 +85,10 @@ def path_ensemble(
     mean_cost
         The known mean cost of a route.
     link_shares
-        The known share of routes that use some links, by `(source, target)` or id. A route that
-        uses a link twice counts twice.
+        The known share of routes that use a link, by its `(source, target)` or id.
     means
-        Known means of other edge attributes, summed along a route. "links" counts the links.
+        Known means of other edge attributes, summed along a route. "links" counts the links, and
+        `(source, target)` the passes over one link, as a counter there would.
     theta
         Instead of `mean_cost`: weigh each route by `exp(-theta * cost)`.
     closer_only
@@ -122,17 +133,22 @@ def _averages(
 ) -> list[Average]:
     averages = [] if mean_cost is None else [Average("mean cost", network.cost, mean_cost)]
     for name, mean in ({} if means is None else means).items():
-        values = np.ones(len(network.links)) if name == "links" else link_attribute(graph, name)
-        averages.append(Average(f"mean {name}", values, mean))
+        if isinstance(name, tuple):
+            averages.append(Average(f"mean flow on {show(name)}", _marking(network, name), mean))
+        else:
+            values = np.ones(len(network.links)) if name == "links" else link_attribute(graph, name)
+            averages.append(Average(f"mean {name}", values, mean))
     for link, share in ({} if link_shares is None else link_shares).items():
-        values = np.zeros(len(network.links))
-        values[find_links(network.link_table, link)] = 1
-        averages.append(Average(f"share of {show(link)}", values, share))
+        averages.append(Average(f"share of {show(link)}", _marking(network, link), share, 1))
     check_unique(as_index(average.name for average in averages), "The averages")
-    for name, _, mean in averages:
+    for name, _, mean, _ in averages:
         if not (isinstance(mean, Real) and math.isfinite(mean)):
             raise InputError(f"The {name} must be a finite number, not {mean!r}.")
     return averages
+
+
+def _marking(network: Network, link: Hashable) -> Array:
+    return 1.0 * np.isin(np.arange(len(network.links)), find_links(network.link_table, link))
 
 
 def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
@@ -143,7 +159,8 @@ def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
     if closer_only:
         closer, _ = Search(network, network.cost, 0.0).bush(target, ends[:1].astype(np.uint32))
         allowed = np.isin(links, closer)
-    walks = Walks(links, tail, head, len(network.nodes), source, target).only(allowed)
+    nodes = np.arange(len(network.nodes))
+    walks = Walks(links, tail, head, nodes, np.zeros_like(nodes), source, target).only(allowed)
     if not walks.links.size:
         start, end = map(show, network.nodes[ends])
         raise InfeasibleError(f"No route leads from {start} to {end}.")
@@ -152,37 +169,45 @@ def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
 
 def _fit_walks(
     network: Network, walks: Walks, averages: list[Average], theta: float
-) -> tuple[Array, Array, Array]:
-    """Each link's chance and mean number of uses, and the multipliers."""
+) -> tuple[Walks, Array, Array, Array]:
+    """The moves that remain, each one's chance and mean number of uses, and the multipliers."""
+    walks, averages = _with_memory(walks, averages)
     walks, multipliers = _narrow(walks, averages)
     free = [
         average for average, slope in zip(averages, multipliers, strict=True) if np.isnan(slope)
     ]
-    features = np.array([average.values[walks.links] for average in free])
+    features = np.array([average.along(walks) for average in free])
     features = features.reshape(len(free), walks.links.size).T
     base = -theta * network.cost[walks.links]
     if (endless := walks.on_cycles((base == 0) & ~features.any(axis=1))).any():
-        priced = theta or any(average.name == "mean cost" for average in averages)
+        cycle = listing(network.links[np.unique(walks.links[endless])], 4)
+        if theta or any(average.name == "mean cost" for average in averages):
+            why = "at no cost, so their sum is infinite. Give those links a cost"
+        else:
+            why = "and still meet every average. Give mean_cost or theta"
         raise InputError(
-            f"Routes could circle over {listing(network.links[walks.links[endless]], 4)} for ever "
-            + ("at no cost, so their sum is infinite. Give those links a cost" if priced else "")
-            + ("" if priced else "and still meet every average. Give mean_cost or theta")
-            + ", or pass closer_only=True."
+            f"Routes could circle over {cycle} for ever {why}, or pass closer_only=True."
         )
     dual = WalkDual(walks, base, features, np.array([average.mean for average in free]))
-    # The least value of the dual is the entropy, less theta times the mean cost.
-    floor = -1e-6 if not theta else -np.inf
-    point = minimize(dual, _start(dual, theta), 1e-12, 200, lambda at: at.value < floor).point
-    if not point.error <= 1e-9:
-        _refuse_jointly(walks, free)
-        raise ConvergenceError(
-            f"The averages were missed by {point.error:.1e} of their size. They lie too near the "
-            "limit of what walks allow; closer_only=True may help."
-        )
+    point = _solve(dual, free, theta)
     multipliers[np.isnan(multipliers)] = point.position
-    chance, uses = np.zeros((2, len(network.links)))
-    chance[walks.links], uses[walks.links] = np.exp(point.state.log_chance), point.state.uses
-    return chance, uses, multipliers
+    return walks, np.exp(point.state.log_chance), point.state.uses, multipliers
+
+
+def _with_memory(walks: Walks, averages: list[Average]) -> tuple[Walks, list[Average]]:
+    """Walks that remember each link with a known share, if they could use it twice."""
+    repeatable = walks.links[walks.on_cycles()]
+    bits = np.cumsum([average.once and average.values[repeatable].any() for average in averages])
+    if bits.any() and bits[-1] > np.log2(_MOST_MOVES / walks.links.size):
+        raise InputError(
+            f"Shares of {bits[-1]} links on cycles are too many: each doubles the work. Give "
+            "flows per trip as means={(source, target): flow}, or pass closer_only=True."
+        )
+    bits = np.diff(bits, prepend=0) * 2**bits
+    for average, bit in zip(averages, bits, strict=True):
+        if bit:
+            walks = walks.remembering(average.values[walks.links] > 0, bit)
+    return walks, [average._replace(once=bit) for average, bit in zip(averages, bits, strict=True)]
 
 
 def _narrow(walks: Walks, averages: list[Average]) -> tuple[Walks, Array]:
@@ -194,7 +219,7 @@ def _narrow(walks: Walks, averages: list[Average]) -> tuple[Walks, Array]:
     while True:
         for place in np.flatnonzero(np.isnan(multipliers)):
             average = averages[place]
-            least, most = walks.extremes(values := average.values[walks.links])
+            least, most = walks.extremes(values := average.along(walks))
             average.check(least, most, binding)
             low, high = average.mean <= least * (1 + TIE), average.mean >= most * (1 - TIE)
             if low or high:
@@ -204,6 +229,27 @@ def _narrow(walks: Walks, averages: list[Average]) -> tuple[Walks, Array]:
                 break
         else:
             return walks, multipliers
+
+
+def _solve(dual: WalkDual, averages: list[Average], theta: float) -> Point:
+    """The optimum, or the reason why there is none."""
+    errors = [np.inf]
+
+    def hopeless(point: Point) -> bool:
+        errors.append(point.error)
+        at_rounding = errors[-2] / 2 < point.error < _ACCEPTABLE
+        # Without theta the least value is an entropy, which cannot be negative.
+        return at_rounding or (not theta and point.value < -1e-6)
+
+    point = minimize(dual, _start(dual, theta), 1e-12, 80, hopeless).point
+    if point.error <= _ACCEPTABLE:
+        return point
+    _refuse_jointly(dual.walks, averages)
+    worst = averages[np.argmax(abs(point.gradient) / dual.means)]
+    raise ConvergenceError(
+        f"The {worst.name} of {worst.mean:g} was not reached: only walks that circle almost for "
+        "ever would give it. Pass closer_only=True, or list the routes."
+    )
 
 
 def _start(dual: WalkDual, theta: float) -> Point:
@@ -226,7 +272,7 @@ def _refuse_jointly(walks: Walks, averages: list[Average]) -> None:
     rows = nodes[:, walks.tail] - nodes[:, walks.head]
     totals = 1.0 * (np.arange(walks.size) == walks.source) - (np.arange(walks.size) == walks.target)
     for place, average in enumerate(averages):
-        values = average.values[walks.links] / average.mean
+        values = average.along(walks) / average.mean
         if place:
             low, high = (linprog(sign * values, A_eq=rows, b_eq=totals) for sign in (1, -1))
             least = low.fun * average.mean if low.success else 0.0
@@ -249,7 +295,7 @@ def _fit_listed(
 
     labelled = as_index(tuple(route) for route in routes)
     nodes, incidence = _trace(network, ends, labelled)
-    sums = [incidence.T @ average.values for average in averages]
+    sums = [np.minimum(incidence.T @ each.values, each.once or np.inf) for each in averages]
     for average, values in zip(averages, sums, strict=True):
         average.check(values.min(), values.max())
     # With no average, the total stands in as the one measurement.

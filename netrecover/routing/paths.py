@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.linalg import spsolve
 
 from netrecover.divergence import CressieRead, Divergence, DivergenceLike
 from netrecover.errors import InputError
@@ -22,6 +24,8 @@ from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import listing, locate, show
 from netrecover.limits import check_size
 from netrecover.routing.network import Network
+from netrecover.routing.routing import find_links
+from netrecover.routing.walks import Walks
 from netrecover.summary import Result, Summary
 
 if TYPE_CHECKING:
@@ -49,7 +53,7 @@ class PathEnsemble(Result):
     @property
     @abstractmethod
     def edge_probabilities(self) -> pd.Series:
-        """The share of routes that use each link. One that uses it twice counts twice."""
+        """The flow on each link per trip: a route that uses it twice counts twice."""
 
     @property
     @abstractmethod
@@ -75,6 +79,10 @@ class PathEnsemble(Result):
     def probability(self, path: Iterable[Hashable]) -> float:
         """The probability of passing exactly these nodes: 0 if they are not a route."""
         return self._probability(node_positions(self.network, path))
+
+    def share_using(self, link: Hashable) -> float:
+        """The probability that a route uses a link, given by its id or nodes, at least once."""
+        return self._share_using(find_links(self.network.link_table, link))
 
     def likeliest(self, n: int = 5) -> pd.DataFrame:
         """The `n` likeliest routes, or all if there are fewer, with their probabilities."""
@@ -109,6 +117,9 @@ class PathEnsemble(Result):
         )
 
     @abstractmethod
+    def _share_using(self, links: Positions) -> float: ...
+
+    @abstractmethod
     def _probability(self, nodes: Positions) -> float: ...
 
     @abstractmethod
@@ -127,15 +138,16 @@ class PathEnsemble(Result):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WalkEnsemble(PathEnsemble):
-    """The ensemble of all walks: a Markov chain that takes each link with its `chance`."""
+    """The ensemble of all walks: a Markov chain that makes each move with its `chance`."""
 
+    walks: Walks
     chance: Array
     uses: Array
     slopes: Array
 
     @cached_property
     def edge_probabilities(self) -> pd.Series:  # type: ignore[override]
-        return self._per_link(self.uses)
+        return self._per_link(np.bincount(self.walks.links, self.uses, len(self.network.links)))
 
     @property
     def entropy(self) -> float:
@@ -151,25 +163,33 @@ class WalkEnsemble(PathEnsemble):
         return CressieRead(0)
 
     @cached_property
-    def _ends(self) -> list[int]:
-        return node_positions(self.network, [self.source, self.target]).tolist()
-
-    @cached_property
     def _moves(self) -> sp.csr_array:
-        """The chance of each next node, by whichever parallel link."""
-        network, taken = self.network, self.chance > 0
-        ends = network.tail[taken], network.head[taken]
-        return sp.csr_array((self.chance[taken], ends), shape=(len(network.nodes),) * 2)
+        """The chance of each next state, by whichever parallel link."""
+        return self.walks.matrix(self.chance).tocsr()
+
+    def _share_using(self, links: Positions) -> float:
+        walks, chosen = self.walks, np.isin(self.walks.links, links)
+        avoiding = sp.eye_array(walks.size, format="csc") - walks.matrix(self.chance * ~chosen)
+        at_once = np.bincount(walks.tail, self.chance * chosen, walks.size)
+        return float(spsolve(avoiding, at_once)[walks.source])
 
     def _probability(self, nodes: Positions) -> float:
-        if nodes.size < 2 or nodes[[0, -1]].tolist() != self._ends:
+        walks, moves = self.walks, self._moves
+        if not nodes.size or nodes[0] != walks.nodes[walks.source]:
             return 0.0
-        return float(self._moves[nodes[:-1], nodes[1:]].prod())
+        reached = {walks.source: 1.0}
+        for node in nodes[1:]:
+            before, reached = reached, defaultdict(float)
+            for state, chance in before.items():
+                for move in range(moves.indptr[state], moves.indptr[state + 1]):
+                    if walks.nodes[moves.indices[move]] == node:
+                        reached[moves.indices[move]] += chance * moves.data[move]
+        return float(reached.get(walks.target, 0.0))
 
     def _likeliest(self, n: int) -> list[list[int]]:
         # Every route is a beginning followed by the likeliest way on. Each one found offers
         # the beginnings that leave it along that way.
-        source, target = self._ends
+        source, target = self.walks.source, self.walks.target
         costs = self._moves.copy()
         costs.data = np.maximum(-np.log(costs.data), 0.0)
         rest, best = dijkstra(costs.T, indices=target, return_predecessors=True)
@@ -186,10 +206,10 @@ class WalkEnsemble(PathEnsemble):
                         heapq.heappush(offers, (detour, len(routes), len(route), other))
                 route.append(node := int(best[node]))
             routes.append(route)
-        return routes
+        return [self.walks.nodes[route].tolist() for route in routes]
 
     def _sample(self, n: int, rng: np.random.Generator) -> list[list[int]]:
-        (source, target), moves = self._ends, self._moves
+        source, target, moves = self.walks.source, self.walks.target, self._moves
         ladder = np.append(0, np.cumsum(moves.data))
         walkers, at = [np.arange(n)], [np.full(n, source)]
         while (going := at[-1] != target).any():
@@ -198,7 +218,7 @@ class WalkEnsemble(PathEnsemble):
             walkers.append(walkers[-1][going])
             at.append(moves.indices[np.minimum(rung, stop) - 1])
         owner = np.concatenate(walkers)
-        nodes = np.concatenate(at)[np.argsort(owner, kind="stable")].tolist()
+        nodes = self.walks.nodes[np.concatenate(at)[np.argsort(owner, kind="stable")]].tolist()
         return [nodes[a:b] for a, b in pairwise([0, *np.cumsum(np.bincount(owner))])]
 
 
@@ -240,6 +260,9 @@ class ListedEnsemble(PathEnsemble):
     def score(self) -> Score:
         """How well each average is predicted when it is held out."""
         return self.recovery.score()
+
+    def _share_using(self, links: Positions) -> float:
+        return float(self.probabilities[self.incidence[links].sum(axis=0) > 0].sum())
 
     def _probability(self, nodes: Positions) -> float:
         return self._by_route.get(tuple(nodes.tolist()), 0.0)

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
+from netrecover.compiled import kernel
 from netrecover.inverse.gram import unsigned
 from netrecover.inverse.newton import Objective, Point
 from netrecover.inverse.operators import Array, Mask, Positions
@@ -27,41 +28,63 @@ _BOLDEST = 2.0
 
 @dataclass(frozen=True)
 class Walks:
-    """The links that lie on some walk from `source` to `target`, with nodes numbered afresh.
+    """The moves that lie on some walk from the state `source` to the state `target`.
 
-    `links` holds their positions in the network.
+    A state is a node of the network, together with what a walk must remember on its way.
+
+    Attributes
+    ----------
+    links, tail, head
+        Per move: its link in the network, and the states that it joins.
+    nodes, memory
+        Per state: its node, and a bit for each remembered set of links that was used before.
     """
 
     links: Positions
     tail: Positions
     head: Positions
-    size: int
+    nodes: Positions
+    memory: Positions
     source: int
     target: int
 
+    @property
+    def size(self) -> int:
+        return self.nodes.size
+
     def only(self, kept: Mask) -> Walks:
-        """The walks that use only the kept links."""
+        """The walks that make only the kept moves."""
         graph = self.matrix(kept)
         on_way = _reached(graph, self.source) & _reached(graph.T, self.target)
         kept = kept & on_way[self.tail] & on_way[self.head]
         number = np.cumsum(on_way) - 1
         tail, head = number[self.tail[kept]], number[self.head[kept]]
         ends = int(number[self.source]), int(number[self.target])
-        return Walks(self.links[kept], tail, head, int(on_way.sum()), *ends)
+        return Walks(self.links[kept], tail, head, self.nodes[on_way], self.memory[on_way], *ends)
+
+    def remembering(self, moves: Mask, bit: int) -> Walks:
+        """The same walks, in which the first of these moves leads on to a copy of the states."""
+        tail = np.append(self.tail, self.tail + self.size)
+        head = np.append(self.head + self.size * moves, self.head + self.size)
+        head[head == self.target + self.size] = self.target
+        states = np.tile(self.nodes, 2), np.append(self.memory, self.memory | bit)
+        doubled = Walks(np.tile(self.links, 2), tail, head, *states, self.source, self.target)
+        return doubled.only(np.ones(tail.size, dtype=bool))
 
     def matrix(self, values: Array | Mask) -> sp.csc_array:
-        """The nodes-by-nodes matrix of the links' non-zero values."""
+        """The states-by-states matrix of the moves' non-zero values."""
         entries = values[values != 0].astype(float)
         ends = self.tail[values != 0], self.head[values != 0]
         return sp.csc_array((entries, ends), shape=(self.size, self.size))
 
-    def on_cycles(self, among: Mask) -> Mask:
-        """The links that lie on a cycle of the links in `among`."""
+    def on_cycles(self, among: Mask | None = None) -> Mask:
+        """The moves that lie on a cycle, of any moves or of those in `among`."""
+        among = np.ones(self.links.size, dtype=bool) if among is None else among
         _, component = csgraph.connected_components(self.matrix(among), connection="strong")
         return among & (component[self.tail] == component[self.head])
 
     def least(self, costs: Array) -> Array:
-        """The least cost from each node to the target. No cycle may have a negative cost."""
+        """The least cost from each state to the target. No cycle may have a negative cost."""
         order = np.argsort(self.head, kind="stable")
         first, tails = group_starts(self.head, self.size), self.tail[order]
         inward = unsigned(first.astype(np.int32)), unsigned(tails.astype(np.int32)), costs[order]
@@ -79,7 +102,7 @@ class Walks:
 
     def extremes(self, values: Array) -> tuple[float, float]:
         """The least and the greatest sum of non-negative link values along a walk."""
-        endless = (values[self.on_cycles(np.ones(values.size, dtype=bool))] > 0).any()
+        endless = (values[self.on_cycles()] > 0).any()
         most = np.inf if endless else 0.0 - self.least(-values)[self.source]
         return self.least(values)[self.source], most
 
@@ -87,10 +110,10 @@ class Walks:
 class Sums(NamedTuple):
     """What the walks add up to, at some multipliers."""
 
-    log_total: Array  # per node: of the weights of the walks from there
-    ahead: Array  # per node and feature: the mean of what is still to come
-    log_chance: Array  # per link: of taking it from its tail
-    uses: Array  # per link: the mean number of times that a walk takes it
+    log_total: Array  # per state: of the weights of the walks from there
+    ahead: Array  # per state and feature: the mean of what is still to come
+    log_chance: Array  # per move: of taking it from its tail
+    uses: Array  # per move: the mean number of times that a walk takes it
 
 
 class WalkDual(Objective):
@@ -106,11 +129,22 @@ class WalkDual(Objective):
         self._by_tail = sp.csr_array((np.ones(walks.tail.size), places), (walks.size, base.size))
 
     def evaluate(self, position: Array) -> Point:
-        return self._at(position, -self.walks.least(-self.base - self.features @ position))
+        """A first point, at which no link's log-weight may be positive."""
+        walks, log_weight = self.walks, self.base + self.features @ position
+        least = walks.least(-log_weight)
+        order = np.argsort(walks.least(1e-6 - log_weight)[walks.tail], kind="stable")
+        forecast = np.where(np.arange(walks.size) == walks.target, 0.0, -np.inf)
+        add = _add_links.sized(order.size)
+        add(walks.tail[order], walks.head[order], log_weight[order], forecast)
+        return self._at(position, np.maximum(forecast, -least))
 
     def advance(self, point: Point, direction: Array, length: float) -> Point:
         step, sums = length * direction, point.state
-        return self._at(point.position + step, sums.log_total + sums.ahead @ step)
+        trial = self._at(point.position + step, sums.log_total + sums.ahead @ step)
+        # Rare walks that circle almost for ever barely change the value, but are slow to undo.
+        if (trial.gradient > 3 * (self.means + abs(point.gradient))).any():
+            trial.value = np.inf
+        return trial
 
     def direction(self, point: Point) -> Array:
         surprise = self._surprise(point.state) / self.means
@@ -160,6 +194,14 @@ class WalkDual(Objective):
         log_chance = np.minimum(log_weight + log_total[walks.head] - log_total[walks.tail], 0.0)
         uses = visits[walks.tail] * onward / total[walks.source]
         return Sums(forecast + log_total, ahead, log_chance, uses)
+
+
+@kernel
+def _add_links(tails: Positions, heads: Positions, log_weights: Array, log_total: Array) -> None:
+    """Sum the walks that take the links only in the reverse of this order."""
+    for link in range(tails.size):
+        onward = log_weights[link] + log_total[heads[link]]
+        log_total[tails[link]] = np.logaddexp(log_total[tails[link]], onward)
 
 
 def _reached(graph: sp.sparray, start: int) -> Mask:

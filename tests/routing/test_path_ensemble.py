@@ -70,6 +70,41 @@ def test_walks_go_round_cycles_and_end_on_first_arrival():
         check_against_listing(nr.path_ensemble(graph, 0, 3, **options), list(listed), chances)
 
 
+def test_a_share_counts_routes_and_a_mean_flow_counts_passes():
+    graph = graph_of((0, 1, 1), (1, 2, 1.5), (0, 2, 2), (2, 3, 1), (1, 3, 3), kind=nx.Graph)
+    listed = walks(graph, 0, 3, 18)
+    costs, links = np.array(list(listed.values())), [(0, 1), (2, 1)]
+    passes = np.array([[list(pairwise(route)).count(link) for link in links] for route in listed])
+    for option, features in [("link_shares", passes > 0), ("means", passes)]:
+        chances = softmax(-2.2 * costs + features @ [0.5, 1.5])
+        known = {option: dict(zip(links, chances @ features, strict=True))}
+        paths = nr.path_ensemble(graph, 0, 3, chances @ costs, **known)
+        check_against_listing(paths, list(listed), chances, 1e-7)
+        assert paths.share_using((0, 1)) == pytest.approx(chances @ (passes[:, 0] > 0))
+        assert set(paths.sample(20, 0)) <= set(listed)
+
+
+def test_a_share_far_off_the_usual_routes_is_met_by_that_share_of_routes():
+    link = ((0, 14), (0, 15))
+    paths = nr.path_ensemble(
+        nx.grid_2d_graph(20, 20), (0, 0), (19, 19), 44, link_shares={link: 0.3}
+    )
+    assert paths.share_using(link) == pytest.approx(0.3)
+    using = [link in pairwise(route) for route in paths.sample(2000, 0)]
+    assert np.mean(using) == pytest.approx(0.3, abs=0.03)
+
+
+def test_more_routes_than_a_float_can_count():
+    graph = nx.MultiDiGraph([(node, node + 1) for node in range(1200)] * 2)
+    assert nr.path_ensemble(graph, 0, 1200).entropy == pytest.approx(1200 * math.log(2))
+
+
+def test_too_many_shares_on_cycles_are_refused():
+    graph = nx.complete_graph(7)
+    with pytest.raises(nr.InputError, match="too many"):
+        nr.path_ensemble(graph, 0, 6, 3, link_shares=dict.fromkeys(graph.to_directed().edges, 0.1))
+
+
 @pytest.mark.parametrize("mean", [2.001, 5, 1e5])
 def test_a_loop_is_taken_a_geometric_number_of_times(mean):
     paths = nr.path_ensemble(graph_of((0, 1, 1), (1, 1, 1), (1, 2, 1)), 0, 2, mean)

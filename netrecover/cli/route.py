@@ -1,0 +1,111 @@
+"""`netrecover route`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+import netrecover as nr
+from netrecover.cli.common import Json, finish, progress_bar
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Method = Literal["shortest", "logit", "equilibrium"]
+
+
+def route(
+    network: Path,
+    demand: Path | None = None,
+    *,
+    method: Annotated[Method | None, Parameter(name=["--method", "--routing"])] = None,
+    zones: str | None = None,
+    theta: float | None = None,
+    gap: float | None = None,
+    length_weight: float = 0,
+    toll_weight: float = 0,
+    period_hours: float | None = None,
+    skip_unrouted: Annotated[bool, Parameter(negative="")] = False,
+    select_link: Annotated[list[str] | None, Parameter(negative="")] = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    table: Path | None = None,
+    skims: Path | None = None,
+    selected: Path | None = None,
+    as_json: Json = False,
+) -> None:
+    """Find the routes on a network, and load a demand on them.
+
+    Parameters
+    ----------
+    network
+        A network file, or a GMNS folder.
+    demand
+        The trips to load.
+    method
+        By default equilibrium if there is a demand and the links have delay parameters, logit
+        if --theta is given, and else shortest.
+    zones
+        The zones' ids, with commas between. By default those that the network marks.
+    theta
+        For logit: how sharply travellers prefer cheaper routes, per unit of cost.
+    gap
+        For equilibrium: the relative gap to reach.
+    length_weight
+        The cost per unit of length.
+    toll_weight
+        The cost per unit of toll.
+    period_hours
+        For equilibrium: the hours that the demand covers, if capacities are hourly.
+    skip_unrouted
+        Leave out trips between zones that no route joins, instead of refusing them.
+    select_link
+        List the pairs that use this link: its id, or "SOURCE->TARGET". Repeat it for a screenline.
+    output
+        Write the link flows here; without a demand, the routing table.
+    table
+        Write the routing table here: each pair's share on each link.
+    skims
+        Write each joined pair's cost here, and its length if links have one.
+    selected
+        Write the pairs on the selected links here.
+    """
+    from netrecover.formats.output import check_outputs
+    from netrecover.routing.loading import Loading
+    from netrecover.routing.network import Network
+    from netrecover.routing.pairs import demand_vector
+
+    check_outputs([output, table, skims, selected], protect=[network, demand])
+    if selected and not select_link:
+        raise nr.InputError("--selected needs a --select-link.")
+    roads = Network.from_graph(nr.read_network(network), length_weight, toll_weight)
+    wanted = None if demand is None else nr.read_demand(demand)
+    congested = gap is not None or (wanted is not None and roads.has_delays)
+    method = method or (
+        "logit" if theta is not None else "equilibrium" if congested else "shortest"
+    )
+    named = None if zones is None else [zone.strip() for zone in zones.split(",")]
+    options = {"theta": theta, "gap": gap, "period_hours": period_hours, "demand": wanted}
+    with progress_bar() as progress:
+        routing = nr.route(roads, method, named, progress=progress, **options)
+
+    trips = None if wanted is None else demand_vector(wanted, routing.pairs)
+    flows = None if trips is None else routing.load(trips, skip_unrouted=skip_unrouted)
+    chosen = routing.select_link(select_link, trips) if select_link else None
+    makers = {
+        output: routing.to_frame if flows is None else lambda: flows,
+        table: routing.to_frame,
+        skims: lambda: _skims(routing, roads.length.any()),
+        selected: lambda: chosen,
+    }
+    outputs = {path: make() for path, make in makers.items() if path}
+    inputs = {"network": network, "demand": demand}
+    finish(Loading(routing, trips, flows, chosen), outputs, inputs=inputs, as_json=as_json)
+
+
+def _skims(routing: nr.Routing, with_length: bool) -> pd.DataFrame:
+    table = routing.costs.to_frame()
+    if with_length:
+        table["length"] = routing.skim("length").to_numpy()
+    return table[routing.routed].reset_index()

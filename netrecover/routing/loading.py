@@ -1,0 +1,41 @@
+"""A routing with the demand and the links that a user asked about, as `netrecover route` tells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from netrecover.inverse.operators import Array
+from netrecover.routing.routing import Routing
+from netrecover.summary import Result, Summary
+
+_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Loading(Result):
+    """A routing, the trips of each pair, their link flows, and the pairs on selected links."""
+
+    routing: Routing
+    trips: Array | None
+    flows: pd.DataFrame | None
+    selected: pd.DataFrame | None
+
+    def summary(self) -> Summary:
+        """The routing's summary, with the totals and the first rows of each table."""
+        routing, base = self.routing, self.routing.summary()
+        facts, tables = dict(base.facts), {}
+        if self.trips is not None and self.flows is not None:
+            loaded = self.trips[routing.routed]
+            facts["Trips loaded"] = loaded.sum()
+            if lost := self.trips[~routing.routed].sum():
+                facts["Trips with no route"] = lost
+            if loaded.any():
+                costs = routing.costs.to_numpy()[routing.routed]
+                facts["Mean cost of a trip"] = loaded @ costs / loaded.sum()
+            tables["Busiest links"] = self.flows.nlargest(_ROWS, "flow").reset_index(drop=True)
+        if self.selected is not None:
+            facts["Pairs on the selected links"] = len(self.selected)
+            tables["Main pairs on the selected links"] = self.selected.head(_ROWS)
+        return Summary(base.title, facts, tables, base.notes)

@@ -1,0 +1,67 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import netrecover as nr
+from netrecover.cli import main
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("links.csv").write_text("source,target,weight,length\na,b,1,5\nb,c,1,5\na,c,2,4\n")
+    Path("trips.csv").write_text("origin,destination,flow\na,c,10\nb,c,1\n")
+    Path("back.csv").write_text("origin,destination,flow\na,c,10\nc,a,4\n")
+
+
+def test_it_writes_flows_routes_skims_and_selected_pairs(capsys):
+    command = (
+        "route links.csv trips.csv -o flows.csv --table routes.csv --skims skims.csv "
+        "--select-link b->c --selected pairs.csv --json"
+    )
+    assert main(command.split()) == 0
+    assert json.loads(capsys.readouterr().out)["facts"]["Trips loaded"] == 11
+    flows = pd.read_csv("flows.csv")
+    assert flows.to_numpy().tolist() == [["a", "b", 5], ["a", "c", 5], ["b", "c", 6]]
+    reloaded = nr.read_routing("routes.csv").load(pd.read_csv("trips.csv"))
+    assert reloaded["flow"].tolist() == flows["flow"].tolist()
+    assert pd.read_csv("skims.csv").iloc[1].tolist() == ["a", "c", 2, 7]
+    assert pd.read_csv("pairs.csv")["flow"].tolist() == [5, 1]
+
+
+def test_without_a_demand_the_output_is_the_routing_table(capsys):
+    assert main(["route", "links.csv", "--zones", "a, c", "--theta", "2", "-o", "out.csv"]) == 0
+    assert "logit" in capsys.readouterr().out
+    assert pd.read_csv("out.csv")["share"].tolist() == [0.5] * 3
+
+
+def test_roads_with_delays_are_loaded_at_equilibrium(capsys):
+    Path("roads.csv").write_text(
+        "source,target,weight,capacity,b,power\na,b,1,9,0,1\nb,c,1,9,0,1\na,c,1,3,1,1\n"
+    )
+    assert main(["route", "roads.csv", "--demand", "trips.csv", "-o", "out.csv"]) == 0
+    assert "equilibrium" in capsys.readouterr().out
+    assert pd.read_csv("out.csv")["flow"].tolist() == pytest.approx([7, 3, 8], abs=1e-3)
+
+
+def test_trips_with_no_route_can_be_skipped_and_are_counted(capsys):
+    assert main(["route", "links.csv", "back.csv", "--skip-unrouted", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["facts"]["Trips with no route"] == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("back.csv", "No route joins c->a"),
+        ("--select-link c->b", "no link c->b"),
+        ("--selected pairs.csv", "needs a --select-link"),
+        ("--method equilibrium", "give a demand"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_no_file(capsys, arguments, message):
+    assert main(["route", "links.csv", *arguments.split(), "-o", "out.csv"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not Path("out.csv").exists()
