@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -22,7 +23,8 @@ LEAST_GAP = 1e-14
 """Below this a gap is lost in rounding."""
 
 _LINKS_PER_BATCH = 300_000
-_MOST_SWEEPS = 40
+_SWEEPS = 8
+_LEAPS = 6
 # Sweeps end once the bushes' own excess cost is this share of the gap: new links then gain more.
 _ENOUGH = 0.05
 # Iterations in which the gap must fall by a tenth.
@@ -47,8 +49,7 @@ class Assignment:
 
     def __init__(self, network: Network, delays: Delays, roots: Positions, trips: Trips) -> None:
         self.network, self.delays, self.roots, self.trips = network, delays, roots, trips
-        ends = network.tail, network.head, network.first_out
-        self.roads = Roads(*map(unsigned, ends), network.through)
+        self.roads = Roads.of(network)
         self.batches: list[Batch] = []
         self.iterations = 0
         count = min(roots.size, 1 + roots.size * network.tail.size // _LINKS_PER_BATCH)
@@ -74,12 +75,17 @@ class Assignment:
 
     def solve(self, target: float, progress: Progress | None = None) -> float:
         """Reach a relative gap of `target` with shares in proportion, and give the gap reached."""
-        near = self._converge(_MARGIN * target, progress)
+        for gaps in self._iterate(target, progress):
+            if gaps[-1] <= (target if _stalled(gaps, 5) else _MARGIN * target):
+                break
         if progress:
             progress("Sharing routes in proportion", 1.0)
-        self._share_out(near, target)
-        gap = self.gap()
-        return gap if gap <= target else self._converge(target, None, verify=True)
+        self._share_out(gaps[-1], target)
+        if (gap := self.gap()) > target:
+            for gaps in self._iterate(target, None):
+                if gaps[-1] <= target and (gap := self.gap()) <= target:
+                    break
+        return gap
 
     def gap(self) -> float:
         """The share of the total cost that trips would save on the shortest routes."""
@@ -98,23 +104,30 @@ class Assignment:
         """All the bushes, end to end."""
         return Entries.joined([batch.entries for batch in self.batches])
 
-    def _converge(self, target: float, progress: Progress | None, verify: bool = False) -> float:
+    def core(self) -> tuple[Entries, list[Positions]]:
+        """The entries on which trips have a choice, and their places in each batch."""
+        found = in_threads(Batch.core, self.batches)
+        return Entries.joined([core for core, _ in found]), [places for _, places in found]
+
+    def _iterate(self, target: float, progress: Progress | None) -> Iterator[list[float]]:
+        """Improve the flows for as long as the caller asks, giving the gaps within the bushes.
+
+        The bushes may lack a shorter route, so those are lower bounds on the true gap.
+        """
         gaps: list[float] = []
         while True:
-            gap = self._relative(self._grow(self.delays.costs))
-            # The bushes may lack a shorter route, so theirs is only a lower bound on the gap.
-            if gap <= target and (not verify or (gap := self.gap()) <= target):
-                return gap
-            gaps.append(gap)
-            if len(gaps) > _PATIENCE and min(gaps) > 0.9 * min(gaps[:-_PATIENCE]):
+            gaps.append(self._relative(self._grow(self.delays.costs)))
+            yield gaps
+            if _stalled(gaps, _PATIENCE):
                 raise ConvergenceError(
-                    f"The equilibrium did not converge: its relative gap stays at {min(gaps):.1e} "
-                    f"after {self.iterations:,} iterations. Ask for a larger gap."
+                    f"The equilibrium did not converge: its relative gap stays at {self.gap():.1e} "
+                    f"after {self.iterations:,} iterations. Ask for a larger gap, or check that "
+                    "the capacities are in the units and for the period of the demand."
                 )
             if progress:
-                done = np.log(gaps[0] / min(gaps)) / np.log(gaps[0] / target)
-                progress(f"Finding the equilibrium (gap {gap:.0e})", float(done))
-            self._equalise(_ENOUGH * gap * self.delays.total_cost())
+                done = np.interp(-np.log(min(gaps)), -np.log([gaps[0], _MARGIN * target]), [0, 1])
+                progress(f"Finding the equilibrium (gap {gaps[-1]:.0e})", float(done))
+            self._equalise(_ENOUGH * gaps[-1] * self.delays.total_cost())
 
     def _grow(self, costs: Array, slack: float = 0.0) -> float:
         """Renew the bushes, and give the cost of all trips on the cheapest routes in them."""
@@ -125,14 +138,48 @@ class Assignment:
         return sum(cheapest for _, cheapest in grown)
 
     def _equalise(self, enough: float) -> None:
-        def shifted(core: Entries) -> Array:
-            given = *core, *self.roads[:2], self.roads.through.size, self.delays.table
-            equalise.sized(core.links.size * _MOST_SWEEPS)(*given, enough, _MOST_SWEEPS)
-            return core.flows
-
-        self._change_cores(shifted)
-        self._load()
+        """Shift flow within the bushes until their own excess cost is at most `enough`."""
+        core, places = self.core()
+        given = *core, *self.roads[:2], self.roads.through.size, self.delays.table, enough
+        sweep = partial(equalise.sized(core.links.size * _SWEEPS), *given, _SWEEPS)
+        excess = sweep()
+        for _ in range(_LEAPS):
+            before = core.flows.copy()
+            if excess <= enough or (excess := sweep()) <= enough:
+                break
+            excess = self._leap(places, core.flows, core.flows - before, sweep, excess)
+        self._put(places, core.flows)
         self.iterations += 1
+
+    def _leap(
+        self,
+        places: list[Positions],
+        flows: Array,
+        drift: Array,
+        sweep: Callable[[], float],
+        excess: float,
+    ) -> float:
+        """Carry `flows` on along the drift of the last sweeps, as far as the objective falls.
+
+        Two pairs that share a jammed link can only trade places on it in tiny turns, and might
+        need millions of sweeps to finish the trade. Gives the excess cost that is left.
+        """
+        start = best = flows.copy()
+        least, totals = self.delays.objective(), self.delays.flows
+        for length in 4.0 ** np.arange(1, 25):
+            self._put(places, np.maximum(start + length * drift, 0))
+            flows[:] = np.concatenate(
+                [batch.entries.flows[at] for batch, at in zip(self.batches, places, strict=True)]
+            )
+            left, objective = sweep(), self.delays.objective()
+            if objective > least * (1 + LEAST_GAP):
+                break
+            # Near the end a gain is lost in the objective's rounding, but not in the excess.
+            if objective < least * (1 - LEAST_GAP) or left < excess:
+                best, least, totals, excess = flows.copy(), objective, self.delays.flows, left
+        flows[:] = best
+        self.delays.carry(totals)
+        return excess
 
     def _share_out(self, gap: float, target: float) -> None:
         """Spread the trips in proportion over all routes that the present `gap` leaves tied."""
@@ -144,19 +191,18 @@ class Assignment:
         self._grow(costs, slack)
         # A link need keep its flow only as closely as its cost depends on it.
         give = self.delays.room(0.01 * target * trip_cost)
-        settings = self.roads, costs * (5 / slack), give, max(3 * target, 1e-8)
-        self._change_cores(lambda core: likeliest_flows(core, *settings))
-        self._load(_LEAST_SHARE)
-
-    def _change_cores(self, new_flows: Callable[[Entries], Array]) -> None:
-        cores, places = zip(*in_threads(Batch.core, self.batches), strict=True)
-        core = Entries.joined(list(cores))
+        core, places = self.core()
         if core.links.size:
-            parts = np.split(
-                new_flows(core), np.cumsum([place.size for place in places[:-1]], dtype=int)
-            )
-            for batch, place, part in zip(self.batches, places, parts, strict=True):
-                batch.entries.flows[place] = part
+            tolerance = max(3 * target, 1e-8)
+            flows = likeliest_flows(core, self.roads, costs * (5 / slack), give, tolerance)
+            self._put(places, flows, _LEAST_SHARE)
+
+    def _put(self, places: list[Positions], flows: Array, least_share: float = 0.0) -> None:
+        """Load the trips in the proportions of new `flows` for the core."""
+        parts = np.split(flows, np.cumsum([place.size for place in places])[:-1])
+        for batch, place, part in zip(self.batches, places, parts, strict=True):
+            batch.entries.flows[place] = part
+        self._load(least_share)
 
     def _load(self, least_share: float = 0.0) -> None:
         parts = in_threads(lambda batch: batch.load(least_share), self.batches)
@@ -179,3 +225,7 @@ class Assignment:
             return least
 
         return search
+
+
+def _stalled(gaps: list[float], patience: int) -> bool:
+    return len(gaps) > patience and min(gaps) >= 0.9 * min(gaps[:-patience])

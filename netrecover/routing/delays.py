@@ -76,4 +76,4 @@ class Delays:
         _, delay, capacity, power, flow = self.table[:, : FLOW + 1].T
         with np.errstate(divide="ignore", over="ignore"):
             room = capacity * ((flow / capacity) ** power + rise / delay) ** (1 / power) - flow
-        return np.clip(room, 1e-14 * flow.max(), 1e6 * flow.max())
+        return np.clip(room, 1e-14 * flow.max(), 1e12 * flow.max())

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from netrecover.compiled import kernel
@@ -19,9 +21,10 @@ from netrecover.parallel import Progress
 from netrecover.routing.assignment import LEAST_GAP, Assignment
 from netrecover.routing.bushes import Bushes, BushRouting
 from netrecover.routing.delays import Delays
-from netrecover.routing.growing import Entries, Trips
+from netrecover.routing.growing import Entries, Roads, Trips
 from netrecover.routing.network import Network
 from netrecover.routing.pairs import by_destination
+from netrecover.routing.proportion import Choices
 from netrecover.routing.routing import Routing
 from netrecover.routing.search import grow_bushes
 
@@ -53,11 +56,27 @@ class Equilibrium(BushRouting):
     iterations: int
     unrouted_trips: float
     _delays: Delays
+    _core: Entries
 
     @property
     def link_costs(self) -> Array:
         """The generalised cost of each link at equilibrium."""
         return self._delays.costs
+
+    @property
+    def slopes(self) -> Array:
+        """The rise in each link's cost per further trip on it."""
+        return self._delays.slopes
+
+    @cached_property
+    def swaps(self) -> sp.csr_array:
+        """How link flows can move among the routes in use: a semidefinite matrix, links by links.
+
+        Once travellers have re-routed, a small `change` in demand moves the link flows by
+        `solve(I + swaps @ diag(slopes) / tau, matrix @ change)`, for a cost `tau` near zero.
+        """
+        choices = Choices.of(self._core, Roads.of(self.network))
+        return choices.swaps(self._core.flows, len(self.links))
 
     def _facts(self) -> dict[str, Any]:
         facts = {
@@ -98,7 +117,7 @@ def assign(
     times = pd.Series(delays.times(), network.links, name="time")
     labels = "equilibrium", network.links, network.link_table, pairs, network
     figures = reached, delays.objective(), assignment.iterations, lost
-    return Equilibrium(*labels, bushes, flows, times, *figures, delays)
+    return Equilibrium(*labels, bushes, flows, times, *figures, delays, assignment.core()[0])
 
 
 def _trips_by_destination(

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from netrecover.compiled import kernel
+from netrecover.inverse.gram import unsigned
 from netrecover.inverse.operators import Array
+from netrecover.routing.network import Network
 
 
 class Roads(NamedTuple):
@@ -23,6 +25,11 @@ class Roads(NamedTuple):
     heads: NDArray[np.uint32]
     first: NDArray[np.uint32]
     through: NDArray[np.bool_]
+
+    @classmethod
+    def of(cls, network: Network) -> Roads:
+        tails, heads, first = map(unsigned, (network.tail, network.head, network.first_out))
+        return cls(tails, heads, first, network.through)
 
 
 class Trips(NamedTuple):

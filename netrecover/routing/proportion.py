@@ -10,8 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
-from scipy.sparse.linalg import LinearOperator, cg
 
 from netrecover.compiled import kernel
 from netrecover.inverse.newton import Objective, Point, minimize
@@ -73,6 +73,32 @@ class Choices:
         _covariance.sized(flows.size)(*given, self.supply.size, totals)
         return totals
 
+    def swaps(self, flows: Array, links: int) -> sp.csr_array:
+        """The sum of `w z z'` over the detours in use, links by links.
+
+        A detour takes a lesser exit from a fork, and then the main ones until it meets the main
+        route. `z` is 1 on its links and -1 on those it avoids, and `w` is `f g / (f + g)` for
+        the flows on the two exits.
+        """
+        order = np.lexsort((flows, self.tails))
+        heaviest = order[np.diff(self.tails[order], append=0) != 0]
+        main = np.zeros(self.supply.size, np.intp)
+        main[self.tails[heaviest]] = heaviest
+        away = np.flatnonzero((flows > 0) & (main[self.tails] != np.arange(flows.size)))
+        rivals = main[self.tails[away]]
+        sizes = np.sqrt(flows[away] * flows[rivals] / (flows[away] + flows[rivals]))
+
+        rows, ends = np.arange(away.size), self.heads[np.stack([away, rivals])]
+        steps = [(rows, away, sizes), (rows, rivals, -sizes)]
+        while (rows := rows[ends[0, rows] != ends[1, rows]]).size:
+            side = np.argmax(ends[:, rows], axis=0)  # the one that is farther from the end
+            entries = main[ends[side, rows]]
+            ends[side, rows] = self.heads[entries]
+            steps.append((rows, entries, sizes[rows] * (1 - 2 * side)))
+        rows, entries, values = map(np.concatenate, zip(*steps, strict=True))
+        detours = sp.csr_array((values, (rows, self.links[entries])), shape=(away.size, links))
+        return sp.csr_array(detours.T @ detours)
+
 
 class _Dual(Objective):
     """The dual of greatest entropy, where a link's flow yields by `give` per unit multiplier."""
@@ -90,6 +116,8 @@ class _Dual(Objective):
         return Point(position, value, gradient, error, size, (shares, flows, totals))
 
     def direction(self, point: Point) -> Array:
+        from scipy.sparse.linalg import LinearOperator, cg
+
         shares, flows, totals = point.state
         # Damping by the gradient keeps the steps short on routes that are being emptied.
         ridge = self.give + 0.3 * np.abs(point.gradient)

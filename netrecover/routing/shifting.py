@@ -48,8 +48,8 @@ def equalise(
     table: Array,
     enough: float,
     most_sweeps: int,
-) -> None:
-    """Sweep over the bushes, shifting flow until their excess cost is no more than `enough`.
+) -> float:
+    """Sweep over the bushes, shifting flow until their excess cost is `enough`, and give it.
 
     At each fork, a Newton step moves flow from the dearest route in use to the cheapest one, as
     far as the node where the two meet again. Bushes with little to gain sit out some sweeps.
@@ -64,17 +64,15 @@ def equalise(
         for bush in range(bushes):
             if excess[bush] >= small:
                 first, last = starts[bush], starts[bush + 1]
-                count = _label(
+                count, excess[bush] = _label(
                     first, last, links, flows, tails, heads, table, least, most, cheap, dear, forks
                 )
-                excess[bush] = 0.0
                 for fork in range(count - 1, -1, -1):
-                    excess[bush] += _shift(
-                        forks[fork], links, flows, heads, table, cheap, dear, route
-                    )
+                    _shift(forks[fork], links, flows, heads, table, cheap, dear, route)
             total += excess[bush]
         if total <= enough:
-            return
+            break
+    return total
 
 
 @kernel
@@ -91,14 +89,17 @@ def _label(
     cheap: NDArray,
     dear: NDArray,
     forks: NDArray,
-) -> int:
-    """Find each node's exits on its cheapest and its dearest used route; list where they part."""
+) -> tuple[int, float]:
+    """Find each node's exits on its cheapest and its dearest used route, and list where they part.
+
+    Gives the number of such forks, and what the bush's trips would save on its cheapest routes.
+    """
     for entry in range(first, last):
         head = heads[links[entry]]
         least[head], most[head], cheap[head] = 0.0, 0.0, -1
-    count, entry = 0, first
+    count, excess, entry = 0, 0.0, first
     while entry < last:
-        node = tails[links[entry]]
+        node, begin = tails[links[entry]], entry
         low, high, best, worst = np.inf, -1.0, entry, entry
         while entry < last and tails[links[entry]] == node:
             link = links[entry]
@@ -111,10 +112,14 @@ def _label(
         if high < 0:
             high, worst = low, best
         least[node], most[node], cheap[node], dear[node] = low, high, best, worst
+        if entry > begin + 1:
+            for other in range(begin, entry):
+                link = links[other]
+                excess += flows[other] * (table[link, COST] + least[heads[link]] - low)
         if best != worst:
             forks[count] = node
             count += 1
-    return count
+    return count, excess
 
 
 @kernel
@@ -127,8 +132,8 @@ def _shift(
     cheap: NDArray,
     dear: NDArray,
     route: NDArray,
-) -> float:
-    """Move flow between the two routes from `fork`. Gives the excess cost that they carried."""
+) -> None:
+    """Move flow from the dear route out of `fork` to the cheap one."""
     # `route` lists the cheap entries from its front, and the dear ones from its back.
     front, back = 0, route.size
     low = high = fork
@@ -145,7 +150,7 @@ def _shift(
             high, saving = np.int64(heads[link]), saving + table[link, COST]
         slope += table[link, SLOPE]
     if not (saving > 0 and movable > 0):
-        return 0.0
+        return
 
     step = moved = movable if saving >= slope * movable else saving / slope
     for _ in range(_MOST_RETREATS):
@@ -167,4 +172,3 @@ def _shift(
     for place in range(back, route.size):
         rest = flows[route[place]] - moved
         flows[route[place]] = rest if rest > _ROUNDING * moved else 0.0
-    return saving * movable
