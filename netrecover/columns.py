@@ -43,7 +43,10 @@ def where(frame: pd.DataFrame | pd.Series, position: int) -> str:
 def refuse_rows(table: pd.DataFrame, bad: Any, problem: str) -> None:
     """Refuse the first row that is `bad`. The `problem` may quote the row's `{columns}`."""
     if (rows := np.flatnonzero(bad)).size:
-        cells = {str(name): show(column.iloc[rows[0]]) for name, column in table.items()}
+        cells = {
+            str(name): " ".join(show(column.iloc[rows[0]]).splitlines())
+            for name, column in table.items()
+        }
         more = f" ({rows.size - 1:,} more like it)" if rows.size > 1 else ""
         raise InputError(f"{where(table, rows[0])}: {problem.format_map(cells)}{more}.")
 
@@ -238,6 +241,9 @@ def counts_table(obj: Any, what: str = "counts", keep_wide: bool = False) -> pd.
     table = standardise(frame, COUNTS, what)
     if not is_long_counts(table.columns):
         need(table, ["count"] if table.columns.isin(_PLACES).any() else ["link"], frame.columns)
+    dates = match(frame.columns, {"time": COUNTS["time"], "date": ()}).get("date")
+    if dates and frame.iloc[:, dates[0]].nunique() > 1:
+        raise InputError(f"{what} has both a date and a time. Join them in one column, 'time'.")
     _amounts(table, [*COUNT_VALUES, "min_cost", "max_cost"], unbounded=["upper", "max_cost"])
     table = _measured_rows(table)
     _check_counts(table)
@@ -361,7 +367,7 @@ def _wide_routing(frame: pd.DataFrame, what: str) -> pd.DataFrame:
         named = standardise(
             labels.set_axis(labels.columns.get_level_values(0), axis=1), LINKS, what
         )
-        if "link" in named or "target" not in named:
+        if "link" in named or not {"source", "target"} <= set(named):
             links = as_index(named["link"] if "link" in named else labels.iloc[:, 0])
         else:
             links = as_index(zip(named["source"], named["target"], strict=True))

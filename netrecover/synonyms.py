@@ -21,7 +21,7 @@ _TARGET = "to_node_id to_node to to_id target_node term_node head b_node dst nod
 _ORIGIN = "o_zone_id origin_zone origin_id from_zone o_zone orig o"
 _DESTINATION = "d_zone_id destination_zone destination_id to_zone d_zone dest d"
 _LINK = "link_id edge edge_id link_name"
-_TIME = "timestamp datetime date period interval"
+_TIME = "timestamp datetime time_step start_time period interval hour date"
 
 LINKS = _vocabulary(
     source=f"{_SOURCE} origin",

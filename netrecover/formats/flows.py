@@ -24,6 +24,7 @@ from netrecover.formats.files import FilePath, as_path, split_choice, suffix
 from netrecover.formats.output import write_table
 from netrecover.formats.roles import Plan
 from netrecover.formats.tables import Options, Table, matrix_of, open_table
+from netrecover.labels import listing
 from netrecover.synonyms import COUNTS, DEMAND, match, plain
 
 _ROLES = {
@@ -114,8 +115,9 @@ def read_counts(
             rows = _read_series(table)
             if zero_is_missing:
                 rows = rows.mask((rows == 0) & (rows.columns != "time"))
-            counts_table(rows, keep_wide=True)
-            return rows
+            wide = counts_table(rows, keep_wide=True).set_axis(rows.index)
+            wide.insert(0, "time", rows["time"])
+            return wide
         rows, heading = _read_measurements(table)
     if "count" in rows:
         zeros = rows["count"] == 0
@@ -158,9 +160,10 @@ def _joined_times(rows: pd.DataFrame) -> pd.DataFrame:
 def _read_measurements(table: Table) -> tuple[pd.DataFrame, str]:
     """The long table, and the file's heading for its counts."""
     if not is_long_counts(table.header):
-        has_count = "count" in match(table.header, COUNTS)
-        table.require(COUNTS, ["source", "target"] + ["count"] * (not has_count))
-        table.require(COUNTS, ["count"])
+        raise InputError(
+            f"{table.source} needs the columns source, target, count; or link, count; or time and "
+            f"a column per link. Its header has {listing(map(repr, table.header), 12)}."
+        )
     plan = table.plan({**COUNTS, **_TIMES, "measurement_type": (), "upper_bound_flag": ()}, _ROLES)
     headings = {name: table.header[position] for position, (name, _) in plan.items()}
     rows = _joined_times(table.read(plan))

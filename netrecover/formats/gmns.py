@@ -23,7 +23,7 @@ LINK_ROLES = {
 }
 _LINKS = {
     **LINKS,
-    "weight": ("vdf_fftt1", "vdf_fftt", "free_flow_time", "fftt"),
+    "weight": ("vdf_fftt1", "vdf_fftt", "free_flow_time", "fftt", "travel_time"),
     "toll": ("cost",),
     "total_capacity": ("vdf_cap1", "vdf_cap"),
     "allowed_uses": ("allowed_use",),

@@ -68,7 +68,8 @@ def _standard_links(links: pd.DataFrame, path: Path) -> pd.DataFrame:
     if links.empty:
         raise InputError(f"{path} has no links.")
     links.index = as_index(zip(links["source"], links["target"], strict=True))
-    standard = links_table(links.drop(columns="directed", errors="ignore"), str(path))
+    # Street maps give `lanes` as free text, and the file as a whole says if it is directed.
+    standard = links_table(links.drop(columns=["directed", "lanes"], errors="ignore"), str(path))
     if "link" in standard:
         standard["link"] = as_ids([standard["link"].map(show, na_action="ignore")])[0].to_numpy()
         if repeated_ids(standard).any():  # Then they are keys among parallel links.
@@ -77,7 +78,7 @@ def _standard_links(links: pd.DataFrame, path: Path) -> pd.DataFrame:
         standard["weight"] = standard["weight"].fillna(1.0)  # As networkx takes a missing one.
     elif "weight" not in standard and "length" in standard:
         standard["weight"] = standard["length"]
-    others = [name for name in links if name not in LINKS]
+    others = [name for name in links if name not in standard and name not in ("link", "directed")]
     return standard.assign(**{name: links[name].to_numpy() for name in others})
 
 

@@ -177,6 +177,7 @@ def read_table(
     path: FilePath,
     needed: Sequence[str] = (),
     *,
+    wanted: Sequence[str] = (),
     ids: Sequence[str] = (),
     numbers: Sequence[str] = (),
     times: Sequence[str] = (),
@@ -192,6 +193,9 @@ def read_table(
         The file. Its name gives the format.
     needed
         Columns that must be there. They show which row is the header.
+    wanted
+        Columns that are used if they are there. If any are needed or wanted, a stray word
+        among the numbers of another column is no error: that column is then text.
     ids, numbers, times
         Columns to read as such, if they are there. Like the needed ones, they match in any
         letter case and come back as spelled here.
@@ -207,7 +211,7 @@ def read_table(
     pandas.DataFrame
         Indexed by the file's line numbers, with the file's name in `attrs["source"]`.
     """
-    roles = dict.fromkeys(needed, "infer") | dict.fromkeys(numbers, "number")
+    roles = dict.fromkeys([*needed, *wanted], "infer") | dict.fromkeys(numbers, "number")
     roles |= dict.fromkeys(ids, "id") | dict.fromkeys(times, "time")
     vocabulary = {name: (synonyms or {}).get(name, ()) for name in roles}
 
@@ -222,7 +226,7 @@ def read_table(
     table.require(loose, [name for name in needed if name in loose])
     plan = table.plan(loose, roles) | plan
     if rest != "drop":
-        role = "lenient" if rest == "infer" and needed else rest
+        role = "lenient" if rest == "infer" and (needed or wanted) else rest
         plan = {i: (name, role) for i, name in enumerate(header) if name} | plan
     check_unique(pd.Index([name for name, _ in plan.values()]), f"The header of {table.source}")
     rows = table.read(dict(sorted(plan.items())))
@@ -270,7 +274,7 @@ def read_vector(path: FilePath, **options: Unpack[Options]) -> pd.Series:
     if len(header) > 2 and not named:
         raise InputError(
             f"{table.source} must have a column of labels and one of numbers, or else one named "
-            f"'value'; it has {listing(header)}."
+            f"'value'; it has {listing(map(repr, header))}."
         )
     value = named["value"][0] if named else len(header) - 1
     labels = {int(value == 0): ("label", "id")} if len(header) > 1 else {}

@@ -208,6 +208,7 @@ def test_a_stray_word_among_numbers_matters_only_in_a_needed_column(save):
     assert nr.read_table(path, ["y"])["x"].tolist() == ["1", "2", "oops"]
     with pytest.raises(nr.InputError, match="line 4: column 'x' has 'oops'"):
         nr.read_table(path, ["y", "x"])
+    assert list(nr.read_table(path, wanted=["Y", "absent"])) == ["Y", "x"]
 
 
 def test_a_workbook_with_a_cover_and_a_table_off_the_corner(tmp_path):
