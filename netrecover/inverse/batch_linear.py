@@ -14,6 +14,7 @@ _MOST_ROWS = 2_000
 _MOST_CELLS = 2e8
 _MOST_PRODUCTS = 3e7
 _HESSIAN_CELLS = 2**19
+_LOOPED_ROWS = 100  # from here on, Cholesky saves more than a loop in Python costs
 _RIDGE = 1e-13
 
 
@@ -84,9 +85,9 @@ class BatchOperator(Operator):
         """How many steps of conjugate gradients cost as much as a member's direct solve."""
         assert self.matrix is not None
         rows, columns = self.shape
-        products = 1.2 * self.matrix.nnz if self._dense is None else 0.06 * rows * columns
-        direct = 700 + self._outer.nnz + 6 * rows**2 + rows**3 / 60
-        return direct / (products + columns + 5 * rows + 0.03 * rows**2)
+        products = 1.5 * self.matrix.nnz if self._dense is None else 0.06 * rows * columns
+        direct = 700 + self._outer.nnz + 6 * rows**2 + rows**3 / 150
+        return direct / (products + 2 * columns + 5 * rows + 0.03 * rows**2)
 
     @cached_property
     def _outer(self) -> sp.csc_array:
@@ -142,6 +143,7 @@ class BatchStepper:
 
     def __init__(self, operator: MaskedOperator, tolerance: float) -> None:
         self.operator, self.tolerance = operator, tolerance
+        self._inverse: Array | None = None
         self._most_steps = int(operator.whole.iterations_per_factor() * 0.8)
 
     def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: Array) -> Array:
@@ -151,14 +153,14 @@ class BatchStepper:
             accuracy = np.maximum(np.clip(error, 0.01, 0.05), 0.1 * self.tolerance / error)
             step, reached = self._iterate(weights, variance, rhs, accuracy)
             left = left[~reached]
-            if 2 * left.size > len(rhs):
+            if 3 * left.size > len(rhs):
                 self._most_steps = 0
         size = max(1, _HESSIAN_CELLS // rhs.shape[1] ** 2)
         for start in range(0, left.size, size):
             part = left[start : start + size]
             hessians = self.operator.members(part).gram(weights[part])
             add_to_diagonal(hessians, variance[part])
-            step[part] = np.linalg.solve(hessians, rhs[part, :, None])[..., 0]
+            step[part] = _solve_each(hessians, rhs[part])
         return step
 
     def _iterate(
@@ -167,7 +169,9 @@ class BatchStepper:
         """Conjugate gradients for all members in step, and which of them reached `accuracy`."""
         operator, rows = self.operator.whole, self.operator.rows
         weights = _masked(weights, self.operator.columns)
-        inverse = self._shared_inverse(weights, variance)
+        inverse = (
+            self._shared_inverse(weights, variance) if self._inverse is None else self._inverse
+        )
         solution, residual = np.zeros_like(rhs), rhs.copy()
         search = _masked(residual @ inverse, rows)
         size = np.vecdot(residual, search)
@@ -186,6 +190,8 @@ class BatchStepper:
             smoothed = _masked(residual @ inverse, rows)
             size, previous = np.vecdot(residual, smoothed), size
             search = smoothed + np.where(moving, size / previous, 0.0)[:, None] * search
+        # It is kept while a new one would cost more than the steps that it could save.
+        self._inverse = inverse if (done - 3) * len(rhs) < 2 * self._most_steps else None
         return solution, size <= goal
 
     def _shared_inverse(self, weights: Array, variance: Array) -> Array:
@@ -193,6 +199,14 @@ class BatchStepper:
         hessian = self.operator.whole.gram(share @ weights)
         add_to_diagonal(hessian, share @ variance)
         return Cholesky(hessian, 1e-6).inverse()
+
+
+def _solve_each(hessians: Array, rhs: Array) -> Array:
+    if rhs.shape[1] < _LOOPED_ROWS:
+        return np.linalg.solve(hessians, rhs[..., None])[..., 0]
+    return np.array(
+        [Cholesky(np.ascontiguousarray(h))(r) for h, r in zip(hessians, rhs, strict=True)]
+    )
 
 
 def add_to_diagonal(matrices: Array, extra: Array | float) -> None:

@@ -17,7 +17,7 @@ from netrecover.inverse.operators import Array, Positions
 from netrecover.inverse.problem import Problem
 from netrecover.od.series.learning import Lesson, Setting, learn
 from netrecover.od.series.loads import Filled, Loads, even_runs, pieces
-from netrecover.od.series.projection import Trust, fit_closely, levels, pose, weigh
+from netrecover.od.series.projection import Trust, fit_closely, pose, scaled, weigh
 from netrecover.parallel import Progress, parallel_map
 
 _LONGEST_SPAN = 4096
@@ -102,7 +102,9 @@ def fit_series(
     jobs = (
         (replace(stretch[run], prior=priors.shapes[priors.which[run]]), filled[run]) for run in runs
     )
-    job = partial(_fit_piece, learned=bool(priors.lessons), exact=exact)
+    adapt = bool(priors.lessons) or not exact
+    steady = bool(priors.lessons) or len(priors.shapes) == 1
+    job = partial(_fit_piece, adapt=adapt, steady=steady, exact=exact)
     return _collect(stretch, runs, _each(job, jobs, progress, "Fitting the times", len(runs)))
 
 
@@ -117,14 +119,13 @@ def refit_series(stretch: Stretch, divergence: Divergence) -> tuple[Stretch, Arr
 Answer = tuple[Array, Array, Array, Trust | None]
 
 
-def _fit_piece(job: tuple[Stretch, Filled], learned: bool, exact: bool) -> Answer:
+def _fit_piece(job: tuple[Stretch, Filled], adapt: bool, steady: bool, exact: bool) -> Answer:
+    """`adapt` scales the prior to each time; a `steady` one knows nothing of single times."""
     stretch, filled = job
     operator, prior = stretch.operator, stretch.prior
-    if learned or not exact:
-        prior = (
-            prior * levels(operator, filled.values, prior, otherwise=float(not learned))[:, None]
-        )
-    if learned and (gappy := filled.gappy).any():
+    if adapt:
+        prior = scaled(operator, filled.values, prior)
+    if adapt and steady and (gappy := filled.gappy).any():
         # What the neighbouring times say of a missing reading goes into the prior.
         near = fit_closely(operator, filled.values[gappy], prior[gappy], filled.distance[gappy])[0]
         prior[gappy] = 0.999 * near + 0.001 * prior[gappy]

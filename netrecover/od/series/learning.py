@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from netrecover.inverse.batch_linear import BatchOperator
 from netrecover.inverse.operators import Array, Mask, Positions
@@ -17,7 +18,8 @@ _FEWEST_CHANGES = 3
 _GRAVITY_ROUNDS = 4
 _POOLING_ROUNDS = 4
 _POOLED_CELLS = 500_000
-DEBUG = {}
+_SPARSE_SCATTER = 1.9, 2.3  # of log variances; smooth traffic stays below, bursty traffic above
+_SPIKE = 6  # median changes
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,58 +54,74 @@ class Lesson:
 def learn(setting: Setting, filled: Filled) -> Lesson:
     """The prior for these times: gravity, reshaped by the flows' volatility, then pooled."""
     operator = setting.operator
-    unit = np.nanmax(filled.values, initial=0.0)
-    if not unit:
-        return Lesson(setting.routed.astype(float))
-    filled = Filled(filled.values / unit, filled.distance)
-    usable = np.isfinite(filled.distance).any(axis=0)
-    mean = np.full(operator.shape[0], np.nan)
-    mean[usable] = np.nanmean(filled.values[:, usable], axis=0)
-    gravity = _gravity(setting, mean)
-    if not gravity.any():
-        return Lesson(setting.routed.astype(float))
-
-    def floored(prior: Array) -> Array:
-        """A pair that was quiet so far must be able to carry traffic at another time."""
-        return setting.routed * (
-            prior / prior.sum() + 1e-3 * gravity / gravity.sum() + 1e-6 / prior.size
-        )
-
+    filled = Filled(filled.values / (np.nanmax(filled.values, initial=0.0) or 1.0), filled.distance)
+    gravity = _gravity(setting, _mean(filled))
     if operator.matrix is None or len(filled) <= _FEWEST_CHANGES:
-        return Lesson(floored(gravity))
-    changes, noise = _changes(operator, filled, floored(gravity))
+        return Lesson(gravity)
+    sound, changes, noise = _changes(operator, filled, gravity)
     if len(changes) < _FEWEST_CHANGES:
-        return Lesson(floored(gravity))
-    # A load that was never read says nothing.
-    changes[:, ~usable] = 0
+        return Lesson(gravity)
+    mean = _mean(sound)
     volatility = estimate_volatility(operator, changes, np.nan_to_num(mean), gravity, noise)
-    spread = np.sqrt(volatility.variance) * setting.routed
-    power, misfit, flows = _best_power(operator, mean, spread)
-    # Volatility is believed as far as what it adds to gravity exceeds its own misfit.
-    news = _distance(flows, _gravity_of(setting, flows, gravity))
-    belief = news / (news + misfit / 2 + 1e-12)
-    prior = floored(gravity) ** (1 - belief) * floored(spread**power) ** belief
-    prior = floored(_pooled(operator, filled, prior))
+    steady = _best_power(setting, mean, np.sqrt(volatility.variance), gravity)
+    # Zone totals alone show less of a candidate's misfit than inner links do.
+    totals = len(np.unique(setting.origins)) + len(np.unique(setting.destinations))
+    caution = 1 - _ramp(volatility.rank / totals, 1.0, 1.5) / 2
 
-    sparse = _ramp(volatility.scatter, 1.8, 2.3)
-    DEBUG.update(tau=volatility.scatter, N=misfit, S=news, p=power, soft=prior)
-    if sparse or DEBUG.get("all"):
-        moves = mean_moves(operator, changes, volatility) * setting.routed
-        sharp_power, misfit, flows = _best_power(operator, mean, moves)
-        news = _distance(flows, _gravity_of(setting, flows, gravity))
-        sparse *= _ramp(misfit / (news + 1e-12), 1.3, 0.7)
-        DEBUG.update(Nd=misfit, Sd=news, p2=sharp_power, sharp=floored(flows))
-        prior = prior ** (1 - sparse) * floored(flows) ** sparse
-    return Lesson(prior, belief * power, sparse)
+    calm = _between_spikes(setting, sound, changes, noise, gravity)
+    if calm is not None and calm.misfit < steady.misfit / 8:
+        return calm.blended(gravity, caution)
+    lesson = steady.blended(gravity, caution)
+    prior = _pooled(operator, sound, lesson.prior, gravity)
+
+    # Volatilities far apart tell of a few bursty flows, unless the mean loads say otherwise.
+    if sparse := _ramp(volatility.scatter, *_SPARSE_SCATTER):
+        bursty = _best_power(setting, mean, mean_moves(operator, changes, volatility), gravity)
+        sparse *= _ramp(bursty.news, 0.3, 0.5)
+        sparse *= _ramp(bursty.news / (bursty.misfit + 1e-12), 0.75, 1.5)
+        prior = prior ** (1 - sparse) * _floored(bursty.flows, gravity) ** sparse
+    return Lesson(prior, lesson.power, sparse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A power of the volatility as a prior, and the mean flows that it leads to.
+
+    `misfit` is the divergence of those flows from the prior, and `news` that from gravity.
+    """
+
+    power: float
+    prior: Array
+    flows: Array
+    misfit: float
+    news: float
+
+    def blended(self, gravity: Array, caution: float) -> Lesson:
+        """Gravity, moved towards this prior as far as its news outweighs its misfit."""
+        belief = self.news / (self.news + caution * self.misfit + 1e-12)
+        prior = gravity ** (1 - belief) * _floored(self.prior, gravity) ** belief
+        return Lesson(prior, belief * self.power)
+
+
+def _mean(filled: Filled) -> Array:
+    """Each load's mean; NaN if it was never read."""
+    known = np.isfinite(filled.distance).sum(axis=0)
+    return np.nansum(filled.values, axis=0) / np.where(known > 0, known, np.nan)
+
+
+def _floored(prior: Array, gravity: Array) -> Array:
+    """Shares in which a pair that was quiet so far can still carry traffic at another time."""
+    shares = prior / (prior.sum() or 1.0) + 1e-3 * gravity / gravity.sum() + 1e-6 / prior.size
+    return np.where(gravity > 0, shares / shares.sum(), 0.0)
 
 
 def _gravity(setting: Setting, mean: Array) -> Array:
     """The product of an origin's and a destination's size that comes nearest the mean loads."""
-    gravity = setting.routed.astype(float)
+    gravity = even = setting.routed.astype(float)
     for _ in range(_GRAVITY_ROUNDS):
         flows = fit_closely(setting.operator, mean[None], gravity)[0][0]
         gravity = _gravity_of(setting, flows, gravity)
-    return gravity
+    return gravity / (gravity.sum() or 1.0) + 1e-5 * even / even.size
 
 
 def _gravity_of(setting: Setting, flows: Array, start: Array) -> Array:
@@ -114,42 +132,62 @@ def _gravity_of(setting: Setting, flows: Array, start: Array) -> Array:
     return start
 
 
-def _changes(operator: BatchOperator, filled: Filled, prior: Array) -> tuple[Array, Array]:
-    """The steps between the loads, once made consistent, and the variance of their noise."""
+def _changes(operator: BatchOperator, filled: Filled, prior: Array) -> tuple[Filled, Array, Array]:
+    """The sound times, the steps between their loads made consistent, and the steps' noise."""
     filled = filled[(filled.distance == 0).any(axis=1)]
     parts = (filled[piece] for piece in pieces(len(filled), prior.size))
     fits = (fit_closely(operator, part.values, prior, part.distance, 1e-5)[0] for part in parts)
     loads = np.concatenate([operator.forward(flows) for flows in fits])
     left = np.where(filled.distance == 0, filled.values - loads, 0.0)
-    changes = np.diff(loads, axis=0)
+    # A time whose readings disagree far more than usual has a broken one.
+    conflict = abs(left).sum(axis=1) / (loads.sum(axis=1) + 1e-300)
+    sound = conflict <= 5 * np.median(conflict) + 1e-3
+    filled, changes = filled[sound], np.diff(loads[sound], axis=0)
+    changes[:, np.isinf(filled.distance).all(axis=0)] = 0
     moved = (abs(np.diff(filled.values, axis=0)) > 1e-9).any(axis=1)
-    noise = 4 * np.median(np.diff(left, axis=0) ** 2, axis=0) if moved.any() else left[0]
-    return changes[moved], noise
+    return filled, changes[moved], 8 * np.median(left**2, axis=0)
 
 
-def _best_power(operator: BatchOperator, mean: Array, values: Array) -> tuple[float, float, Array]:
-    """The power of `values` that the mean loads move least, that divergence, and the flows."""
-    priors = (values / values.max()) ** _POWERS[:, None]
-    priors += 1e-7 * (values > 0)
-    flows = fit_closely(operator, np.tile(mean, (len(priors), 1)), priors)[0]
-    misfits = [_distance(*pair) for pair in zip(flows, priors, strict=True)]
+def _best_power(setting: Setting, mean: Array, values: Array, gravity: Array) -> _Candidate:
+    """The power of `values` that the mean loads move least."""
+    priors = setting.routed * ((values / values.max()) ** _POWERS[:, None] + 1e-7)
+    fits = fit_closely(setting.operator, np.tile(mean, (len(priors), 1)), priors)[0]
+    misfits = [_distance(*pair) for pair in zip(fits, priors, strict=True)]
     best = int(np.argmin(misfits))
-    return float(_POWERS[best]), misfits[best], flows[best]
+    news = _distance(fits[best], _gravity_of(setting, fits[best], gravity))
+    return _Candidate(float(_POWERS[best]), priors[best], fits[best], misfits[best], news)
 
 
-def _pooled(operator: BatchOperator, filled: Filled, prior: Array) -> Array:
+def _between_spikes(
+    setting: Setting, filled: Filled, changes: Array, noise: Array, gravity: Array
+) -> _Candidate | None:
+    """The candidate from the calm changes and the median loads, if rare spikes drown the rest."""
+    spikes = abs(changes) > _SPIKE * np.median(abs(changes), axis=0)
+    calm = np.where(spikes, 0.0, changes)
+    if not 0 < np.square(calm).sum() < np.square(changes).sum() / 2:
+        return None
+    calm, median = calm[calm.any(axis=1)], pd.DataFrame(filled.values).median().to_numpy()
+    # A spike that stands out on only some of its links leaves the others inconsistent.
+    noise = noise + 0.02 * np.mean(calm**2, axis=0)
+    volatility = estimate_volatility(setting.operator, calm, np.nan_to_num(median), gravity, noise)
+    if volatility.scatter > _SPARSE_SCATTER[0]:
+        return None
+    return _best_power(setting, median, np.sqrt(volatility.variance), gravity)
+
+
+def _pooled(operator: BatchOperator, filled: Filled, prior: Array, gravity: Array) -> Array:
     """A few rounds in which the mean of the times' estimates becomes the next prior."""
     sample = filled[spread_evenly(len(filled), int(np.clip(_POOLED_CELLS // prior.size, 16, 256)))]
     for _ in range(_POOLING_ROUNDS):
-        flows = fit_closely(operator, sample.values, prior, sample.distance, 1e-2)[0].mean(axis=0)
-        prior = flows + 1e-6 * flows.sum() / prior.sum() * prior
+        flows = fit_closely(operator, sample.values, prior, sample.distance, 1e-2)[0]
+        prior = _floored(flows.mean(axis=0), gravity)
     return prior
 
 
 def _distance(flows: Array, prior: Array) -> float:
     """The entropy divergence between two sets of shares."""
-    shares = flows / flows.sum()
-    return float(entropy_distance(shares, prior / prior.sum() + 1e-12 * shares))
+    shares, before = (values / (values.sum() or 1.0) for values in (flows, prior))
+    return float(entropy_distance(shares, before + 1e-12 * shares))
 
 
 def _ramp(value: float, none: float, full: float) -> float:

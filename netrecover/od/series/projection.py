@@ -51,11 +51,12 @@ class Trust:
         return Trust(*map(np.concatenate, columns))
 
 
-def levels(operator: BatchOperator, readings: Array, prior: Array, otherwise: float = 0.0) -> Array:
-    """For each time, the factor that makes the prior's loads sum to the readings."""
-    expected = np.where(np.isnan(readings), 0.0, operator.forward(prior)).sum(axis=-1)
-    factors = np.full(len(readings), otherwise)
-    return np.divide(np.nansum(readings, axis=-1), expected, out=factors, where=expected > 0)
+def scaled(operator: BatchOperator, readings: Array, prior: Array) -> Array:
+    """The prior at each time, times the factor that makes its loads sum to the readings."""
+    expected = np.where(np.isnan(readings), 0.0, operator.forward(prior)).sum(axis=1)
+    factors = np.ones(len(readings))
+    np.divide(np.nansum(readings, axis=1), expected, out=factors, where=expected > 0)
+    return factors[:, None] * prior
 
 
 def fit_closely(
@@ -69,7 +70,7 @@ def fit_closely(
 
     The prior is scaled to each time's level. A reading `distance` steps away counts for less.
     """
-    prior = levels(operator, readings, prior, 1.0)[:, None] * prior
+    prior = scaled(operator, readings, prior)
     size = _sizes(readings, operator.forward(prior))
     prior[operator.forced_zeros(np.where(distance == 0, readings, np.nan))] = 0
     variance = size * np.where(np.isnan(readings), 0.0, _CLOSE + _PER_STEP_OF_GAP * distance)

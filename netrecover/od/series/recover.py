@@ -18,7 +18,7 @@ from netrecover.od.series.fitting import Priors, Stretch, fit_series, learn_prio
 from netrecover.od.series.inputs import read_series, read_timed_prior, read_totals
 from netrecover.od.series.learning import Setting, learn
 from netrecover.od.series.loads import Loads, fill_gaps
-from netrecover.od.series.projection import fit_closely, levels
+from netrecover.od.series.projection import fit_closely, scaled
 from netrecover.od.series.result import FlowSeries
 from netrecover.od.study import Study, open_study
 from netrecover.parallel import Progress
@@ -94,6 +94,6 @@ def _routes(study: Study, evidence: Evidence, loads: Loads, prior: Array | None)
             setting = Setting(operator, *routes.pairs.codes, routes.routed)
             trips = fit_closely(operator, mean, learn(setting, fill_gaps(mean, False)).prior)[0][0]
         elif turn:
-            trips = prior.mean(axis=0) * levels(operator, mean, prior.mean(axis=0), 1.0)
+            trips = scaled(operator, mean, prior.mean(axis=0))[0]
         routes = study.assign(trips * routes.routed, routes if turn else None)
     return routes

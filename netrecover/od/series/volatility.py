@@ -35,11 +35,14 @@ class Volatility:
         The standard deviation of the log variances about that power.
     floor
         The variance, per load, that no flow is asked to explain.
+    rank
+        The number of independent loads.
     """
 
     variance: Array
     scatter: float
     floor: Array
+    rank: float
 
 
 def estimate_volatility(
@@ -58,7 +61,7 @@ def estimate_volatility(
         model.rescatter(point)
         if point.error < 0.05 and abs(np.log(model.scatter / before)) < 0.02:
             break
-    return Volatility(np.exp(position[:-1]), model.scatter, model.floor)
+    return Volatility(np.exp(position[:-1]), model.scatter, model.floor, model.rank)
 
 
 def mean_moves(operator: BatchOperator, changes: Array, volatility: Volatility) -> Array:
@@ -105,9 +108,10 @@ class _Changes(Objective):
         shape = np.exp(_POWER * size)
         power = np.mean(changes**2, axis=0)
         # A load that never moves would push its flows' variances down without end.
-        self.floor = np.where(power > 1e-14 * power.max(), noise + 1e-8 * power, power.max())
+        moving = power > 1e-14 * power.max()
+        self.floor = np.where(moving, noise + 1e-8 * power, power.max())
 
-        covariance = operator.gram(shape)
+        covariance = operator.gram(shape) * np.outer(moving, moving)
         inverse = Cholesky(covariance.copy(), 1e-9).inverse()
         self.rank = float(np.vdot(inverse, covariance))
         level = np.median(np.vecdot(changes @ inverse, changes)) / self.rank
