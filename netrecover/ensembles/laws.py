@@ -43,6 +43,10 @@ class Weights:
         whole = 1 + np.floor(drawn)
         return whole.astype(np.int64) if whole.max(initial=0) < 2**53 else whole
 
+    def parameter(self, excess: Array) -> Array:
+        """Minus the rate at which the weight exceeds its least value by this much on average."""
+        return -1 / excess if self.continuous else -np.log1p(1 / excess)
+
     def moments(self, t: Array) -> Moments:
         """Those of the weight above its least value, at rate `-t`."""
         if self.continuous:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from operator import contains, itemgetter
+from itertools import compress
+from operator import contains, itemgetter, not_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -73,10 +74,11 @@ def from_graph(graph: nx.Graph, request: Request) -> Observed:
     rows, columns, sides = nodes, nodes, (degrees, degrees)
     if kind == "bipartite":
         first = _first_side(graph, request.bipartite)
-        chosen = np.fromiter(map(first.__contains__, nodes), bool, len(nodes))
-        rows, columns = ([nodes[i] for i in np.flatnonzero(s).tolist()] for s in (chosen, ~chosen))
+        inside = list(map(first.__contains__, nodes))
+        rows, columns = list(compress(nodes, inside)), list(compress(nodes, map(not_, inside)))
+        chosen = np.array(inside)
         sides = degrees[chosen], degrees[~chosen]
-        apart = all(first.isdisjoint(neighbours[i]) for i in np.flatnonzero(chosen).tolist())
+        apart = all(map(first.isdisjoint, compress(neighbours, inside)))
         if not (apart and rows and columns and sides[0].sum() == sides[1].sum()):
             _refuse_sides(graph, first)
     elif graph.is_directed():
@@ -85,7 +87,10 @@ def from_graph(graph: nx.Graph, request: Request) -> Observed:
     observed = Observed(kind, rows, columns, graph=graph, weight=request.weight)
     if request.preserve == "degree":
         return replace(observed, degrees=sides)
-    matrix = graph_matrix(graph, rows, columns, request.weight if request.weighted else None)
+    name = request.weight
+    if name != "weight" and not any(name in edge for *_, edge in graph.edges(data=True)):
+        raise InputError(f"No edge has the attribute {name!r}.")
+    matrix = graph_matrix(graph, rows, columns, name if request.weighted else None)
     return _measure(observed, matrix, request)
 
 
@@ -190,8 +195,13 @@ def _sparse(dense: Any) -> sp.csr_array:
 def _kind_of_square(matrix: sp.csr_array, nodes: pd.Index, request: Request) -> Kind:
     if request.directed or request.preserve == "reciprocity":
         return request.kind(True, False)
-    # Rounding leaves a computed matrix, such as one of correlations, not quite symmetric.
+    matrix.eliminate_zeros()
+    if request.directed is None and not np.array_equal(*degrees_of(matrix)):
+        return "directed"
     mirrored = matrix.T.tocsr()
+    if not (matrix != mirrored).nnz:
+        return "undirected"
+    # Rounding leaves a computed matrix, such as one of correlations, not quite symmetric.
     uneven = abs(matrix - mirrored) > 1e-12 * abs(matrix)
     if uneven.nnz and request.directed is False:
         pair = tuple(nodes[ends[0]] for ends in uneven.nonzero())

@@ -67,15 +67,16 @@ class EnsembleObjective(Objective):
             partition += by_row[0].sum()
             sums[:, tile.rows] += by_row[1:]
             sums[:, self.shift + tile.columns.start :] += by_column[1:][self.mirrored]
-        gradient = sums[:statistics].ravel() - self.totals
-        return Point(
-            position,
-            partition - self.totals @ position,
-            gradient,
-            (abs(gradient) / self.scale).max(),
-            abs(partition) + self.totals @ abs(position),
-            Curvature(sums[statistics + self.entry], [part[2] for part in parts]),
-        )
+        curvature = Curvature(sums[statistics + self.entry], [part[2] for part in parts])
+        return self._point(position, partition, sums[:statistics].ravel(), curvature)
+
+    def _point(
+        self, position: Array, partition: float, means: Array, curvature: Curvature
+    ) -> Point:
+        gradient = means - self.totals
+        value = partition - self.totals @ position
+        size = abs(partition) + self.totals @ abs(position)
+        return Point(position, value, gradient, (abs(gradient) / self.scale).max(), size, curvature)
 
     def _on_tile(self, row: Array, column: Array, tile: Tile) -> tuple[Array, Array, list[Array]]:
         with np.errstate(all="ignore"):  # each thread has its own setting
@@ -83,13 +84,16 @@ class EnsembleObjective(Objective):
             return *tile.weigh(moments), moments[1 + len(row) :]
 
     def direction(self, point: Point) -> Array:
-        curvature, size = point.state, len(point.position)
+        curvature = point.state
         point.state = None  # frees the memory before the next point takes as much
         # Damping bounds the step of an edge's multiplier where its curvature has vanished.
         position, gradient = point.position.reshape(self.shape), point.gradient.reshape(self.shape)
         for s in range(self.shape[0] - (self.law.weights is not None)):
             curvature.own[s, s] += abs(gradient[s]) / (_USUAL_MOVE + abs(position[s]).max())
-        if size > _ALWAYS_FACTORED:
+        return self._step(curvature, point)
+
+    def _step(self, curvature: Curvature, point: Point) -> Array:
+        if (size := len(point.position)) > _ALWAYS_FACTORED:
             step, reached = self._iterate(curvature, point)
             if reached or size > MOST_DENSE_ROWS:
                 return step

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from netrecover.ensembles import boundary
+from netrecover.ensembles.interpolation import InterpolatedObjective
 from netrecover.ensembles.laws import Binary, Enhanced, Law, Reciprocal, Weighted, Weights
 from netrecover.ensembles.model import Model
 from netrecover.ensembles.objective import EnsembleObjective
@@ -20,6 +21,7 @@ from netrecover.limits import check_size
 
 _TOLERANCE, _ACCEPTABLE = 1e-10, 5e-9
 _MOST_STEPS = 400
+_FEW_CLASSES = 180
 
 
 def fit_model(observed: Observed) -> Model:
@@ -88,43 +90,56 @@ def _fit(pairs: Pairs, law: Law, sent: Array, taken: Array) -> Model:
     if pairs.mirror is None:
         targets = np.hstack([sent, taken])
         start = np.hstack([start, _guess(law, taken, pairs.columns.counts, sizes[0])])
+    start, steps = start.ravel(), 0
+    unforced = pairs.closed is None and pairs.certain is None
+    if isinstance(law, Binary) and unforced and min(pairs.shape) > _FEW_CLASSES:
+        rough = InterpolatedObjective(pairs, law, targets)
+        outcome = minimize(rough, start, _TOLERANCE / 2, 15, _Floor(rough, 1))
+        start, steps = outcome.point.position, outcome.steps
     objective = EnsembleObjective(pairs, law, targets)
-    return _model(objective, _minimize(objective, start.ravel()))
+    outcome = _minimize(objective, start)
+    return _model(objective, replace(outcome, steps=steps + outcome.steps))
 
 
 def _guess(law: Law, targets: Array, counts: Array, partners: int) -> Array:
     """Multipliers that are about right if each node's partners are typical."""
-    shares = np.where(targets > 0, targets, 1.0) / partners
+    targets = np.where(targets > 0, targets, 1.0)
+    shares = targets / partners
     typical = (shares @ counts / counts.sum())[:, None]
     if isinstance(law, Weighted):
-        mean = shares
-        return (
-            -1 / (2 * mean)
-            if law.weights.continuous
-            else -np.log1p(typical / mean / np.minimum(mean, np.maximum(typical, 1))) / 2
+        # Whole weights far below one multiply as probabilities do; larger ones do not.
+        damped = (
+            1.0 if law.weights.continuous else np.minimum(shares, np.maximum(typical, 1)) / typical
         )
+        return law.weights.parameter(shares * damped) / 2
     shares, typical = np.minimum(shares, 0.99), np.minimum(typical, 0.99)
     start = np.log(shares / (1 - shares) * np.sqrt((1 - typical) / typical))
     if law.weights is not None:
-        mean = np.where(targets[1] > 0, targets[1], 1.0) / np.where(targets[0] > 0, targets[0], 1.0)
-        start[1] = -(1 / mean if law.weights.continuous else np.log1p(1 / mean)) / 2
-        start[0] -= (np.log(mean) if law.weights.continuous else np.log1p(mean)) / 2
+        start[1] = law.weights.parameter(targets[1] / targets[0]) / 2
+        start[0] -= law.weights.moments(2 * start[1])[0] / 2
     return start
 
 
+class _Floor:
+    """Tells when the error is acceptable and rounding has kept it up for `patience` steps."""
+
+    def __init__(self, objective: EnsembleObjective, patience: int) -> None:
+        self.allowed, self.recent = _ACCEPTABLE * objective.totals, [np.inf] * patience
+
+    def __call__(self, point: Point) -> bool:
+        self.recent.append(point.error)
+        return point.error > 0.7 * self.recent.pop(0) and self.accepts(point)
+
+    def accepts(self, point: Point) -> bool:
+        return bool((abs(point.gradient) <= self.allowed).all())
+
+
 def _minimize(objective: EnsembleObjective, start: Array) -> Outcome:
-    """Newton's method to the tolerance, or to the floor that rounding sets just above it."""
-    errors: list[float] = []
-
-    def accurate(point: Point) -> bool:
-        return bool((abs(point.gradient) <= _ACCEPTABLE * objective.totals).all())
-
-    def at_floor(point: Point) -> bool:
-        errors.append(point.error)
-        return len(errors) > 5 and point.error > 0.7 * errors[-6] and accurate(point)
-
-    outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, at_floor)
-    return outcome if outcome.converged else replace(outcome, converged=accurate(outcome.point))
+    floor = _Floor(objective, 5)
+    outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, floor)
+    return (
+        outcome if outcome.converged else replace(outcome, converged=floor.accepts(outcome.point))
+    )
 
 
 def _model(objective: EnsembleObjective, outcome: Outcome) -> Model:

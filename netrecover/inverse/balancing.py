@@ -139,15 +139,14 @@ class BalancedTable(Result):
         open_cells = np.flatnonzero(_at(table.prior, known.row, known.column) > 0)
         if len(open_cells) < 2:
             return Score([], "each total follows from the others, and too few cells are known")
-        predicted = known.value.copy()
-        for fold in range(min(_FOLDS, len(open_cells))):
-            held = open_cells[fold::_FOLDS]
-            rest = replace(table, known=known[np.delete(np.arange(len(predicted)), held)])
-            x = _fit(rest, self._margins, self.divergence)._margins.x
-            predicted[held] = _at(x, known.row[held], known.column[held])
-        errors = abs(predicted - known.value)[open_cells]
+        errors = self._held_out_errors(table, open_cells)
         if errors.max() <= 10 * SLACK * table.row_totals.max():
-            return Score([], "the known cells follow from the totals")
+            # That is no merit if any other prior on the same cells does as well.
+            other = sp.csr_array(table.prior, copy=True)
+            other.data = np.random.default_rng(0).uniform(1, 2, other.nnz)
+            rival = self._held_out_errors(replace(table, prior=other), open_cells)
+            if rival.max() <= 10 * SLACK * table.row_totals.max():
+                return Score([], "the known cells follow from the totals")
         usual = table.row_totals.sum() / len(self._cells[0])
         return Score(errors / usual, "absolute error on held-out known cells, over the mean cell")
 
@@ -174,6 +173,15 @@ class BalancedTable(Result):
     def __repr__(self) -> str:
         rows, columns = self._table.prior.shape
         return f"<BalancedTable: {rows:,} by {columns:,}, {self.divergence}>"
+
+    def _held_out_errors(self, table: Table, cells: Positions) -> Array:
+        known, errors = table.known, np.empty(len(cells))
+        for fold in range(min(_FOLDS, len(cells))):
+            held = cells[fold::_FOLDS]
+            rest = replace(table, known=known[np.delete(np.arange(len(known.value)), held)])
+            x = _fit(rest, self._margins, self.divergence)._margins.x
+            errors[fold::_FOLDS] = _at(x, known.row[held], known.column[held]) - known.value[held]
+        return abs(errors)
 
     @cached_property
     def _cells(self) -> tuple[Positions, Positions]:

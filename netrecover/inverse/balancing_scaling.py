@@ -40,6 +40,23 @@ class ScalingObjective(Objective):
         self.misses: list[float] = []
         self.factor: Cholesky | None = None
 
+    def start(self) -> Point:
+        """The prior with its rows scaled; and first its extremes, if they would overflow."""
+        with np.errstate(all="ignore"):
+            point = self.evaluate(self.column_shift)
+            logs = np.log(np.append(point.state.left, point.state.sums / self.columns))
+            if abs(logs).max() < _LARGEST_LOG_FACTOR:
+                return point
+            cells = sp.coo_array(self.prior)
+            row_peaks, column_peaks = (
+                np.full(cells.shape[0], -np.inf),
+                np.full(cells.shape[1], -np.inf),
+            )
+            np.maximum.at(row_peaks, cells.row, np.log(cells.data))
+            np.maximum.at(column_peaks, cells.col, np.log(cells.data) - row_peaks[cells.row])
+            self._absorb(-row_peaks, -column_peaks)
+            return self.evaluate(self.column_shift)
+
     def evaluate(self, position: Array) -> Point:
         right = np.exp(position - self.column_shift)
         left = self.rows / (self.kernel @ right)
@@ -57,7 +74,8 @@ class ScalingObjective(Objective):
 
     def direction(self, point: Point) -> Array:
         if abs(point.position - self.column_shift).max() > _LARGEST_LOG_FACTOR:
-            self._absorb(point)
+            self._absorb(np.log(point.state.left) + self.row_shift, point.position)
+            point.state = self.evaluate(point.position).state
         sweep = np.log(self.columns / point.state.sums)
         self.misses.append(abs(sweep).max())
         quick = all(np.less(self.misses[2:], 0.2 * np.array(self.misses[1:-1])))
@@ -104,16 +122,15 @@ class ScalingObjective(Objective):
         forming = cells * (cells / len(self.rows)) * (2 if sp.issparse(self.kernel) else 0.02)
         return int((forming + count**3 / 100 + 5 * count**2) / (cells + 2e4))
 
-    def _absorb(self, point: Point) -> None:
+    def _absorb(self, row_shift: Array, column_shift: Array) -> None:
         """Multiply the factors into the kernel, before they overflow."""
-        self.row_shift, self.column_shift = np.split(self.multipliers(point), [len(self.rows)])
+        self.row_shift, self.column_shift = row_shift, column_shift
         if sp.issparse(self.prior):
             cells = self.prior.tocoo()
             logs = np.log(cells.data) + self.row_shift[cells.row] + self.column_shift[cells.col]
             self.kernel = sp.csr_array((np.exp(logs), cells.coords), cells.shape)
         else:
             self.kernel = np.exp(np.log(self.prior) + self.row_shift[:, None] + self.column_shift)
-        point.state = self.evaluate(point.position).state
 
 
 def scale_sides(matrix: Any, left: Array, right: Array) -> Any:

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from netrecover.divergence import CressieRead, Divergence
 from netrecover.inverse.balancing_scaling import ScalingObjective, scale_sides
 from netrecover.inverse.balancing_support import Sides, check_sums, usable_prior
-from netrecover.inverse.newton import minimize
+from netrecover.inverse.newton import Point, minimize
 from netrecover.inverse.operators import Array, SparseOperator, scatter
 from netrecover.inverse.problem import Problem
 
@@ -55,7 +55,7 @@ def fit_margins(
         fit = _scale(part, sides)
     else:
         guess = None if start is None else start.multipliers[used]
-        fit = _solve_cells(part * (row_totals.sum() / prior.sum()), sides, divergence, guess)
+        fit = _solve_cells(part / (prior.sum() or 1.0) * row_totals.sum(), sides, divergence, guess)
     x = fit.x if used.all() else _embed(fit.x, rows, columns)
     return Margins(x, scatter(fit.multipliers, used), fit.steps)
 
@@ -68,16 +68,16 @@ def _scale(prior: Any, sides: Sides) -> Margins:
         x = fit.x.T.tocsr() if sp.issparse(prior) else fit.x.T
         return Margins(x, np.roll(fit.multipliers, prior.shape[0]), fit.steps)
     objective = ScalingObjective(prior, sides.rows, sides.columns)
-    outcome = minimize(objective, np.zeros(prior.shape[1]), _TOLERANCE, _STEPS_BEFORE_DOUBT)
+    outcome = minimize(objective, objective.start(), _TOLERANCE, _STEPS_BEFORE_DOUBT)
     steps = outcome.steps
     if not outcome.converged:
         usable, sides = usable_prior(prior, sides)
         if usable is prior:
             objective.columns = sides.columns
-            position = outcome.point.position
+            position: Array | Point = outcome.point.position
         else:
             objective = ScalingObjective(usable, sides.rows, sides.columns)
-            position = np.zeros(prior.shape[1])
+            position = objective.start()
         outcome = minimize(objective, position, _TOLERANCE, 2000)
         steps += outcome.steps
     point = outcome.require("Balancing", "The prior may span too many orders of magnitude.")

@@ -1,0 +1,57 @@
+"""Balancing 1,000 by 1,000 against POT's Sinkhorn, at the same accuracy."""
+
+import warnings
+
+import numpy as np
+
+import netrecover as nr
+from benchmarks.harness import Line, speedup, timed
+
+SIZE, ACCURACY = 1000, 1e-9
+
+
+def problem(decay):
+    """Zones on a unit square with lognormal totals, and the costs whose exponential is the prior."""
+    random = np.random.default_rng(0)
+    places = random.random((SIZE, 2))
+    costs = decay * np.linalg.norm(places[:, None] - places, axis=2)
+    if not decay:
+        costs = random.normal(size=costs.shape)
+    rows, columns = random.lognormal(size=(2, SIZE))
+    return costs, rows / rows.sum(), columns / columns.sum()
+
+
+def error(matrix, rows, columns):
+    return max(abs(matrix.sum(1) / rows - 1).max(), abs(matrix.sum(0) / columns - 1).max())
+
+
+def against_sinkhorn(name, decay, target):
+    import ot
+
+    costs, rows, columns = problem(decay)
+    prior = np.exp(-costs)
+    ours, matrix = timed(lambda: nr.balance(prior, rows, columns).matrix.to_numpy(), 15, 1.0)
+    assert error(matrix, rows, columns) < ACCURACY
+    # POT stops on the norm of the columns' errors; this is the loosest that is about as accurate.
+    threshold = ACCURACY * np.linalg.norm(columns)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        theirs, plan = timed(
+            lambda: ot.sinkhorn(rows, columns, costs, 1.0, numItermax=50_000, stopThr=threshold),
+            15,
+            1.0,
+        )
+    detail = f"(errors {error(matrix, rows, columns):.0e}, {error(plan, rows, columns):.0e})"
+    return speedup(f"{name}, against POT", ours, theirs, target, detail)
+
+
+def run():
+    yield against_sinkhorn("easy margins, random prior", 0, 2)
+    yield against_sinkhorn("easy margins, prior exp(-3 d)", 3, 2)
+    yield against_sinkhorn("moderate decay, exp(-30 d)", 30, 2)
+    yield against_sinkhorn("steep decay, exp(-100 d)", 100, 10)
+    yield against_sinkhorn("steep decay, exp(-300 d)", 300, 10)
+    costs, rows, columns = problem(3)
+    for gamma in (-1, 1):
+        seconds, _ = timed(lambda g=gamma: nr.balance(np.exp(-costs), rows, columns, g), 2)
+        yield Line(f"seconds at gamma {gamma}, prior exp(-3 d)", seconds)
