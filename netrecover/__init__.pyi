@@ -26,6 +26,7 @@ from .mpd.fit import fit_mpd as fit_mpd
 from .mpd.weak import weak_instrument_interval as weak_instrument_interval
 from .od.recover import recover_od as recover_od
 from .od.result import FlowEstimate as FlowEstimate
+from .od.series.result import FlowSeries as FlowSeries
 from .routing.network import adjacency as adjacency
 from .routing.path_ensemble import path_ensemble as path_ensemble
 from .routing.paths import PathEnsemble as PathEnsemble
