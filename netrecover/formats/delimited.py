@@ -231,7 +231,10 @@ def _likeliest_header(rows: list[_Row]) -> int:
         after_gap = position > 0 and rows[position].last_line > rows[position - 1].last_line + 1
         return len(set(rows[position].cells[1:]) - {""}), after_gap
 
-    titles = [position for position in above if not rows[position].has_numbers]
-    if len(titles) == len(wide):
+    titles = [i for i in above if not rows[i].has_numbers and len(rows[i].cells) >= width]
+    if not any(rows[i].has_numbers for i in wide):
         return next((position for position in wide if rows[position].filled == width), 0)
-    return max(titles, key=merit, default=wide[0])
+    # A header may hold numbers, as a matrix's does. A title has fewer cells than the rows below.
+    usual = Counter(len(rows[i].cells) for i in reversed(wide)).most_common(1)[0][0]
+    numbered = (i for i in wide if len(rows[i].cells) >= usual or rows[i].has_numbers)
+    return max(titles, key=merit) if titles else next(numbered)

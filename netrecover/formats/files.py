@@ -85,5 +85,5 @@ def read_utf8(path: Path) -> bytes:
     text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if text is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
-    data = text.raw if text.encoding == "utf_8" and not text.bom else str(text).encode()
+    data = bytes(text.raw) if text.encoding == "utf_8" and not text.bom else str(text).encode()
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data

@@ -68,7 +68,7 @@ def read_demand(
     table = open_table(file / "demand.csv" if file.is_dir() else path, is_long_demand, options)
     if any(map(is_pair, table.header[1:])):
         return demand_table(_read_series(table))
-    words = [name for name in table.header[1:] if len(name) > 1]
+    words = [name for name in table.header[table.first + 1 :] if len(name) > 1]
     if is_long_demand(table.header) or match(words, DEMAND).keys() - {"origin"}:
         table.require(DEMAND, ["origin", "destination", "flow"])
         return demand_table(_joined_times(table.read(table.plan({**DEMAND, **_TIMES}, _ROLES))))
@@ -134,7 +134,7 @@ def _is_series(header: list[str]) -> bool:
 
 
 def _read_series(table: Table) -> pd.DataFrame:
-    labels: Plan = table.plan(_TIMES, _ROLES) or {0: ("time", "time")}
+    labels: Plan = table.plan(_TIMES, _ROLES) or {table.first: ("time", "time")}
     times, cells = table.read_wide(labels, totals=True)
     cells = cells.set_axis(pd.Index(as_ids([cells.columns.to_series()])[0]), axis=1)
     rows = pd.concat([_joined_times(times), cells], axis=1)

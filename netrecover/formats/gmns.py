@@ -73,7 +73,7 @@ def read_gmns(table: Table, folder: Path, node_file: Path | None) -> nx.Graph:
             folder / "geometry.csv", ["geometry_id", "geometry"], ids=["geometry_id"]
         )
         shapes = shapes.drop_duplicates("geometry_id").set_index("geometry_id")["geometry"]
-        links["geometry"] = np.append(shapes, None)[locate(rows["geometry_id"], shapes.index)]
+        links["geometry"] = np.array([*shapes, None])[locate(rows["geometry_id"], shapes.index)]
     graph = with_nodes(links.drop(columns="speed", errors="ignore"), node_file, table.options)
     graph.graph.update({key: config[key] for key in ("crs", "long_length") if key in config})
     return graph

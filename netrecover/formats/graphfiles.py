@@ -17,7 +17,7 @@ from netrecover.formats.cells import as_ids
 from netrecover.formats.files import read_bytes, read_utf8, reading, suffix
 from netrecover.formats.graphs import build_graph, graph_tables, repeated_ids
 from netrecover.labels import as_index, show
-from netrecover.synonyms import LINKS, NODES, match
+from netrecover.synonyms import NODES, match
 
 
 def read_graph_file(path: Path) -> nx.Graph:

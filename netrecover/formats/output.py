@@ -26,13 +26,12 @@ def check_outputs(tables: Paths, protect: Paths = (), others: Paths = ()) -> Non
 
     The names of `tables` must give a format; `others` are reports and the like.
     """
-    tables = [as_path(path) for path in tables if path is not None]
-    for path in tables:
+    paths = [as_path(path) for path in tables if path is not None]
+    for path in paths:
         sink_for(path)
     with _staging(protect) as (stage, _):
-        for path in (*tables, *others):
-            if path is not None:
-                stage(path)
+        for output in (*paths, *filter(None, others)):
+            stage(output)
 
 
 @contextmanager

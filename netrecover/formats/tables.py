@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from netrecover.limits import check_size
 from netrecover.synonyms import Vocabulary, match, positions
 
 _TOTAL = re.compile(r"(?P<surely>(grand )?totals?):?|sum:?|all", re.IGNORECASE)
+_VALUE = {"value": ("y", "count", "total", "prior", "weight")}
 _NOTE = re.compile(r"[#`*].*|[^\W\d].*[ :].*")
 
 
@@ -48,6 +50,17 @@ class Table:
         if isinstance(self.content, Delimited):
             return self.content.header
         return [clean_label(label) for label in self.content.columns]
+
+    @property
+    def first(self) -> int:
+        """The first column in use: a table need not start at the edge of its sheet."""
+        rows = self.content.sample if isinstance(self.content, Delimited) else []
+        used = (
+            i
+            for i, name in enumerate(self.header)
+            if name or any(any(row.cells[i : i + 1]) for row in rows)
+        )
+        return next(used, 0) if rows else 0
 
     def plan(self, vocabulary: Vocabulary, roles: Mapping[str, str]) -> dict[int, tuple[str, str]]:
         """The plan for the columns that a vocabulary knows: numbers, unless `roles` says else."""
@@ -140,7 +153,7 @@ def open_table(path: FilePath, is_header: HeaderTest | None, options: Options) -
         raise TypeError(f"Unknown options: {listing(unknown)}.")
     if options.get("decimal") not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {options['decimal']!r}.")
-    if suffix(path) in (".parquet", ".pq", ".dta"):
+    if suffix(path) in (".parquet", ".pq", ".dta", ".json"):
         return Table(_read_typed(path), source, options)
     if suffix(path) not in workbooks.SUFFIXES:
         return Table(find_table(read_utf8(path), source, is_header), source, options)
@@ -161,16 +174,28 @@ def _read_typed(path: Path) -> pd.DataFrame:
     if suffix(path) == ".dta":
         with reading(path, "a Stata file"):
             frame = pd.read_stata(path, preserve_dtypes=False)
+    elif suffix(path) == ".json":
+        with reading(path, "a JSON list of rows"):
+            frame = pd.DataFrame(json.loads(read_utf8(path)))
     else:
         parquet = require("pyarrow.parquet", "parquet", "Reading parquet")
         with reading(path, "parquet"), parquet.ParquetFile(path) as file:
             check_size("table cells", file.metadata.num_rows * file.metadata.num_columns, str(path))
             frame = file.read().to_pandas()
+    if frame.columns.empty:
+        raise InputError(f"{path} is empty.")
+    for name in frame.columns[frame.dtypes == "object"]:
+        frame[name] = frame[name].map(_unnested, na_action="ignore")
     if not frame.index.equals(pd.RangeIndex(len(frame))) and None not in frame.index.names:
         frame = frame.reset_index(allow_duplicates=True)
     elif not is_numeric_dtype(frame.index):
         frame = frame.reset_index(names=[""] * frame.index.nlevels, allow_duplicates=True)
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="line"))
+
+
+def _unnested(cell: Any) -> Any:
+    """A list as text would have it, such as the nodes of a route."""
+    return ";".join(map(str, cell)) if isinstance(cell, list | dict | np.ndarray) else cell
 
 
 def read_table(
@@ -185,7 +210,7 @@ def read_table(
     rest: str = "infer",
     **options: Unpack[Options],
 ) -> pd.DataFrame:
-    """Read a table from CSV or other delimited text, gzip, xlsx, parquet or Stata.
+    """Read a table from CSV or other delimited text, gzip, xlsx, JSON, parquet or Stata.
 
     Parameters
     ----------
@@ -250,7 +275,7 @@ def matrix_of(table: Table, totals: bool) -> pd.DataFrame:
         cells = table.read({i: (str(i + 1), "number") for i in range(len(header))}, False)
         return cells.reset_index(drop=True).set_axis(range(len(header)), axis=1)
     named = match(header, {"label": ("link", "origin", "row")})
-    position = named["label"][0] if named and header[0] else 0
+    position = named["label"][0] if named and header[table.first] else table.first
     labels, cells = table.read_wide({position: ("label", "text")}, totals)
     refuse_rows(labels, labels["label"].isna(), "the row has no label")
     if totals and cells.shape[1] > 2 and (word := _TOTAL.fullmatch(cells.columns[-1])):
@@ -262,23 +287,33 @@ def matrix_of(table: Table, totals: bool) -> pd.DataFrame:
     return matrix.set_axis(pd.Index(columns), axis=1)
 
 
-def read_vector(path: FilePath, **options: Unpack[Options]) -> pd.Series:
-    """Read a column of labels and one of numbers, or numbers alone. A header is optional."""
-    table = open_table(path, None, options)
+def read_vector(path: FilePath, totals: bool = False, **options: Unpack[Options]) -> pd.Series:
+    """Read a column of labels and one of numbers, or numbers alone. A header is optional.
+
+    With `totals`, a closing row of totals is left out.
+    """
+
+    def is_header(cells: list[str]) -> bool:
+        return bool(match(cells[1:], _VALUE)) and not any(map(is_number, cells))
+
+    table = open_table(path, is_header, options)
     header = table.header
-    while len(header) > 1 and not header[-1]:
-        header = header[:-1]
-    if isinstance(table.content, Delimited) and header[0] and is_number(header[-1]):
+    columns = [table.first, *(i for i, name in enumerate(header) if name and i > table.first)]
+    if (
+        isinstance(table.content, Delimited)
+        and header[columns[0]]
+        and is_number(header[columns[-1]])
+    ):
         table = replace(table, content=table.content.without_header())
-    named = match(header, {"value": ("y", "count", "total", "prior", "weight")})
-    if len(header) > 2 and not named:
+    named = match(header, _VALUE)
+    if len(columns) > 2 and not named:
         raise InputError(
             f"{table.source} must have a column of labels and one of numbers, or else one named "
             f"'value'; it has {listing(map(repr, header))}."
         )
-    value = named["value"][0] if named else len(header) - 1
-    labels = {int(value == 0): ("label", "id")} if len(header) > 1 else {}
-    cells = table.read({**labels, value: ("value", "number")}, totals=False)
+    value = named["value"][0] if named else columns[-1]
+    labels = dict.fromkeys([i for i in columns if i != value][:1], ("label", "id"))
+    cells = table.read({**labels, value: ("value", "number")}, totals)
     need(cells, ["label"] if labels else [])
     if not labels:
         return cells["value"].reset_index(drop=True)

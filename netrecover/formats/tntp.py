@@ -154,7 +154,8 @@ def read_trips(path: Path) -> pd.DataFrame:
     numbers = " ".join(blocks).translate(str.maketrans(":;,", "   ")).split()
     values = np.array(list(map(float, numbers))).reshape(-1, 2)
     characters = np.frombuffer(body.encode(), np.uint8)
-    lines = np.searchsorted(*(np.flatnonzero(characters == ord(mark)) for mark in "\n:")) + 1
+    breaks, colons = (np.flatnonzero(characters == ord(mark)) for mark in "\n:")
+    lines = np.searchsorted(breaks, colons) + 1
     origins = np.repeat([int(head[1]) for head in heads], [block.count(":") for block in blocks])
     columns = {
         "origin": origins,

@@ -15,8 +15,8 @@ import netrecover as nr
 from netrecover.formats.output import check_outputs, staged, table_writer
 
 LABELS = ["=1+1", "+x", "-x", "@x", 'a,"b"', "007", "NA", "Süd"]
-TABLE = pd.DataFrame({"link": LABELS, "value": np.linspace(-1.5, 2.5, len(LABELS))})
-ENDINGS = ["csv", "tsv", "csv.gz", "xlsx", "parquet"]
+TABLE = pd.DataFrame({"link": LABELS, "value": np.arange(len(LABELS)) / 2 - 1.5})
+ENDINGS = ["csv", "tsv", "csv.gz", "xlsx", "parquet", "json"]
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -94,7 +94,7 @@ def test_running_out_of_space_in_any_format_leaves_nothing(tmp_path):
             except nr.InputError as error:
                 print(error)
     """
-    endings = [*ENDINGS, "json", "omx"]
+    endings = [*ENDINGS, "omx"]
     command = [sys.executable, "-c", script, *endings]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == [

@@ -228,7 +228,7 @@ def test_a_workbook_with_a_cover_and_a_table_off_the_corner(tmp_path):
 
 def test_parquet_and_stata(tmp_path):
     frame = pd.DataFrame({"Link": ["007", "NA"], "count": [1.234, 2]})
-    frame.set_index("Link").to_parquet(tmp_path / "a.parquet")
+    frame.assign(nested=[[1], [2, 3]]).set_index("Link").to_parquet(tmp_path / "a.parquet")
     frame.to_stata(tmp_path / "a.dta", write_index=False)
     assert counts(tmp_path / "a.parquet") == counts(tmp_path / "a.dta") == {"007": 1.234, "NA": 2}
 
@@ -244,6 +244,8 @@ def test_a_missing_extra_is_named(save, monkeypatch):
     [
         ",30,10\n30,0,1.5\n10,2,\n",
         "Trips in 2024\n\nfrom/to;30;10\n30;0;1,5\n10;2;\n",
+        "Trips, by car\n,30,10\n30,0,1.5\n10,2,\n",
+        "Trips,,,\n,,30,10\n,30,0,1.5\n,10,2,\n",
         "zone,30,10,Total\n30,0,1.5,1.5\n10,2,,2\nTotal,2,1.5,3.5\n",
         "zone,30,10,remark\n30,0,1.5,checked\n10,2,,\n",
     ],
@@ -264,3 +266,9 @@ def test_numbers_without_labels_lose_no_row(save):
 )
 def test_a_labelled_vector(save, text):
     assert read_vector(save(text)).to_dict() == {"a": 3, "b": 4}
+
+
+def test_a_vector_loses_its_total_on_request(save):
+    path = save("Zones,Trips\nzone,total\na,3\nb,4\nTotal,7\n")
+    assert read_vector(path, totals=True).to_dict() == {"a": 3, "b": 4}
+    assert read_vector(path)["Total"] == 7
