@@ -31,7 +31,16 @@ def by_calibration(f, mean):
 def by_ebal(f, mean):
     from ebal import ebal_bin
 
-    # Its solver alone: the public call adds a rank check and a regression.
+    treated = np.append(np.zeros(len(f)), [1, 1])
+    peer = ebal_bin(print_level=-1, PCA=False, constraint_tolerance=1e-9)
+    even = np.full(len(f), 1 / len(f))
+    return peer.ebalance(treated, np.vstack([f, mean, mean]), treated, even)["w"][: len(f)]
+
+
+def by_ebal_solver(f, mean):
+    """Without the rank check and the regression that its public call adds."""
+    from ebal import ebal_bin
+
     peer = ebal_bin(print_level=-1, PCA=False, constraint_tolerance=1e-9)
     peer.coefs = np.zeros(len(mean) + 1)
     rows = np.column_stack([np.ones(len(f)), f])
@@ -51,6 +60,7 @@ def by_pooling(method):
 PEERS = {
     "empirical_calibration": ([by_calibration], 3),
     "ebal": ([by_ebal], 3),
+    "ebal's solver alone": ([by_ebal_solver], None),
     "entropy-pooling": ([by_pooling("TNC"), by_pooling("L-BFGS-B")], 1.5),
 }
 

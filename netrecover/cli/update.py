@@ -96,7 +96,7 @@ def update(
     f = {name: rows[name] for name in measured}
     f |= {name: _holds(rows, *parts[:3]) for name, parts in events.items()}
     means |= {name: parts[3] for name, parts in events.items()}
-    moments = {"f": f, "mean": means} if f else {}
+    moments: dict[str, Any] = {"f": f, "mean": means} if f else {}
     if not f and not given.keys() - {"prior"}:
         raise InputError(
             f"There is nothing to update on: {table.name} has no counts or likelihood, "

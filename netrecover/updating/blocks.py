@@ -105,8 +105,8 @@ def relative_entropy(space: Space, posterior: Blocks, prior: Blocks) -> float:
     total = 0.0
     for after, before in zip(posterior, prior, strict=True):
         held = after.p > 0
-        total += after.p[held] @ (after.logs[held] - before.logs[held])
-    return max(float(total), 0.0)
+        total += float(after.p[held] @ (after.logs[held] - before.logs[held]))
+    return max(total, 0.0)
 
 
 def statistics(space: Space, blocks: Blocks, wanted: list[Any]) -> pd.DataFrame:
@@ -124,7 +124,7 @@ def _statistics(values: Array, p: Array, wanted: list[Any]) -> list[float]:
     if not np.isfinite(values).all():
         return [np.nan] * len(wanted)
     mean = p @ values
-    found: dict[Any, float] = {"mean": mean, "var": p @ (values - mean) ** 2}
+    found: dict[Any, Any] = {"mean": mean, "var": p @ (values - mean) ** 2}
     if levels := [level for level in wanted if level not in found]:
         order = np.argsort(values)
         cumulative = np.cumsum(p[order])

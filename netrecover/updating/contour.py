@@ -9,14 +9,13 @@ and the trapezoid rule on it reaches rounding error in about a hundred points.
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import digamma, gammaln
 
 from netrecover.inverse.newton import Objective, Point, minimize
-from netrecover.inverse.operators import Array
+from netrecover.inverse.operators import Array, Mask
 
 Complex = NDArray[np.complex128]
 
@@ -158,7 +157,7 @@ class Tilted(Contour):
         variance = self._gamma_variance + self._square - self._drift**2
         # An outcome that takes up the others' slack would lose its variance to cancellation.
         widest = np.argmax(self._gamma_variance)
-        variance[widest] = self.covariance(np.eye(1, len(self.a), widest))[0, 0]
+        variance[widest] = self.covariance(np.eye(1, len(self.a), int(widest)))[0, 0]
         return variance
 
     def covariance(self, f: Array) -> Array:
@@ -183,7 +182,7 @@ class Tilted(Contour):
         covariance[widest, widest] = self.variance[widest]
         return covariance
 
-    def mean_log(self, chosen: Any) -> Array:
+    def mean_log(self, chosen: Mask) -> Array:
         """`E[ln theta]` of the chosen outcomes."""
         rates = self.rates[chosen]
         moved = (log_one_plus(self.nodes / rates[:, None]) @ self.weights).real

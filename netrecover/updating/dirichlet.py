@@ -18,7 +18,7 @@ from netrecover.labels import align, as_index, as_numbers, check_unique, listing
 from netrecover.limits import check_size
 from netrecover.summary import Summary
 from netrecover.updating.beliefs import Beliefs, check_draws, check_levels, check_weights
-from netrecover.updating.blocks import normalised
+from netrecover.updating.blocks import Blocks, normalised
 from netrecover.updating.contour import Tilted, log_beta
 from netrecover.updating.marginals import log_tilt_factor, quantiles
 from netrecover.updating.moments import read_moments
@@ -223,7 +223,7 @@ class Dirichlet(Beliefs):
         tilted, position = self._tilted, self._positions([outcome])
         if x is None:
             ends = quantiles(tilted, position, np.array([0.0005, 0.9995]))[0]
-            x = np.linspace(*ends, 202)[1:-1]
+            x = np.linspace(ends[0], ends[1], 202)[1:-1]
         points = as_numbers(x, "x").ravel()
         if np.isnan(points).any():
             raise InputError("x must not be NaN.")
@@ -263,7 +263,7 @@ class Dirichlet(Beliefs):
         if not self._counts.any():
             raise InputError("The Sanov estimate needs counts.")
         with np.errstate(divide="ignore"):
-            blocks = (normalised(self._space.every, np.log(self._counts))[0],)
+            blocks: Blocks = (normalised(self._space.every, np.log(self._counts))[0],)
         if self._moments:
             posed = Posed(self._space, blocks, self._moments, as_divergence(divergence))
             blocks = posed.project().blocks

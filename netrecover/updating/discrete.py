@@ -16,7 +16,7 @@ from netrecover.errors import InputError
 from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Solution
 from netrecover.inverse.selection import Score, fit_or_choose
-from netrecover.labels import as_index, listing, show
+from netrecover.labels import as_index, check_unique, listing, show
 from netrecover.summary import Summary
 from netrecover.updating import blocks as on_blocks
 from netrecover.updating.beliefs import Beliefs, check_draws, check_levels
@@ -86,7 +86,7 @@ class Discrete(Beliefs):
             raise InputError("A product needs variables by name, as a dict or as keywords.")
         tables: list[pd.DataFrame] = []
         blocks = []
-        for name, variable in {**(variables or {}), **named}.items():
+        for name, variable in [*(variables or {}).items(), *named.items()]:
             part = variable if isinstance(variable, Discrete) else cls(variable)
             for block in part._blocks:
                 axes = tuple(axis + len(tables) for axis in block.axes)
@@ -95,6 +95,7 @@ class Discrete(Beliefs):
                 names = [f"{show(name)}.{show(column)}" for column in table.columns]
                 table = table.set_axis([name] if len(part.variables) == 1 else names, axis=1)
                 tables.append(table.set_axis(table.index.to_flat_index().rename(table.columns[0])))
+        check_unique(as_index(name for table in tables for name in table), "The product")
         return cls._made(_space=Space(tuple(tables)), _blocks=tuple(blocks))
 
     def update(
@@ -363,10 +364,8 @@ class Discrete(Beliefs):
 
 def _weighted(space: Space, weights: Any, log_weights: Any) -> Blocks:
     """The one block of a table with these weights."""
-    if np.ndim(weights) > 1 and np.shape(weights)[1] > 1:
-        raise InputError("Give one probability per outcome, not a table of them.")
     logs = np.zeros(len(space.labels))
-    for term in read_weights(space, weights, log_weights, "probability"):
+    for term in read_weights(space, weights, log_weights, "probability", several=False):
         logs += term.values[0]
     if logs.max() == -np.inf:
         raise InputError("The probabilities are all zero.")

@@ -55,7 +55,7 @@ def sum_quantiles(tilted: Tilted, chosen: Mask, levels: Array) -> Array:
         plain = inside * log_expit(logits) + outside * log_expit(-logits) - betaln(inside, outside)
         return plain + log_tilt_factor(tilted, chosen, expit(logits), expit(-logits))
 
-    mean, variance = tilted.mean[None] @ chosen, tilted.covariance(1.0 * chosen[None])[0]
+    mean, variance = tilted.mean[None] @ chosen, tilted.covariance(chosen[None].astype(float))[0]
     edges = edges_around(mean, variance, min(inside, outside))
     return Panels(log_density, edges, _noise(tilted)).logits(levels)[0]
 
@@ -76,8 +76,8 @@ def _log_normalizers(a: Array, tilt: Array, scales: Array) -> Array:
     logs = tilt[-1] * scales.ravel()
     if len(tilt) > 1:
         distinct, back = np.unique(scales.ravel(), return_inverse=True)
-        parts = np.empty(len(distinct))
-        for run in _rescaled(np.bincount(group, a), tilt - tilt[-1], distinct):
+        parts, pooled = np.empty(len(distinct)), np.bincount(group, a).astype(float)
+        for run in _rescaled(pooled, tilt - tilt[-1], distinct):
             parts[run.span] = run.level + np.log(run.weights.real.sum(axis=1))
         logs += parts[back]
     return logs.reshape(scales.shape)

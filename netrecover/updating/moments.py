@@ -170,11 +170,15 @@ def read_events(space: Space, event: Any, probability: Any) -> Moments:
     return moments
 
 
-def read_weights(space: Space, weights: Any, logs: Any, what: str) -> tuple[Term, ...]:
+def read_weights(
+    space: Space, weights: Any, logs: Any, what: str, several: bool = True
+) -> tuple[Term, ...]:
     """Terms that sum to the log of the weights. Several columns multiply."""
     parts = []
     if weights is not None:
         labels, terms = space.functions(weights, f"The {what}")
+        if len(labels) > 1 and not several:
+            raise InputError(f"Give one {what} per outcome, not a table of them.")
         if sum(len(term.rows) for term in terms) > len(labels):
             raise InputError(f"A sum of variables cannot be a {what}, but it can be its log.")
         for term in terms:
@@ -205,6 +209,6 @@ def _check_values(
     if not right.all():
         row, place = np.unravel_index(right.argmin(), right.shape)
         raise InputError(
-            f"{name(term.rows[row])} is {term.values[row, place]:g} for outcome "
+            f"{name(int(term.rows[row]))} is {term.values[row, place]:g} for outcome "
             f"{space.outcome(term.axes, int(place))}; it must be {rule}."
         )

@@ -6,6 +6,7 @@ There a density is smooth and bounded, even if a concentration is below 1.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -46,7 +47,7 @@ def edges_across(means: Array, least: float) -> Array:
 
 
 def _doublings(reach: float) -> Array:
-    return 2.0 ** np.arange(1, int(np.log2(reach)) + 2)
+    return np.exp2(np.arange(1.0, int(np.log2(reach)) + 2))
 
 
 class Panels:
@@ -81,7 +82,7 @@ class Panels:
         return self.middle[panel] + self.half[panel] * place
 
 
-def _fitted(log_density: LogDensity, edges: Array, noise: float) -> list[Array]:
+def _fitted(log_density: LogDensity, edges: Array, noise: float) -> list[Any]:
     """Each panel's owner, middle, half-width and Chebyshev series, halving those that are rough."""
     height = log_density(np.arange(len(edges)), edges)
     bound = np.maximum(height[:, 1:], height[:, :-1]) + np.log(np.diff(edges))

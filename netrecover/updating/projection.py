@@ -15,7 +15,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from netrecover.divergence import CressieRead, Divergence
-from netrecover.errors import InfeasibleError
+from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.heldout import held_out_score
 from netrecover.inverse.operators import Array, DenseOperator, Operator, Positions, as_operator
 from netrecover.inverse.problem import Problem, Solution
@@ -31,6 +31,7 @@ from netrecover.updating.stages import FLOOR, Answer, floored, solve_in_stages
 ENTROPY = CressieRead(0)
 
 _MOST_SCORED_CELLS = 20_000_000
+_LARGEST = 1e150  # so that squares do not overflow
 _LEAST_LOG = -600.0
 _EDGE = 1e-14  # a mean this far past an end of its range, relative to that end, is at it
 
@@ -71,6 +72,9 @@ class Posed:
         for piece in self._pieces:
             least[piece.rows] += piece.span[0]
             most[piece.rows] += piece.span[1]
+        if (huge := np.maximum(-least, most) > _LARGEST).any():
+            name = self.moments.name(int(huge.argmax()))
+            raise InputError(f"{name} has values beyond {_LARGEST:g}. Give it in larger units.")
         return least, most
 
     def project(self, start: Solution | None = None) -> Projection:

@@ -101,18 +101,19 @@ class ReweightingObjective(Objective):
             # A sample in which a few rows hold the weight says too little.
             self.in_full = weights @ weights * len(point.state) > 0.1
             if not self.in_full:
-                return _scatter(self.sampled - point.state, weights)
-        return sum(
-            _scatter(self.rows[part] - point.state, np.exp(self.logs[part] - point.value))
-            for part in self.parts
-        )
+                return _products(self.sampled - point.state, weights)
+        covariance = np.zeros_like(self.hessian)
+        for part in self.parts:
+            weights = np.exp(self.logs[part] - point.value)
+            covariance += _products(self.rows[part] - point.state, weights)
+        return covariance
 
 
 def _sample_size(moments: int) -> int:
     return max(_LEAST_SAMPLE, _SAMPLE_PER_MOMENT * moments)
 
 
-def _scatter(centred: Array, weights: Array) -> Array:
+def _products(centred: Array, weights: Array) -> Array:
     centred *= np.sqrt(weights)[:, None]
     return centred.T @ centred
 

@@ -58,7 +58,7 @@ class Space:
 
     def checked_size(self, axes: Axes, width: int = 1) -> int:
         """The size of a table that is about to be built, with `width` numbers per outcome."""
-        what = "The joint table of " + listing(v for axis in axes for v in self.tables[axis])
+        what = "The joint table" if len(axes) > 1 else "The table"
         size = self.size(axes)
         check_size("outcomes", min(size, 10**100), what)
         check_size("dense cells", size * width, what)
@@ -207,16 +207,21 @@ def space_of(outcomes: Any, name: Hashable = "value", *, draws: bool = False) ->
     """
     try:
         if isinstance(outcomes, pd.Series):
-            table, rank = outcomes.to_frame(name if outcomes.name is None else outcomes.name), 1
+            table, rank = (
+                outcomes.copy().to_frame(name if outcomes.name is None else outcomes.name),
+                1,
+            )
+        elif isinstance(outcomes, pd.MultiIndex):
+            table, rank = outcomes.to_frame(), 0
         elif isinstance(outcomes, pd.DataFrame | Mapping):
-            table, rank = pd.DataFrame(outcomes), 0
+            table, rank = pd.DataFrame(outcomes, copy=True), 0
         elif (rank := 1 if isinstance(outcomes, range) else np.ndim(outcomes)) == 1:
             check_size("outcomes", len(outcomes), "The support")
             values = pd.Index(outcomes, copy=True).rename(name)
             labels = values if not draws and values.is_unique else None
             table = pd.DataFrame({name: values.array}, labels)
         elif rank == 2:
-            table = pd.DataFrame(outcomes)
+            table = pd.DataFrame(outcomes, copy=True)
         else:
             raise ValueError(f"it has {rank} dimensions")
     except ValueError as error:
@@ -228,4 +233,4 @@ def space_of(outcomes: Any, name: Hashable = "value", *, draws: bool = False) ->
     check_unique(table.columns, "The support")
     if not table.index.is_unique:
         table = table.reset_index(drop=True)
-    return Space((table.copy(),), rank)
+    return Space((table,), rank)

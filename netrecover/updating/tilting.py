@@ -87,7 +87,7 @@ def _likelihood_multipliers(space: Space, a: Array, moments: Moments) -> Array:
         at_end = np.isinf(projection.multipliers)
         rows = np.flatnonzero(at_end if at_end.any() else ~at_end)
         raise InfeasibleError(
-            f"The mean of {listing(map(moments.name, rows))} is at the edge of what is possible: "
+            f"The mean of {listing(map(moments.name, rows.tolist()))} is at the edge of what is possible: "
             f"it leaves no share for {listing(space.labels[barred])}. Leave such outcomes out.",
             moments.labels[rows],
         )

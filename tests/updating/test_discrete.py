@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
+from scipy.special import softmax
 
 import netrecover as nr
 
@@ -151,6 +152,16 @@ def test_a_moment_reaches_outcomes_whose_likelihood_underflows(ask):
     assert post.multipliers["value"] == pytest.approx(0.5 / 1e-6)
 
 
+@given(st.integers(0, 10_000))
+def test_sharp_likelihoods_keep_the_exponential_form(seed):
+    rng = np.random.default_rng(seed)
+    f = rng.normal(size=(50, 2))
+    logs, mean = -(10 ** rng.uniform(2, 3)) * (f**2).sum(axis=1), rng.dirichlet(np.ones(50)) @ f
+    post = nr.Discrete(f).update(log_likelihood=logs, mean=mean)
+    assert_allclose(post.mean(), mean, atol=1e-8)
+    assert_allclose(post.probabilities, softmax(logs + f @ post.multipliers), atol=1e-8)
+
+
 def test_a_bound_that_a_sharp_likelihood_meets_is_let_go():
     grid = np.linspace(0, 1, 5001)
     post = nr.Discrete(grid).update(log_likelihood=-1e4 * grid, upper=0.001)
@@ -193,6 +204,11 @@ def test_labelled_arguments_align():
     assert prior.mean().to_dict() == pytest.approx({"age": 35})
 
 
+def test_a_table_with_repeated_labels():
+    table = pd.DataFrame({"x": [1, 2, 3]}, index=[7, 7, 8])
+    assert nr.Discrete(table).update(f=table, mean=2.3).mean()["x"] == pytest.approx(2.3)
+
+
 def test_inputs_are_copied():
     values = np.array([1.0, 2, 3])
     post = nr.Discrete(values).update(f=values, mean=2.3)
@@ -224,6 +240,8 @@ def test_refit_and_curve():
         (lambda: KINDS.update([1, np.nan, 1]), "nan for outcome 2"),
         (lambda: KINDS.update(log_likelihood=[0, np.inf, 0]), "inf for outcome 2"),
         (lambda: KINDS.update(f=[1, 2, 3], mean=[1, 2]), "1 values"),
+        (lambda: nr.Discrete([1, 2], [[1], [1, 2]]), "real numbers"),
+        (lambda: KINDS.update(f=[0, 1, 1e200], mean=1), "larger units"),
         (lambda: KINDS.update(mean=np.inf), "finite"),
         (lambda: KINDS.update(mean={"age": 1}), "no variable age"),
         (lambda: KINDS.update(lower=2, upper=1), "lower bound above"),
