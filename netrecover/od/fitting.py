@@ -1,0 +1,126 @@
+"""The last step of an estimate: the divergence fit, repeated while its trips change the routes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netrecover.divergence import Divergence
+from netrecover.errors import ConvergenceError, InfeasibleError
+from netrecover.inverse.operators import Array
+from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.solve import solve
+from netrecover.od.cells import Cells
+from netrecover.od.evidence import Evidence
+from netrecover.od.response import Response, respond
+from netrecover.od.study import Study
+from netrecover.routing.routing import Routing
+
+if TYPE_CHECKING:
+    from netrecover.od.calibration import Calibration
+
+SETTLED = 0.01
+_MOST_ROUNDS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """All that an estimate needs but a divergence. Exact counts have no `calibration`."""
+
+    study: Study
+    evidence: Evidence
+    prior: Array
+    cells: Cells = Cells()  # noqa: RUF009 (it is immutable)
+    calibration: Calibration | None = None
+
+    @property
+    def dispersion(self) -> float | None:
+        """The prior's variance per unit of trips, for a usual pair."""
+        if (learned := self.calibration) is None:
+            return None
+        weights = learned.prior * (learned.scatter > 0)
+        return float(np.average(learned.scatter, weights=weights)) if weights.any() else 1.0
+
+    def problem(self, response: Response, divergence: Divergence) -> Problem:
+        """The divergence fit, for measurements that respond in this way."""
+        evidence, learned, cells = self.evidence, self.calibration, self.cells
+        problem = Problem(
+            response.operator,
+            evidence.count,
+            self.prior,
+            divergence,
+            spread=cells.doubt,
+            floor=cells.floor,
+            ceiling=cells.ceiling,
+        )
+        if (evidence.lower > 0).any() or np.isfinite(evidence.upper).any():
+            lower, upper = np.fmax(evidence.lower, -np.inf), np.fmin(evidence.upper, np.inf)
+            problem = problem.but(lower=lower, upper=upper)
+        if learned is None:
+            return problem
+        spread = learned.scatter / self.dispersion
+        return problem.but(
+            target=np.where(learned.broken, np.nan, evidence.count)
+            - (response.offset + learned.detours),
+            prior=learned.prior,
+            variance=np.where(evidence.sd == 0, 0.0, learned.noise / self.dispersion),
+            spread=None if np.allclose(spread, 1) else spread,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A solved problem.
+
+    Attributes
+    ----------
+    response
+        That of the measurements, on the routes on which the problem was posed.
+    assignment
+        The routes that the solution's trips take.
+    change
+        The share by which the readings on those routes differ from what the fit foresaw.
+    """
+
+    problem: Problem
+    solution: Solution
+    response: Response
+    assignment: Routing
+    change: float = 0.0
+
+
+def fit_trips(
+    setup: Setup, divergence: Divergence, response: Response, start: Solution | Array | None
+) -> Fit:
+    """Fit, starting from this response; then re-route and refit until little moves."""
+    study, evidence = setup.study, setup.evidence
+    fit, trips = None, response.trips
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        problem = setup.problem(response, divergence)
+        try:
+            solution = solve(problem, start, evidence.labels)
+        except (InfeasibleError, ConvergenceError):
+            if fit is None:
+                raise
+            break  # the new routes cannot meet the exact counts, which the last ones did
+        if not study.congested:
+            return Fit(problem, solution, response, response.routing)
+        assignment = study.assign(solution.x, response.routing)
+        foreseen = solution.fitted + response.offset
+        moved = abs(evidence.operator(assignment).forward(solution.x) - foreseen)[evidence.on_roads]
+        change = float(moved.sum() / (abs(foreseen[evidence.on_roads]).sum() or 1.0))
+        fit, start = Fit(problem, solution, response, assignment, change), solution
+        if change < (SETTLED / 10 if evidence.hard[evidence.on_roads].any() else SETTLED):
+            break
+        trips = trips + (solution.x - trips) / rounds**0.5
+        response = response_at(setup, study.assign(trips, assignment), trips)
+    assert fit is not None
+    return fit
+
+
+def response_at(setup: Setup, routing: Routing, trips: Array) -> Response:
+    """The response near `trips`. What must be met is met on the routes as they are."""
+    shifting = trips if setup.study.congested else None
+    return respond(setup.evidence, routing, shifting, rigid=setup.evidence.hard)

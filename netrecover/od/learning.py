@@ -1,0 +1,226 @@
+"""One round of learning: the sources of error at the latest trips, their sizes, and the mode."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from netrecover.inverse.linear import Cholesky
+from netrecover.inverse.operators import Array, Mask, Operator, scatter
+from netrecover.od.evidence import Evidence
+from netrecover.od.patterns import EXPECTED, Patterns, find_patterns
+from netrecover.od.response import Response, route_errors
+from netrecover.od.screening import find_broken
+from netrecover.od.study import Study
+from netrecover.od.variances import Sources, learn_variances
+from netrecover.od.weighing import Weighing
+
+FEWEST_TO_LEARN = 8
+_MOST_ROWS = 5000
+_MOST_ROWS_FOR_VARIANCES = 1000
+_DEGREES_OF_FREEDOM = 5.0
+
+# The relative standard deviations that are expected before any count is seen. A cell's error is
+# in proportion to it, or to its root; the two figures are for a user's prior and for our own.
+_CELLS = {"cells": (0.25, 0.3), "small cells": (0.15, 0.3)}
+# A count's error is in proportion to it, to its root, or constant. Surveys may have more.
+_NOISE = {"counts": 0.025, "small counts": 0.01, "tiny counts": 0.002, "surveys": 0.05}
+_ROUTES = 0.02
+# Flows at equilibrium have kinks, so no linear model of them is trusted further than this.
+_KINKS = 0.005
+
+
+class Learner:
+    """The sizes of the errors, and the trust in each count, as they stand from round to round."""
+
+    def __init__(
+        self, study: Study, evidence: Evidence, prior: Array, doubt: Array | None, fixed: Operator
+    ) -> None:
+        self.study, self.evidence, self.prior = study, evidence, prior
+        self.doubt = np.ones(prior.size) if doubt is None else doubt
+        self.counts, self.loads = np.nan_to_num(evidence.count), fixed.forward(prior)
+        self.free = (prior > 0) & (self.doubt > 0)
+        self.seen = evidence.counted & (fixed.forward(self.free * 1.0) > 0)
+        unknowns = np.count_nonzero(self.free & (fixed.adjoint(self.seen * 1.0) > 0))
+        amount = min(int(self.seen.sum()), int(unknowns))
+        self.few = amount < FEWEST_TO_LEARN
+        self.patterns = Patterns.none(prior.size)
+        if not self.few:
+            self.patterns = find_patterns(study, prior, self.doubt**0.5)
+        positive = self.counts[self.seen & (self.counts > 0)]
+        self.usual = float(np.median(positive) if positive.size else prior.max() or 1.0)
+        self.expected = self._expected(amount)
+        self.variances = dict(self.expected)
+        self._tails, self._surprise = np.ones(len(evidence)), np.zeros(len(evidence))
+        self._routes: Array | None = None
+        self._weighed = _sample(evidence.counted, _MOST_ROWS)
+
+    def first_level(self) -> Array:
+        """A log factor on the prior that brings its loads near the counts, to start from."""
+        rows = self.seen & (self.counts > 0)
+        if self.few or not rows.any():
+            return np.zeros(self.prior.size)
+        level = float(np.median(np.log(self.counts[rows] / self.loads[rows])))
+        self.variances["level"] += level**2
+        return level * (self.patterns.features @ self.patterns.loadings["level"]).toarray()[:, 0]
+
+    def note_surprise(self, misses: Array) -> None:
+        """Trust the linear model less where it failed to foresee the re-assigned flows."""
+        self._surprise = (self._surprise + misses**2) / 2
+
+    def scatter(self, corrected: Array) -> Array:
+        """The variance of each pair's own error, per unit of the corrected prior."""
+        parts = self._scatters(corrected)
+        return np.sum([self.variances[name] * part for name, part in parts.items()], axis=0)
+
+    def update(self, response: Response, logs: Array) -> tuple[Array, Weighing]:
+        """The log errors, of the patterns and of the cells, at the mode of the linear model."""
+        corrected = self.prior * np.exp(logs[0])
+        trips = corrected * np.exp(np.maximum(logs[1], -60))
+        fitted = response.readings(trips)
+        residuals = self.counts - fitted + response.operator.forward(trips * logs.sum(axis=0))
+        noises, known = self._noises(fitted)
+        rows = self._weighed & (response.readings(self.free * 1.0) > 0)
+        sources = self._sources(response, corrected, trips, fitted, noises).take(
+            rows[self._weighed]
+        )
+
+        broken = self._far_off(fitted)
+        broken[rows] = self._screen(sources, known[rows], residuals, fitted, rows)
+        used = rows & ~broken
+        sources = sources.take(~broken[rows])
+        self._learn(sources, known, residuals, used)
+        noise = self._tails * (known + sum(self.variances[n] * part for n, part in noises.items()))
+        inverse = Cholesky(sources.shared(self.variances) + np.diag(noise[used])).inverse()
+        weights = inverse @ residuals[used]
+        self._widen_tails(used, noise[used] * (weights**2 - inverse.diagonal()))
+
+        coefficients = {
+            name: loading @ (self.variances[name] * weights @ sources.roots[name])
+            for name, loading in self.patterns.loadings.items()
+        }
+        features, weights = self.patterns.features, scatter(weights, used)
+        shared = features @ sum(coefficients.values(), np.zeros(features.shape[1]))
+        cells = self.scatter(corrected) * response.operator.adjoint(weights)
+        routes = sources.grams.get("routes")
+        routes = None if routes is None else self.variances["routes"] * routes
+        counts = self.evidence.count
+        weighing = Weighing(
+            counts, fitted, noise, broken, weights, used, inverse, routes, coefficients
+        )
+        return np.array([shared, cells]), weighing
+
+    def _expected(self, amount: int) -> dict[str, float]:
+        own = int(self.study.prior is None)
+        sizes = {name: EXPECTED[name][own] for name in self.patterns.loadings}
+        sizes |= {"small cells": 0.5} if self.few else {n: s[own] for n, s in _CELLS.items()}
+        # A handful of counts cannot show their own noise, and are then taken at their word.
+        distrust = min(1.0, max(amount, 1) / (2 * FEWEST_TO_LEARN)) ** 2
+        sizes |= {name: distrust * size for name, size in _NOISE.items()}
+        if self.evidence.on_roads[self.seen & np.isnan(self.evidence.sd)].all():
+            del sizes["surveys"]
+        if not self.few and self.study.routing.network is not None:
+            sizes["routes"] = distrust * _ROUTES
+        return {name: size**2 for name, size in sizes.items()}
+
+    def _scatters(self, corrected: Array) -> dict[str, Array]:
+        if self.few:  # the plain divergence, on the scale of the counts and not of the prior
+            return {"small cells": self.doubt * self.usual}
+        usual = corrected[self.free].mean()
+        return {"cells": self.doubt * corrected, "small cells": self.doubt * usual}
+
+    def _sizes(self, fitted: Array) -> Array:
+        """What a count's error grows with. The count alone would favour those that err low."""
+        return self.counts if self.few else (fitted + np.minimum(self.counts, 2 * fitted)) / 2
+
+    def _noises(self, fitted: Array) -> tuple[dict[str, Array], Array]:
+        """Each measurement's own variance: per unit of each source, and the part that is known."""
+        size, evidence = self._sizes(fitted), self.evidence
+        known = np.nan_to_num(evidence.sd) ** 2
+        known += np.where(evidence.sd == 0, 1e-6, 1e-10) * (size + 1e-3 * self.usual) ** 2
+        if self.study.congested:
+            kinks = evidence.on_roads * _KINKS**2 * size * (size + self.usual) / 2
+            known += self._surprise + kinks
+        noises = {
+            "counts": size**2,
+            "small counts": size * self.usual,
+            "tiny counts": self.usual**2,
+            "surveys": ~evidence.on_roads * size**2,
+        }
+        unrated = np.isnan(evidence.sd)
+        return {n: unrated * part for n, part in noises.items() if n in self.expected}, known
+
+    def _sources(
+        self,
+        response: Response,
+        corrected: Array,
+        trips: Array,
+        fitted: Array,
+        noises: dict[str, Array],
+    ) -> Sources:
+        rows, patterns = self._weighed, self.patterns
+        operator = response.operator.take(rows, np.ones(trips.size, dtype=bool))
+        grams = {n: operator.gram(trips * part) for n, part in self._scatters(corrected).items()}
+        if "routes" in self.expected:
+            grams["routes"] = self._route_errors(response, trips, fitted)
+        roots = {}
+        if patterns.loadings:
+            moves = response.times(patterns.features.multiply(trips[:, None]).tocsr())[rows]
+            roots = {name: moves @ loading for name, loading in patterns.loadings.items()}
+        return Sources(roots, grams, {name: part[rows] for name, part in noises.items()})
+
+    def _route_errors(self, response: Response, trips: Array, fitted: Array) -> Array:
+        """Their correlation is found once, and then scaled to the latest flows."""
+        rows, least = self._weighed, 0.1 * self.usual
+        if self._routes is None:
+            flows = response.routing.link_flows(trips)
+            carriers = self.evidence.carriers(fitted, flows)[rows]
+            assert response.routing.network is not None
+            covariance = route_errors(response.routing.network, carriers, (flows + least) ** 2)
+            self._routes = covariance / np.outer(fitted[rows] + least, fitted[rows] + least)
+        sizes = ((self._sizes(fitted) + least) * (self.evidence.sd != 0))[rows]
+        return self._routes * np.outer(sizes, sizes)
+
+    def _far_off(self, fitted: Array) -> Mask:
+        """Among counts too many to weigh, those far from the flow that the others give them."""
+        rest = self.evidence.counted & ~self._weighed & (self.evidence.sd != 0)
+        low, high = np.minimum(self.counts, fitted), np.maximum(self.counts, fitted)
+        return rest & (fitted > 0) & (high > 4 * low + 0.25 * self.usual)
+
+    def _screen(
+        self, sources: Sources, known: Array, residuals: Array, fitted: Array, rows: Mask
+    ) -> Mask:
+        variances = dict(self.variances)
+        if self.few:  # only other counts may outvote a count, and the prior has no say
+            variances["small cells"] *= 1e4
+        covariance = sources.shared(variances) + np.diag(sources.own(variances) + known)
+        values = residuals[rows], self.counts[rows], fitted[rows], self.evidence.sd[rows] != 0
+        return find_broken(Cholesky(covariance).inverse(), *values, margin=float(self.few))
+
+    def _learn(self, sources: Sources, known: Array, residuals: Array, used: Mask) -> None:
+        some, tails = _sample(used, _MOST_ROWS_FOR_VARIANCES), self._tails
+        if some.any():
+            widened = {name: tails[used] * part for name, part in sources.diagonals.items()}
+            sources = replace(sources, diagonals=widened).take(some[used])
+            self.variances = learn_variances(
+                sources, residuals[some], (tails * known)[some], self.expected, self.variances
+            )
+
+    def _widen_tails(self, used: Mask, excess: Array) -> None:
+        """Noise has Student's tails: a count that strays gets a wider spread of its own."""
+        if not self.few:
+            squares = self._tails[used] * (1 + excess)
+            wider = (_DEGREES_OF_FREEDOM + squares) / (_DEGREES_OF_FREEDOM + 1)
+            self._tails[used] = np.where(np.isnan(self.evidence.sd[used]), wider, 1.0)
+
+
+def _sample(rows: Mask, most: int) -> Mask:
+    """At most so many of the rows, in short runs, which keep neighbouring counts together."""
+    count = int(rows.sum())
+    if count <= most:
+        return rows
+    runs = np.random.default_rng(0).permutation(count // 8 + 1)[np.arange(count) // 8]
+    chosen = np.zeros(rows.size, dtype=bool)
+    chosen[np.flatnonzero(rows)[np.argsort(runs, kind="stable")[:most]]] = True
+    return chosen

@@ -1,0 +1,217 @@
+"""What is known before any count: the routes, the pairs and the prior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.columns import demand_table
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Array, Positions
+from netrecover.labels import align, listing, locate
+from netrecover.parallel import Progress
+from netrecover.routing.network import Network
+from netrecover.routing.pairs import demand_vector, label_pairs, pair_index
+from netrecover.routing.route import route
+from netrecover.routing.routing import Routing
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The setting of one estimate.
+
+    Attributes
+    ----------
+    routing
+        The routes. If they depend on the traffic, those at free flow.
+    prior
+        The user's trips for each pair of `routing.pairs`, or None.
+    congested
+        Whether the routes depend on the traffic.
+    settings
+        The options of the equilibrium.
+    skim
+        What a trip's length is: a name that `Routing.skim` knows, or a table by pair.
+    sectors
+        The user's map from zones to sectors, or None.
+    """
+
+    routing: Routing
+    prior: Array | None
+    congested: bool = False
+    period_hours: float = 1.0
+    settings: dict[str, Any] = field(default_factory=dict)
+    skim: Any = None
+    sectors: Any = None
+
+    @property
+    def pairs(self) -> pd.MultiIndex:
+        return self.routing.pairs
+
+    @cached_property
+    def inside(self) -> Any:
+        """Whether each pair stays in its zone."""
+        return self.pairs.codes[0] == self.pairs.codes[1]
+
+    @cached_property
+    def lengths(self) -> Array:
+        """Each pair's trip length: infinite without a route. A bare table counts its links."""
+        routing = self.routing
+        if self.skim is None and routing.network is None:
+            return np.where(routing.routed, routing.route_sums(np.ones(len(routing.links))), np.inf)
+        if self.skim is None or isinstance(self.skim, str):
+            return routing.skim(self.skim or "cost").to_numpy()
+        lengths = by_pair(self.skim, self.pairs, "skim", np.nan, strict=False)
+        if (missing := np.isnan(lengths) & ~self.inside & routing.routed).any():
+            raise InputError(f"The skim has no value for {listing(self.pairs[missing])}.")
+        return np.where(routing.routed, np.nan_to_num(lengths), np.inf)
+
+    def assign(self, trips: Array, start: Routing | None = None) -> Routing:
+        """The routes that these trips take."""
+        if not self.congested:
+            return self.routing
+        from netrecover.routing.equilibrium import assign
+
+        network: Any = self.routing.network
+        options = self.settings | {"period_hours": self.period_hours}
+        return assign(network, trips, self.pairs, start=start, **options)
+
+
+def open_study(
+    network: Any,
+    prior: Any = None,
+    routing: Any = None,
+    *,
+    skim: Any = None,
+    sectors: Any = None,
+    period_hours: float | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Study:
+    """Route a graph, or take the routes that are given, and align the prior with their pairs.
+
+    `options` are those of `route`. One that is None counts as not given.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
+    hours = 1.0 if period_hours is None else positive(period_hours, "period_hours")
+    listed, trips = (None, None) if prior is None else _listed(prior)
+    if (given := _given_routes(network, routing)) is not None:
+        if options:
+            raise InputError(f"The routes are given, so {listing(options)} cannot be used.")
+        if trips is not None:
+            given, trips = _with_prior(given, listed, trips)
+        return Study(given, trips, period_hours=hours, skim=skim, sectors=sectors)
+
+    weights = options.pop("length_weight", 0), options.pop("toll_weight", 0)
+    roads = Network.from_graph(network, *weights)
+    congested = routing == "equilibrium" or (routing is None and roads.has_delays)
+    settings = {"gap": options.pop("gap")} if congested and "gap" in options else {}
+    method = "shortest" if congested or routing is None else routing
+    routes = route(roads, method, pairs=listed, progress=progress, **options)
+    if trips is not None and listed is None:
+        trips = demand_vector(trips, routes.pairs)
+    return Study(routes, trips, congested, hours, settings, skim, sectors)
+
+
+def positive(value: Any, what: str) -> float:
+    """One number above zero."""
+    number = float(align(value, 1, what)[0])
+    if not 0 < number < np.inf:
+        raise InputError(f"{what} must be a positive number, not {value!r}.")
+    return number
+
+
+def by_pair(
+    values: Any, pairs: pd.MultiIndex, what: str, fill: float, strict: bool = True
+) -> Array:
+    """A value per pair: from one number, a sequence in their order, or any table of pairs."""
+    if np.ndim(values) < 2 and not isinstance(values, dict | pd.Series):
+        return align(values, len(pairs), what)
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 3 and what in values:
+        values = values.rename(columns={what: "flow"})
+    table = demand_table(values, what)
+    listed = label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
+    found = locate(listed, pairs)
+    unknown = locate(listed.levels[0], pairs.levels[0]) < 0
+    if strict and unknown.any():
+        raise InputError(f"{what} names unknown zones: {listing(listed.levels[0][unknown])}.")
+    aligned = np.full(len(pairs) + 1, fill, dtype=float)
+    aligned[found] = table["flow"].to_numpy(float)
+    return aligned[:-1]
+
+
+def _listed(prior: Any) -> tuple[pd.MultiIndex | None, Array]:
+    """The prior's pairs, if it names them, and its trips."""
+    if isinstance(prior, np.ndarray | list) and all(np.isscalar(value) for value in prior[:1]):
+        listed, trips = None, align(prior, len(prior), "The prior")
+    else:
+        table = demand_table(prior, "prior")
+        if "time" in table and table["time"].nunique() > 1:
+            raise InputError("The prior covers several times, but the counts have only one.")
+        listed = label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
+        trips = table["flow"].to_numpy(float)
+    if not trips.any():
+        raise InputError("The prior has no trips, and a zero in it stays zero. Leave it out.")
+    return listed, trips
+
+
+def _given_routes(network: Any, routing: Any) -> Routing | None:
+    if isinstance(network, pd.DataFrame):
+        network = Routing.from_frame(network)
+    if isinstance(network, Routing):
+        if routing is not None:
+            raise InputError("The routes are given, so routing cannot be chosen as well.")
+        return network
+    if isinstance(routing, pd.DataFrame):
+        return Routing.from_frame(routing, network)
+    return routing if isinstance(routing, Routing) else None
+
+
+def _with_prior(
+    routing: Routing, listed: pd.MultiIndex | None, trips: Array
+) -> tuple[Routing, Array]:
+    """The routing with any further pairs that the prior has trips on, and the prior per pair."""
+    if listed is None:
+        return routing, demand_vector(trips, routing.pairs)
+    found = locate(listed, routing.pairs)
+    aligned = np.bincount(found + 1, trips, len(routing.pairs) + 1)[1:]
+    if not (more := (found < 0) & (trips > 0)).any():
+        return routing, aligned
+    zones = locate(listed.levels[0], routing.zones)
+    ends = [zones[code[more]] for code in listed.codes]
+    strangers = np.concatenate([c[more][e < 0] for c, e in zip(listed.codes, ends, strict=True)])
+    if strangers.size:
+        unknown = listed.levels[0][np.unique(strangers)]
+        raise InputError(f"The prior has zones that the routing lacks: {listing(unknown)}.")
+    codes = (np.append(*both) for both in zip(routing.pairs.codes, ends, strict=True))
+    pairs = pair_index(routing.zones, *codes)
+    labels = routing.method, routing.links, routing.link_table, pairs, routing.network
+    return _Widened(*labels, routing), np.append(aligned, trips[more])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Widened(Routing):
+    """A routing with further pairs, which use no link."""
+
+    narrow: Routing
+
+    @cached_property
+    def matrix(self) -> sp.csc_array:  # type: ignore[override]
+        return self._padded(self.narrow.matrix).tocsc()
+
+    @property
+    def link_costs(self) -> Array:
+        return self.narrow.link_costs
+
+    def turn_rows(self, first_links: Positions, second_links: Positions) -> sp.csr_array:
+        return self._padded(self.narrow.turn_rows(first_links, second_links)).tocsr()
+
+    def _padded(self, rows: Any) -> Any:
+        padded = rows.copy()
+        padded.resize(rows.shape[0], len(self.pairs))
+        return padded

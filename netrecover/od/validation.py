@@ -1,0 +1,136 @@
+"""The checks that planners sign off on, after the UK's TAG unit M3.1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.inverse.operators import Array, Mask
+from netrecover.od.evidence import Evidence
+from netrecover.od.places import sector_members
+from netrecover.od.study import Study
+
+Check = tuple[str, float, str, bool | None]
+"""A name, its figure, the guideline in words, and whether that is met."""
+
+_MOST = 85.0
+_NEARLY_ALL = 95.0
+_LENGTH_BANDS = 12
+
+
+def geh(flow: Any, count: Any) -> Any:
+    """The GEH statistic of hourly flows: `sqrt(2 (flow - count)^2 / (flow + count))`."""
+    total = flow + count
+    return abs(flow - count) * np.sqrt(2 / np.where(total > 0, total, 1.0))
+
+
+def within_band(flow: Array, count: Array) -> Mask:
+    """Hourly flows within 100 of counts under 700, 15% up to 2,700, and 400 above that."""
+    return abs(flow - count) <= np.select([count < 700, count <= 2700], [100, 0.15 * count], 400)
+
+
+def as_table(checks: list[Check]) -> pd.DataFrame:
+    return pd.DataFrame(checks, columns=["check", "value", "guideline", "met"]).set_index("check")
+
+
+def count_checks(
+    evidence: Evidence, flows: Array, used: Mask, hours: float, prefix: str = ""
+) -> list[Check]:
+    """The fit of the `used` link and turn counts, and of the screenlines."""
+    checks: list[Check] = []
+    used = used & evidence.counted & ~np.isnan(flows)
+    for kind in ("link", "turn"):
+        if (rows := used & (evidence.kinds == kind)).any():
+            flow, count = flows[rows] / hours, evidence.count[rows] / hours
+            name = f"{prefix}{kind}s".capitalize()
+            checks.append(_share(f"{name} with GEH under 5, %", geh(flow, count) < 5))
+            checks.append(_share(f"{name} within the flow band, %", within_band(flow, count)))
+    if len(lines := screenlines(evidence, flows, used)):
+        close = (lines["flow"] - lines["count"]).abs() <= 0.05 * lines["count"]
+        name = f"{prefix}screenlines within 5%, %".capitalize()
+        share = 100 * float(close.mean())
+        checks.append((name, share, "all or nearly all", share >= _NEARLY_ALL))
+    return checks
+
+
+def _share(name: str, good: Mask) -> Check:
+    share = 100 * float(good.mean())
+    return name, share, f"over {_MOST:g}", share > _MOST
+
+
+def screenlines(evidence: Evidence, flows: Array, used: Mask) -> pd.DataFrame:
+    """The count and the flow of each screenline: counted as a whole, or link by link."""
+    names = np.where(evidence.kinds == "screenline", evidence.labels, evidence.groups)
+    rows = used & evidence.counted & evidence.on_roads & pd.notna(names)
+    table = pd.DataFrame({"screenline": names, "count": evidence.count, "flow": flows})[rows]
+    return table.groupby("screenline", sort=False).sum()
+
+
+def change_checks(study: Study, prior: Array, trips: Array) -> list[Check]:
+    """How far the estimate has moved from the prior: cells, trip ends, lengths and sectors."""
+    zones = len(study.routing.zones)
+    checks = _regression("Cells", prior[prior > 0], trips[prior > 0], 0.02, 0.95)
+    for name, codes in zip(("Origin totals", "Destination totals"), study.pairs.codes, strict=True):
+        before, after = (np.bincount(codes, values, zones) for values in (prior, trips))
+        checks += _regression(name, before[before > 0], after[before > 0], 0.01, 0.98)
+    before, after = (_moments(study, values) for values in (prior, trips))
+    for name, old, new in zip(("mean", "standard deviation"), before, after, strict=True):
+        if old > 0:
+            change = 100 * (new / old - 1)
+            checks.append(
+                (f"Trip length: change in {name}, %", change, "within 5", abs(change) <= 5)
+            )
+    if study.sectors is not None:
+        change = 100 * float(sector_changes(study, prior, trips)["change"].abs().max())
+        checks.append(("Sector to sector: greatest change, %", change, "within 5", change <= 5))
+    return checks
+
+
+def _regression(name: str, before: Array, after: Array, room: float, fit: float) -> list[Check]:
+    if before.size < 2 or np.ptp(before) <= 1e-9 * before.max():
+        return []
+    (spread, joint), (_, new_spread) = np.cov(before / before.mean(), after / before.mean())
+    slope = float(joint / spread)
+    intercept = float(after.mean() - slope * before.mean())
+    explained = float(slope * joint / new_spread) if new_spread > 0 else 0.0
+    return [
+        (f"{name}: slope", slope, f"{1 - room:g} to {1 + room:g}", abs(slope - 1) <= room),
+        (f"{name}: intercept", intercept, "near zero", None),
+        (f"{name}: R squared", explained, f"over {fit:g}", explained > fit),
+    ]
+
+
+def _moments(study: Study, trips: Array) -> tuple[float, float]:
+    travelled = study.routing.routed & ~study.inside & (trips > 0)
+    if not travelled.any():
+        return 0.0, 0.0
+    lengths, weights = study.lengths[travelled], trips[travelled]
+    mean = float(np.average(lengths, weights=weights))
+    spread = float(np.sqrt(np.average((lengths - mean) ** 2, weights=weights)))
+    return mean, spread if spread > 1e-9 * mean else 0.0
+
+
+def sector_changes(study: Study, prior: Array, trips: Array) -> pd.DataFrame:
+    """The trips between sectors, before and after, and the relative change."""
+    names, members = sector_members(study.sectors, study.routing.zones)
+    origin, destination = (members[codes] for codes in study.pairs.codes)
+    cell = np.where((origin < 0) | (destination < 0), 0, 1 + origin * len(names) + destination)
+    before, after = (np.bincount(cell, x, len(names) ** 2 + 1)[1:] for x in (prior, trips))
+    movements = pd.MultiIndex.from_product([names, names], names=["origin", "destination"])
+    table = pd.DataFrame({"prior": before, "flow": after}, index=movements)[before > 0]
+    return table.assign(change=table["flow"] / table["prior"] - 1)
+
+
+def trip_lengths(study: Study, prior: Array, trips: Array) -> pd.DataFrame:
+    """The trips between zones in equal bands of length, before and after."""
+    travelled = study.routing.routed & ~study.inside
+    lengths = study.lengths[travelled]
+    rough = (lengths.max(initial=0.0) or 1.0) / _LENGTH_BANDS
+    steps = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
+    width = steps[steps >= rough][0]
+    band = (lengths // width).astype(int)
+    before, after = (np.bincount(band, values[travelled]) for values in (prior, trips))
+    edges = width * np.arange(before.size + 1)
+    return pd.DataFrame({"from": edges[:-1], "to": edges[1:], "prior": before, "flow": after})

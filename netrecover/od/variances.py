@@ -1,0 +1,109 @@
+"""How large each source of error is: variance components, by marginal likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from netrecover.inverse.linear import Cholesky
+from netrecover.inverse.newton import Objective, Point, minimize
+from netrecover.inverse.operators import Array, Mask
+
+# Before the counts speak, a log variance is normal with this spread: a standard deviation may
+# well be three times, or a third of, what is expected.
+_SPREAD = 2.2
+_LONGEST_STEP = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """The covariance that each source of error gives the measurements, at unit variance.
+
+    A source is given as `B` of `B B'` in `roots`, whole in `grams`, or as a diagonal.
+    """
+
+    roots: dict[str, Array]
+    grams: dict[str, Array]
+    diagonals: dict[str, Array]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.roots, *self.grams, *self.diagonals]
+
+    def take(self, rows: Mask) -> Sources:
+        """The sources of some measurements only."""
+        if rows.all():
+            return self
+        return Sources(
+            {name: root[rows] for name, root in self.roots.items()},
+            {name: gram[np.ix_(rows, rows)] for name, gram in self.grams.items()},
+            {name: diagonal[rows] for name, diagonal in self.diagonals.items()},
+        )
+
+    def shared(self, variances: dict[str, float]) -> Array:
+        """The covariance of all sources but the diagonal ones."""
+        total = sum(variances[name] * gram for name, gram in self.grams.items())
+        if self.roots:
+            root = np.hstack([np.sqrt(variances[name]) * b for name, b in self.roots.items()])
+            total += root @ root.T
+        return np.asarray(total)
+
+    def own(self, variances: dict[str, float]) -> Array:
+        """The variance from the diagonal sources."""
+        return np.sum([variances[name] * each for name, each in self.diagonals.items()], axis=0)
+
+
+def learn_variances(
+    sources: Sources,
+    residuals: Array,
+    known: Array,
+    expected: dict[str, float],
+    start: dict[str, float],
+) -> dict[str, float]:
+    """The likeliest variances, given residuals that also have the `known` variances."""
+    names = sources.names
+    centre, first = (np.log([given[name] for name in names]) for given in (expected, start))
+    # This only steers the next linearisation, which starts from where it stops.
+    outcome = minimize(_Likelihood(sources, residuals, known, centre), first, 0.1, most_steps=12)
+    return dict(zip(names, np.exp(outcome.point.position).tolist(), strict=True))
+
+
+class _Likelihood(Objective):
+    """Minus the log posterior of the log variances. Steps use the average information."""
+
+    def __init__(self, sources: Sources, residuals: Array, known: Array, centre: Array) -> None:
+        self.residuals, self.known, self.centre = residuals, known, centre
+        size = residuals.size
+        self.thin = {name: root for name, root in sources.roots.items() if root.shape[1] <= 12}
+        wide = {name: b @ b.T for name, b in sources.roots.items() if name not in self.thin}
+        self.sources = Sources(self.thin, wide | sources.grams, sources.diagonals)
+        self.names, self.diagonal = sources.names, np.diag_indices(size)
+
+    def evaluate(self, position: Array) -> Point:
+        sources, variances = self.sources, dict(zip(self.names, np.exp(position), strict=True))
+        covariance = sources.shared(variances)
+        covariance[self.diagonal] += sources.own(variances) + self.known
+        factor = Cholesky(covariance)
+        inverse = factor.inverse()
+        weights = inverse @ self.residuals
+        terms = {n: (np.vdot(inverse @ b, b), b @ (weights @ b)) for n, b in sources.roots.items()}
+        terms |= {n: (np.vdot(inverse, gram), gram @ weights) for n, gram in sources.grams.items()}
+        terms |= {n: (inverse.diagonal() @ d, d * weights) for n, d in sources.diagonals.items()}
+        traces = np.array([variances[name] * terms[name][0] for name in self.names])
+        images = np.array([variances[name] * terms[name][1] for name in self.names])
+
+        away = (position - self.centre) / _SPREAD
+        spread = np.log(factor.factor.diagonal() / factor.scale).sum()
+        value = spread + self.residuals @ weights / 2 + away @ away / 2
+        slope = (traces - images @ weights) / 2
+        curvature = images @ inverse @ images.T / 2 + np.diag(np.maximum(slope, 0) + _SPREAD**-2)
+        gradient = slope + away / _SPREAD
+        step = -np.linalg.solve(curvature, gradient)
+        return Point(position, value, gradient, -gradient @ step, state=step)
+
+    def direction(self, point: Point) -> Array:
+        return np.asarray(point.state)
+
+    def longest_step(self, point: Point, direction: Array) -> float:
+        return float(_LONGEST_STEP / max(abs(direction).max(), _LONGEST_STEP))
