@@ -19,6 +19,7 @@ from netrecover.inverse.solve import solve
 from netrecover.labels import show
 
 _MOST_STEPS = 60
+_FEWEST_TO_SHARE = 24
 _MEMBER_FIELDS = ("target", "prior", "variance", "lower", "upper")
 
 
@@ -52,8 +53,10 @@ def solve_batch(
     if operator.matrix is not None and operator.nonnegative:
         masked, free, alone = _presolve(problem, operator)
         together = np.flatnonzero(~alone)
-        first = multipliers if start is None else start
         error = np.full(len(x), np.inf)
+        if start is None and operator.sharing and together.size >= _FEWEST_TO_SHARE:
+            start = _shared_start(masked, together)
+        first = multipliers if start is None else start
         x[together], multipliers[together], error[together] = _descend(
             _members(masked, together), first[together], tolerance
         )
@@ -117,6 +120,21 @@ def _descend(problem: Problem, start: Array, tolerance: float) -> tuple[Array, A
         left = np.flatnonzero(point.error > tolerance)
         active, problem, point = active[left], _members(problem, left), _part(point, left)
     return x, multipliers, error
+
+
+def _shared_start(problem: Problem, chosen: Array) -> Array:
+    """For every member, the multipliers that roughly solve the mean of the chosen ones."""
+    operator = problem.operator
+    assert isinstance(operator, MaskedOperator)
+    rows = np.ones(problem.target.shape, dtype=bool) if operator.rows is None else operator.rows
+    prior = problem.prior[chosen].mean(axis=0, keepdims=True)
+    expected = operator.whole.forward(prior)
+    # Ratios to the prior, unlike targets, can be averaged over the members that have the row.
+    wanted, given = problem.target[chosen], operator.forward(problem.prior)[chosen]
+    target = expected * (wanted.sum(axis=0) + 1e-300) / (given.sum(axis=0) + 1e-300)
+    whole = MaskedOperator(operator.whole, None, None)
+    mean = Problem(whole, target, prior, problem.divergence, 1e-2 * target)
+    return _descend(mean, np.zeros_like(target), 0.1)[1] * rows
 
 
 def _starting_point(objective: DualObjective, start: Array) -> Point:

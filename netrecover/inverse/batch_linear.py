@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,9 +29,13 @@ class BatchOperator(Operator):
         The operator of one member.
     matrix
         Its entries, or None if they are too many for members to gain from being solved together.
+    sharing
+        Whether members may lend each other a start and a preconditioner. That is quicker, but
+        each answer then depends on the other members, within the tolerance.
     """
 
-    def __init__(self, single: Operator) -> None:
+    def __init__(self, single: Operator, sharing: bool = True) -> None:
+        self.sharing = sharing
         self.single, self.shape, self.nonnegative = single, single.shape, single.nonnegative
         self.matrix: sp.csc_array | None = None
         self._dense: Array | None = None
@@ -66,6 +72,24 @@ class BatchOperator(Operator):
         """`a' M a` for each column `a`, per member's matrix `M`: the adjoint of `gram`."""
         return (self._outer.T @ matrices.reshape(*matrices.shape[:-2], -1).T).T
 
+    def rough_products(self, weights: Array) -> Callable[[Array], Array]:
+        """Multiplying by each member's `gram`, in single precision, which a Newton step allows."""
+        unit = weights.max(axis=1, keepdims=True) + 1e-300
+        # Tiny weights would be subnormal, which is slow.
+        small = np.maximum(weights / unit, 1e-20).astype(np.float32)
+        matrix, transposed = self._rough
+        if self._dense is None:  # sparse products want the members side by side
+            small = np.ascontiguousarray(small.T)
+
+        def multiply(vectors: Array) -> Array:
+            size = abs(vectors).max(axis=1, keepdims=True) + 1e-300
+            vectors = (vectors / size).astype(np.float32)
+            if self._dense is None:
+                return (matrix @ (transposed @ vectors.T * small)).T * (unit * size)
+            return (vectors @ matrix * small) @ transposed * (unit * size)
+
+        return multiply
+
     def forced_zeros(self, target: Array) -> Mask:
         """The unknowns that must be zero for each member's target to be met, as far as is plain.
 
@@ -88,6 +112,11 @@ class BatchOperator(Operator):
         products = 1.5 * self.matrix.nnz if self._dense is None else 0.06 * rows * columns
         direct = 700 + self._outer.nnz + 6 * rows**2 + rows**3 / 150
         return direct / (products + 2 * columns + 5 * rows + 0.03 * rows**2)
+
+    @cached_property
+    def _rough(self) -> tuple[Any, Any]:
+        matrix: Any = self.matrix if self._dense is None else self._dense
+        return matrix.astype(np.float32), matrix.T.astype(np.float32)
 
     @cached_property
     def _outer(self) -> sp.csc_array:
@@ -149,7 +178,7 @@ class BatchStepper:
     def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: Array) -> Array:
         variance = np.zeros_like(rhs) if variance is None else variance
         step, left = np.zeros_like(rhs), np.arange(len(rhs))
-        if self._most_steps >= 8 and len(rhs) >= 4:
+        if self.operator.whole.sharing and self._most_steps >= 8 and len(rhs) >= 4:
             accuracy = np.maximum(np.clip(error, 0.01, 0.05), 0.1 * self.tolerance / error)
             step, reached = self._iterate(weights, variance, rhs, accuracy)
             left = left[~reached]
@@ -167,8 +196,8 @@ class BatchStepper:
         self, weights: Array, variance: Array, rhs: Array, accuracy: Array
     ) -> tuple[Array, Mask]:
         """Conjugate gradients for all members in step, and which of them reached `accuracy`."""
-        operator, rows = self.operator.whole, self.operator.rows
-        weights = _masked(weights, self.operator.columns)
+        rows, weights = self.operator.rows, _masked(weights, self.operator.columns)
+        multiply = self.operator.whole.rough_products(weights)
         inverse = (
             self._shared_inverse(weights, variance) if self._inverse is None else self._inverse
         )
@@ -181,9 +210,7 @@ class BatchStepper:
             # The last few members are cheaper to factor than to keep the others waiting for.
             if np.count_nonzero(moving) * self._most_steps <= (done > 0) * 1.5 * len(rhs):
                 break
-            slopes = operator.adjoint(search)
-            slopes *= weights
-            image = _masked(operator.forward(slopes), rows) + variance * search
+            image = _masked(multiply(search), rows) + variance * search
             length = np.where(moving, size / np.vecdot(search, image), 0.0)[:, None]
             solution += length * search
             residual -= length * image

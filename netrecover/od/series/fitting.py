@@ -134,8 +134,9 @@ def _fit_piece(job: tuple[Stretch, Filled], adapt: bool, steady: bool, exact: bo
 
 
 def _solve_piece(stretch: Stretch) -> Answer:
+    tolerance = 1e-10 if stretch.trust is None else 1e-8
     flows, multipliers = solve_batch(
-        stretch.problem, stretch.multipliers, labels=stretch.labels, names=stretch.times
+        stretch.problem, stretch.multipliers, tolerance, stretch.labels, stretch.times
     )
     return flows, multipliers, stretch.prior, stretch.trust
 

@@ -73,8 +73,10 @@ def recover_series(
     else:
         priors = Priors(given, np.arange(len(loads)) % len(given))
 
+    batch = BatchOperator(operator, sharing=False) if causal else setting.operator
+
     def fit(chosen: Divergence) -> FlowSeries:
-        posed = Stretch(setting.operator, labels, chosen, readings.times, loads)
+        posed = Stretch(batch, labels, chosen, readings.times, loads)
         solved, flows = fit_series(posed, priors, filled, exact, progress)
         return FlowSeries(
             readings.times, routes, flows, causal, study, evidence, solved, priors.lessons

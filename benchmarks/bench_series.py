@@ -1,0 +1,158 @@
+"""Flows over time: accuracy on three measured series and on simulated ones, and speed."""
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+import netrecover as nr
+from benchmarks.harness import DATA, Line, speedup, timed
+from netrecover.inverse.rank import independent_rows
+
+SERIES = {"bell_labs_1router": 0.10, "cmu": 0.10, "abilene": 0.25}
+KINDS = ("gravity", "affinities", "poisson", "unrelated noise", "spikes", "bursts")
+
+
+def measured(name):
+    """A public series: its routing, its loads and its true flows."""
+    folder = DATA / "series" / name
+    routing = nr.read_routing(folder / "routing.csv")
+    loads = pd.read_csv(next(folder.glob("loads.csv*")), index_col="time")
+    truth = pd.read_csv(next(folder.glob("od_true.csv*")))
+    return routing, loads, truth[[f"{o}->{d}" for o, d in routing.pairs]].to_numpy(float)
+
+
+def simulated(kind, nodes, times, seed, inner_links=True):
+    """Traffic of one kind on a random network, read at its edge and on its inner links."""
+    random = np.random.default_rng(seed)
+    graph = nx.connected_watts_strogatz_graph(nodes, 4, 0.3, seed=seed)
+    nx.set_edge_attributes(graph, {edge: random.uniform(1, 3) for edge in graph.edges}, "weight")
+    routing = nr.route(graph.to_directed(), "shortest")
+    flows = _traffic(kind, *routing.pairs.codes, times, random)
+    loads = [pd.DataFrame(flows @ routing.matrix.T, columns=routing.links.to_flat_index())]
+    for zones, prefix in zip(routing.pairs.codes, ("src ", "dst "), strict=True):
+        loads.append(pd.DataFrame(flows.T).groupby(zones).sum().T.add_prefix(prefix))
+    return routing, pd.concat(loads[not inner_links :], axis=1).rename_axis("time"), flows
+
+
+def _traffic(kind, origins, destinations, times, random):
+    nodes, pairs = origins.max() + 1, len(origins)
+    sizes = random.lognormal(0, 0.8, (2, nodes))
+    phases = random.normal(0, 0.4, nodes)[origins]
+    tide = 1 + 0.5 * np.sin(2 * np.pi * np.arange(times)[:, None] / 96 + phases)
+    gravity = sizes[0][origins] * sizes[1][destinations] * tide
+
+    def wander(memory):
+        shocks = random.normal(size=(times + 50, pairs))
+        return lfilter([np.sqrt(1 - memory**2)], [1, -memory], shocks, axis=0)[50:]
+
+    def affinity(sigma):
+        return random.lognormal(0, sigma, pairs)
+
+    if kind == "affinities":
+        return gravity * affinity(0.8) * np.exp(0.25 * wander(0.8))
+    if kind == "poisson":
+        return random.poisson(50 * gravity * affinity(0.8)).astype(float)
+    if kind == "unrelated noise":
+        return gravity * affinity(0.3) * np.exp(np.minimum(0.1 * affinity(0.9), 1) * wander(0.5))
+    if kind == "bursts":
+        on = (random.random(pairs) < 0.6) & (wander(0.9) > 0.5)
+        return gravity * affinity(1.2) * on * np.exp(0.7 * wander(0.3))
+    spikes = (random.random(pairs) < 0.1) & (random.random((times, pairs)) < 0.05)
+    return (
+        gravity * affinity(0.15) * np.exp(0.1 * wander(0)) * (1 + 10 * spikes * (kind == "spikes"))
+    )
+
+
+def error(estimate, truth):
+    """The sum of the absolute errors over the sum of the flows."""
+    return np.abs(np.asarray(estimate) - truth).sum() / truth.sum()
+
+
+def gravity_error(routing, loads, truth):
+    """The error of gravity projected onto each time's loads, which is entropy tomogravity."""
+    return error(nr.recover_od(routing, loads, np.ones(len(routing.pairs))).table, truth)
+
+
+def cvxpy_loop(routing, loads, prior):
+    """The exact entropy projections by one parametrised problem, in its quickest solver."""
+    import cvxpy as cp
+
+    matrix, unit = routing.matrix.toarray(), prior.mean()
+    rows = independent_rows(matrix, 1e-9)
+    x, y = cp.Variable(len(prior)), cp.Parameter(rows.sum())
+    cost = -cp.sum(cp.entr(x)) - (1 + np.log(prior / unit)) @ x
+    problem = cp.Problem(cp.Minimize(cost), [matrix[rows] @ x == y])
+    flows = []
+    for readings in loads[routing.links].to_numpy(float):
+        y.value = readings[rows] / unit
+        problem.solve(solver="CLARABEL")
+        flows.append(x.value * unit)
+    return np.array(flows)
+
+
+def run():
+    yield from _measured_accuracy()
+    yield from _speed()
+    yield from _simulated_accuracy()
+
+
+def _measured_accuracy():
+    for name, target in SERIES.items():
+        routing, loads, truth = measured(name)
+        gravity = gravity_error(routing, loads, truth)
+        detail = f"tomogravity {gravity:.3f}"
+        whole = nr.recover_od(routing, loads)
+        yield Line(f"series: error on {name}", error(whole.table, truth), target, True, detail)
+        causal = error(nr.recover_od(routing, loads, causal=True).table, truth)
+        yield Line(f"series: causal error on {name}", causal, round(gravity, 3), True)
+        parts = np.array_split(np.arange(len(loads)), 6)
+        worst = max(_against_gravity(routing, loads.iloc[part], truth[part]) for part in parts)
+        yield Line(f"series: worst sixth of {name}, error over tomogravity's", worst, 1.0, True)
+        yield _forecast(name, routing, loads)
+
+
+def _against_gravity(routing, loads, truth):
+    return error(nr.recover_od(routing, loads).table, truth) / gravity_error(routing, loads, truth)
+
+
+def _forecast(name, routing, loads, steps=12):
+    ours = naive = 0.0
+    for end in np.linspace(len(loads) // 2, len(loads) - steps, 8, dtype=int):
+        future = nr.recover_od(routing, loads[:end]).forecast(steps).loads[loads.columns]
+        actual = loads[end : end + steps].to_numpy()
+        ours += np.abs(future.to_numpy() - actual).sum()
+        naive += np.abs(loads.iloc[end - 1].to_numpy() - actual).sum()
+    return Line(f"series: forecast error on {name} over the last loads'", ours / naive)
+
+
+def _speed():
+    routing, loads, _ = measured("abilene")
+    default, fit = timed(lambda: nr.recover_od(routing, loads))
+    prior = fit.prior.mean()
+    ours, projected = timed(lambda: nr.recover_od(routing, loads, prior, exact=True))
+    theirs, flows = timed(lambda: cvxpy_loop(routing, loads, prior.to_numpy()), 1)
+    apart = f"(answers {error(projected.table, flows):.0e} apart)"
+    yield speedup(
+        "series: projecting Abilene's 2,016 times, against cvxpy", ours, theirs, 30, apart
+    )
+    yield speedup("series: Abilene's whole default fit, against that loop", default, theirs, 1)
+
+    noise = np.random.default_rng(0).lognormal(0, 0.05, (10 * len(loads), len(routing.pairs)))
+    longer = (np.tile(fit.table, (10, 1)) * noise) @ routing.matrix.T
+    longer = pd.DataFrame(longer, columns=routing.links).rename_axis("time")
+    seconds, _ = timed(lambda: nr.recover_od(routing, longer), 2)
+    yield Line("series: time for 20,160 times over that for 2,016", seconds / default, 12, True)
+
+    routing, loads, truth = simulated("affinities", 101, 288, 0)
+    seconds, fit = timed(lambda: nr.recover_od(routing, loads), 1)
+    detail = f"error {error(fit.table, truth):.2f}"
+    yield Line("series: seconds for 10,100 pairs, 606 loads, 288 times", seconds, detail=detail)
+
+
+def _simulated_accuracy():
+    for kind in KINDS:
+        cases = [(10, 288, 1, True), (14, 48, 2, True), (7, 192, 3, False), (9, 12, 4, True)]
+        ratios = [_against_gravity(*simulated(kind, *case)) for case in cases]
+        name = f"series: simulated {kind}, error over tomogravity's"
+        yield Line(name, np.mean(ratios), 1.05, True, f"worst of four {max(ratios):.2f}")
