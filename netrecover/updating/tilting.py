@@ -86,8 +86,9 @@ def _likelihood_multipliers(space: Space, a: Array, moments: Moments) -> Array:
     if (barred := solution.held).any():
         at_end = np.isinf(projection.multipliers)
         rows = np.flatnonzero(at_end if at_end.any() else ~at_end)
+        names = listing(map(moments.name, rows.tolist()))
         raise InfeasibleError(
-            f"The mean of {listing(map(moments.name, rows.tolist()))} is at the edge of what is possible: "
+            f"The mean of {names} is at the edge of what is possible: "
             f"it leaves no share for {listing(space.labels[barred])}. Leave such outcomes out.",
             moments.labels[rows],
         )
