@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 
 from netrecover.compiled import kernel
 from netrecover.inverse.gram import unsigned
-from netrecover.inverse.operators import Array, Operator, Positions
+from netrecover.inverse.operators import Array, Operator, Positions, as_operator
 from netrecover.parallel import cores, in_threads
 from netrecover.routing.network import Ids, Network
 from netrecover.routing.pairs import by_destination
 from netrecover.routing.routing import Routing
 from netrecover.routing.sweeps import PairOperator, cut_down
+
+_WORTH_SWEEPING = 50_000  # cells; a smaller matrix is quicker in full
 
 
 class Bushes(NamedTuple):
@@ -67,7 +69,9 @@ class BushRouting(Routing):
         return turns
 
     def _measure(self, link_rows: sp.csc_array, pair_rows: sp.csc_array) -> Operator:
-        return self._swept(link_rows, pair_rows)
+        swept = self._swept(link_rows, pair_rows)
+        small = swept.shape[0] * swept.shape[1] <= _WORTH_SWEEPING
+        return as_operator(swept.columns()) if small else swept
 
     def _swept(
         self, link_rows: sp.csc_array, pair_rows: sp.csc_array | None = None

@@ -126,6 +126,31 @@ def _most_steps(
 
 
 @kernel
+def interleave(steps: tuple, ends: tuple, empty: int) -> None:
+    """Sort each program's steps by their depth, so that none waits for the one just before."""
+    (starts, left, right, weight), (first, slots) = steps, ends
+    size = empty + 1 + _longest(starts)
+    depth, moved = np.zeros(size, np.uint32), np.arange(size)
+    for zone in range(starts.size - 1):
+        start, stop = starts[zone], starts[zone + 1]
+        offset, free = start - empty - 1, np.zeros(stop - start + 2, np.int64)
+        old = left[start:stop].copy(), right[start:stop].copy(), weight[start:stop].copy()
+        for step in range(start, stop):
+            depth[step - offset] = 1 + max(depth[left[step]], depth[right[step]])
+            free[depth[step - offset] + 1] += 1
+        for level in range(1, free.size):
+            free[level] += free[level - 1]
+        for step in range(stop - start):
+            level = depth[empty + 1 + step]
+            place, free[level] = start + free[level], free[level] + 1
+            moved[empty + 1 + step] = place - offset
+            left[place], right[place] = moved[old[0][step]], moved[old[1][step]]
+            weight[place] = old[2][step]
+        for column in range(first[zone], first[zone + 1]):
+            slots[column] = moved[slots[column]]
+
+
+@kernel
 def sweep_down(steps: tuple, ends: tuple, empty: int, x: Array) -> Array:
     """The measurements that the flows `x` on the ends give."""
     (starts, left, right, weight), (first, slots) = steps, ends

@@ -32,6 +32,9 @@ def label_pairs(origins: Iterable[Hashable], destinations: Iterable[Hashable]) -
     (first, starts), (second, ends) = (pd.factorize(as_index(v)) for v in (origins, destinations))
     if (first < 0).any() or (second < 0).any():
         raise InputError("A pair lacks its origin or its destination.")
+    # A square table read from a file has numbers as its rows' labels and text as its columns'.
+    known = locate(ends, starts)
+    ends = as_index(starts[at] if at >= 0 else end for end, at in zip(ends, known, strict=True))
     zones = as_index(in_order({*starts, *ends}))
     return pair_index(zones, zones.get_indexer(starts)[first], zones.get_indexer(ends)[second])
 
@@ -65,6 +68,9 @@ def by_destination(pairs: pd.MultiIndex) -> tuple[Positions, NDArray[np.int64]]:
 
 def demand_vector(demand: Any, pairs: pd.MultiIndex) -> Array:
     """The trips of each pair. Trips of any other pair are refused, unless they stay in a zone."""
+    if isinstance(demand, np.ndarray) and demand.shape == pairs.levshape:
+        ends = np.indices(demand.shape).reshape(2, -1)
+        demand = pd.Series(demand.ravel(), pair_index(pairs.levels[0], *ends))
     if isinstance(demand, np.ndarray):
         trips = align(demand, len(pairs), "demand")
         if (bad := ~(np.isfinite(trips) & (trips >= 0))).any():

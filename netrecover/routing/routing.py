@@ -126,7 +126,7 @@ class Routing(Result):
         ----------
         demand
             A table of `origin, destination, flow`, a square matrix, a Series or dict by pair,
-            or an array in the order of `pairs`.
+            or an array in the order of `pairs` or, if square, of `zones`.
         skip_unrouted
             Leave out trips between zones that no route joins, instead of refusing them.
         """

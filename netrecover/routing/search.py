@@ -16,6 +16,7 @@ from netrecover.compiled import kernel
 from netrecover.errors import InputError
 from netrecover.inverse.gram import unsigned
 from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.limits import check_size
 from netrecover.parallel import Progress, in_threads
 from netrecover.routing.bushes import Bushes
 from netrecover.routing.network import Ids, Network
@@ -47,6 +48,8 @@ def grow_bushes(
 
     def grow(batch: Positions) -> list[tuple[Ids, Array]]:
         grown = [search.bush(zones[zone], origins[zone]) for zone in batch]
+        foreseen = len(batches) * sum(links.size for links, _ in grown)
+        check_size("table cells", foreseen, "The routing, with a cell per destination and link,")
         if progress:
             progress("Finding routes", next(finished) / len(batches))
         return grown
@@ -165,18 +168,18 @@ def _is_shortest(here: float, cost: float, there: float) -> bool:
 def _count_hops(inward: tuple, through: Mask, root: int, distance: Array, hops: NDArray) -> None:
     """Fill in the fewest links that a shortest route from each node has."""
     first, tails, costs = inward
-    queue = np.empty(hops.size, np.uint32)
+    queue = np.empty(hops.size + 1, np.uint32)
     hops[:] = -1
     queue[0], hops[root], done, found = root, 0, 0, 1
     while done < found:
-        node = queue[done]
+        node = queue[np.uint32(done)]
         done += 1
-        if through[node] or node == root:
-            for link in range(first[node], first[node + 1]):
-                tail = tails[link]
-                if hops[tail] < 0 and _is_shortest(distance[tail], costs[link], distance[node]):
-                    queue[found], hops[tail] = tail, hops[node] + 1
-                    found += 1
+        for link in range(first[node], first[node + 1]):
+            tail = tails[link]
+            new = (hops[tail] < 0) & _is_shortest(distance[tail], costs[link], distance[node])
+            queue[np.uint32(found)] = tail
+            hops[tail] += new * (hops[node] + 2)
+            found += new & through[tail]
 
 
 @kernel

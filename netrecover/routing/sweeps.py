@@ -19,6 +19,7 @@ from netrecover.routing.cutting import Ends, Steps
 _LINKS_PER_PIECE = 1_000_000
 _PROBES = 100
 _SAMPLES_PER_ROW = 30
+_SLIGHT = 1e-3
 _ESTIMATE_COST = 2e5  # rough nanoseconds per row
 
 
@@ -126,8 +127,8 @@ class SweepOperator(Operator):
         chance = np.minimum(_SAMPLES_PER_ROW * rows * merit * _reciprocal(merit.sum()), 1)
         drawn = np.random.default_rng(0).random(chance.size) < chance
         parts = [piece.only(np.flatnonzero(part)) for piece, part in self._share(drawn)]
-        sample = SparseOperator(sp.hstack(in_threads(Piece.listed, parts), format="csc"))
-        gram = sample.gram(weights[drawn] / chance[drawn])
+        sample = _pruned(sp.hstack(in_threads(Piece.listed, parts), format="csc"))
+        gram = SparseOperator(sample).gram(weights[drawn] / chance[drawn])
         diagonal = gram.diagonal()
         np.fill_diagonal(gram, np.where(diagonal > 0, 1.0001 * diagonal, self.largest * load))
         return gram
@@ -214,7 +215,10 @@ def cut_down(
 
     def cut_piece(zones: Positions) -> Piece:
         steps, ends = cut(bushes, graph, pairs, by_link, by_pair, rows, zones, column_of)
-        return Piece(Steps(*steps), Ends(*ends), rows)
+        piece = Piece(Steps(*steps), Ends(*ends), rows)
+        if np.count_nonzero(piece.steps.right >= rows) > piece.work / 3:
+            cutting.interleave.sized(piece.work)(steps, ends, rows)
+        return piece
 
     # An even number of pieces of equal work, since cores come in even numbers.
     count = 2 * round(work[-1] / (2 * _LINKS_PER_PIECE) + 0.35) or 1
@@ -231,6 +235,15 @@ def cut_down(
     for zones, offset in zip(batches[1:], distinct.bounds[1:], strict=False):
         column_of[order[first_pair[zones[0]] : first_pair[zones[-1] + 1]]] += offset
     return PairOperator(distinct, column_of)
+
+
+def _pruned(matrix: sp.csc_array) -> sp.csc_array:
+    """The matrix without the entries that are slight beside the largest of their row."""
+    largest = np.zeros(matrix.shape[0])
+    np.maximum.at(largest, matrix.indices, matrix.data)
+    matrix.data[matrix.data < _SLIGHT * largest[matrix.indices]] = 0
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def _reciprocal(values: Array) -> Array:

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netrecover as nr
+from netrecover.limits import LIMITS
 
 
 def graph_of(*edges, kind=nx.DiGraph):
@@ -166,8 +167,14 @@ def test_load_aligns_by_label_in_every_form():
     routing = nr.route(graph_of((30, 10, 1), (10, 20, 1)))
     long = pd.DataFrame({"from": ["30", "10", "10"], "to": ["20", "20", "10"], "trips": [5, 2, 9]})
     square = pd.DataFrame([[0, 0, 5], [0, 0, 2], [0, 0, 0]], [30, 10, 20], [10, 30, 20])
-    for demand in (long, square, {(30, 20): 5, (10, 20): 2}):
+    bare = np.array([[0, 2, 0], [0, 0, 0], [0, 5, 0]])
+    for demand in (long, square, bare, {(30, 20): 5, (10, 20): 2}):
         assert routing.load(demand).to_numpy().tolist() == [[10, 20, 7], [30, 10, 5]]
+
+
+def test_a_square_demand_may_have_text_for_its_columns():
+    demand = pd.DataFrame([[9, 2], [3, 9]], index=[1, 2], columns=["1", "2"])
+    assert nr.route(nx.Graph([(1, 2)]), demand=demand).load(demand)["flow"].tolist() == [2, 3]
 
 
 def test_load_never_drops_trips_in_silence():
@@ -225,6 +232,12 @@ def test_bad_arguments_are_refused(options, message):
 def test_too_many_zones_are_refused_before_any_pair_is_listed():
     with pytest.raises(nr.InputError, match="20,001 zones"):
         nr.route(nx.path_graph(20_001))
+
+
+def test_routes_past_the_limit_are_refused(monkeypatch):
+    monkeypatch.setitem(LIMITS, "table cells", 100)
+    with pytest.raises(nr.InputError, match="380 table cells"):
+        nr.route(nx.path_graph(20))
 
 
 def test_abilenes_weights_reproduce_its_backbone_loads(shared):

@@ -8,7 +8,14 @@ from hypothesis import strategies as st
 
 import netrecover as nr
 from netrecover.compiled import kernel
-from netrecover.routing import sweeps
+from netrecover.routing import bushes, sweeps
+
+
+@pytest.fixture(scope="module", autouse=True)
+def sweep_even_small_problems():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bushes, "_WORTH_SWEEPING", 0)
+        yield
 
 
 def grid(side, costs, seed=0):
