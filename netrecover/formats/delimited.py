@@ -169,15 +169,11 @@ class _Prefixed(io.RawIOBase):
 
 def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimited:
     """The table in this text. Its header passes the test if any row does."""
-    lines, size = [], 0
-    for line in islice(io.BytesIO(data), _SAMPLE_LINES):
-        lines.append(line.decode())
-        if (size := size + len(line)) > 100_000 and len(lines) > 10:
-            break
+    if data[:100].count(0) > len(data[:100]) / 3:
+        raise InputError(f"{source} is not text, or is UTF-16 without a byte-order mark.")
+    lines = _first_few(data)
     samples = {separator: list(_split(lines, separator)) for separator in "\t;|, "}
-    ranked = sorted(samples, key=lambda mark: -_regularity(samples[mark], mark))
-    if not _regularity(samples[ranked[0]], ranked[0]):
-        ranked = [",", "\t", ";", "|", " "]
+    ranked = _ranked(samples)
     if not samples[ranked[0]]:
         raise InputError(f"{source} is empty, or is not a table.")
     named = (
@@ -194,6 +190,26 @@ def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimi
         end = rows.pop(0).last_line
     names = [clean_label(cell) for cell in header.cells]
     return Delimited(data, source, separator, names, end, rows, found is not None)
+
+
+def _first_few(data: bytes) -> list[str]:
+    lines, size = [], 0
+    for line in islice(io.BytesIO(data), _SAMPLE_LINES):
+        lines.append(line.decode())
+        if (size := size + len(line)) > 100_000 and len(lines) > 10:
+            break
+    return lines
+
+
+def _ranked(samples: dict[str, list[_Row]]) -> list[str]:
+    """The separators, likeliest first."""
+    regularity = {mark: _regularity(rows, mark) for mark, rows in samples.items()}
+    if not any(regularity.values()):
+        return [",", "\t", ";", "|", " "]
+    lines = [";".join(row.cells) for row in samples[";"]]
+    if len(lines) > 1 and "," not in lines[0] and all(map(is_number, lines[1:])):
+        regularity[","] = -1  # One heading over one column: its commas are decimal marks.
+    return sorted(samples, key=lambda mark: -regularity[mark])
 
 
 def _split(lines: list[str], separator: str) -> Iterator[_Row]:

@@ -33,6 +33,14 @@ def split_choice(path: FilePath) -> tuple[Path, str | None]:
     return (path.with_name(found[1]), found[2]) if found else (path, None)
 
 
+def node_table(path: Path) -> Path | None:
+    """The `node.csv` beside a `link.csv`, or the `nodes.xlsx` beside a `links.xlsx`."""
+    if not re.match(r"links?\.", path.name.lower()):
+        return None
+    beside = path.with_name("node" + path.name[4:].lower())
+    return beside if beside.is_file() else None
+
+
 def suffix(path: Path) -> str:
     """The ending that names a file's format, in small letters and without `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from netrecover.columns import is_pair, links_table
 from netrecover.errors import InputError
-from netrecover.formats.files import FilePath, as_path, suffix
+from netrecover.formats.files import FilePath, as_path, node_table, suffix
 from netrecover.formats.output import staged, write_table
 from netrecover.formats.tables import Options, Table, open_table
 from netrecover.synonyms import LINKS, ROUTING, match
@@ -31,8 +31,8 @@ def read_network(
     path
         A file, or a GMNS folder. A table needs the columns `source` and `target`.
     nodes
-        For a table of links, a table of `node, x, y, zone, through`. Beside a `link.csv`, the
-        default is `node.csv`.
+        For a table of links, a table of `node, x, y, zone, through`. The default is the
+        `nodes.csv` beside a `links.csv`, or the `node.csv` beside a `link.csv`.
     **options
         As for `read_table`.
 
@@ -85,10 +85,7 @@ def _network_of(table: Table, path: Path, nodes: FilePath | None) -> nx.Graph:
     from netrecover.formats import gmns
 
     table.require(LINKS, ["source", "target"])
-    node_file = None if nodes is None else as_path(nodes)
-    beside = path.with_name(path.name.lower().replace("link", "node", 1))
-    if node_file is None and path.name.lower().startswith("link.") and beside.is_file():
-        node_file = beside
+    node_file = node_table(path) if nodes is None else as_path(nodes)
     if gmns.is_gmns(table.header):
         return gmns.read_gmns(table, path.parent, node_file)
     plan = table.plan(LINKS, gmns.LINK_ROLES)

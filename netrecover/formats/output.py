@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from netrecover.errors import InputError
-from netrecover.formats.files import FilePath, as_path, split_choice
+from netrecover.formats.files import FilePath, as_path, node_table, split_choice
 from netrecover.formats.sinks import sink_for
 from netrecover.labels import show
 
@@ -93,7 +93,7 @@ def _files_of(path: Path) -> list[Path]:
         return [path / name for name in (*GMNS_FILES, "demand.csv", "measurement.csv", "zone.csv")]
     if path.name.lower() == "link.csv":
         return [path, *(path.with_name(name) for name in GMNS_FILES)]
-    return [path]
+    return [path, *filter(None, [node_table(path)])]
 
 
 def _check_target(path: Path, inputs: list[Path]) -> None:

@@ -24,7 +24,7 @@ def as_times(column: pd.Series, marks: set[str], dayfirst: bool | None) -> pd.Se
     """Numbers or dates where the column holds those, and otherwise labels."""
     if pd.api.types.is_datetime64_any_dtype(column):
         return column
-    if not pd.api.types.is_numeric_dtype(column):
+    if column.dtype.kind not in "iuf":
         codes, unique = pd.factorize(column)
         texts = [clean_label(text) for text in unique.tolist()]
         numerals = Numerals(column) if not any(map(_DATE.search, texts[:3])) else None
@@ -37,7 +37,7 @@ def as_times(column: pd.Series, marks: set[str], dayfirst: bool | None) -> pd.Se
             times = _dates_or_labels(texts, dayfirst, fault)
             return pd.Series(times.array.take(codes, allow_fill=True), column.index)
         column = numerals.numbers(marks, ".")
-    whole = ((column == column.round()) & (column.abs() < 2**63)).all()
+    whole = ((column == column.round()) & (column.abs() < 2.0**63)).all()
     return column.astype(np.int64) if whole else column
 
 

@@ -80,6 +80,12 @@ def test_faults_in_a_table_of_links(save, text, message):
         nr.read_network(save(text))
 
 
+def test_a_table_of_nodes_beside_the_links(save):
+    save("node,x,y,zone\n1,0,1,yes\n2,3,4,\n", "nodes.csv")
+    graph = nr.read_network(save("source,target\n1,2\n", "links.csv"))
+    assert graph.nodes[1] == {"x": 0, "y": 1, "zone": True, "through": False}
+
+
 def gmns(save, columns, rows, nodes=NODES):
     save(nodes, "town/node.csv")
     header = f"link_id,from_node_id,to_node_id,length,free_speed,{columns}\n"

@@ -137,6 +137,7 @@ def test_an_ambiguous_number_is_refused_until_settled(save, text):
         ("road,count\na,1\n", "needs the columns link; its header has 'road', 'count'"),
         ("link,count\n", "no rows"),
         ("\n\n", "empty"),
+        (CLEAN.encode("utf-16-le"), "without a byte-order mark"),
         (b"\x1f\x8b\x08 broken", "cannot be read"),
     ],
 )
@@ -189,6 +190,7 @@ def test_times_that_are_not_dates(save):
     assert times(save, ["0", "5"]) == [0, 5]
     assert times(save, ["0,5", "1"]) == [0.5, 1]
     assert times(save, ["9:15", "1:00 PM"]) == ["09:15", "13:00"]
+    assert times(save, ["True", "False"]) == ["True", "False"]
     assert times(save, ["AM", "PM"]) == ["AM", "PM"]
 
 
@@ -266,6 +268,10 @@ def test_numbers_without_labels_lose_no_row(save):
 )
 def test_a_labelled_vector(save, text):
     assert read_vector(save(text)).to_dict() == {"a": 3, "b": 4}
+
+
+def test_one_column_with_decimal_commas(save):
+    assert read_vector(save("y\n1,5\n2,5\n")).tolist() == [1.5, 2.5]
 
 
 def test_a_vector_loses_its_total_on_request(save):
