@@ -61,6 +61,11 @@ class Divergence(ABC):
         """
         return 0.0
 
+    @property
+    def nearest_gamma(self) -> float:
+        """The gamma whose curvature this one has, at twice the prior."""
+        return 1 + math.log2(self.curvature(np.array([2.0]))[0])
+
     def response(self, shifted: Array) -> tuple[Array, Array, Array]:
         """The ratio, its derivative and the conjugate `phi*` at slope `origin + shifted`."""
         least, most = self.slope_range

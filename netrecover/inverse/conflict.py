@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.operators import Array, Positions
+from netrecover.inverse.operators import Array, Positions, scatter
 from netrecover.inverse.problem import Problem
 from netrecover.labels import listing, show
 
@@ -93,58 +93,83 @@ def _limits(lower: float, upper: float) -> str:
 
 
 class _Search:
-    """Linear programs for the least relative miss of some rows. Their duals are the proofs."""
+    """Finds the least relative miss of some rows. If it is not zero, its gradient is a proof."""
 
     def __init__(self, problem: Problem) -> None:
-        self.matrix = problem.operator.tosparse()
-        self.lower, self.upper = problem.row_limits()
-        self.floor, self.ceiling = problem.unknown_limits()
         self.size = row_sizes(problem)
+        self.matrix = sp.diags_array(1 / self.size) @ problem.operator.tosparse()
+        self.lower, self.upper = (end / self.size for end in problem.row_limits())
+        self.floor, self.ceiling = problem.unknown_limits()
+        self.rounding = 1e-12 * abs(self.matrix).max(axis=0).toarray()
 
     def among(self, rows: Positions) -> Conflict | None:
-        from scipy.optimize import linprog
-
+        """A conflict within these rows, or None."""
         if not rows.size:
             return None
         rows = np.sort(rows)
-        matrix = sp.diags_array(1 / self.size[rows]) @ self.matrix[rows]
-        matrix, floor, ceiling = distinct_columns(matrix, self.floor, self.ceiling)
-        sides = np.concatenate([-self.lower[rows], self.upper[rows]]) / np.tile(self.size[rows], 2)
-        given = np.isfinite(sides)
-        both = sp.vstack([-matrix, matrix], format="csr")[given]
-        for tolerance in (1e-10, 1e-8):  # HiGHS sometimes fails at its tightest
-            answer = linprog(
-                np.append(np.zeros(both.shape[1]), 1.0),
-                A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
-                b_ub=sides[given],
-                bounds=np.column_stack([np.append(floor, 0), np.append(ceiling, np.inf)]),
-                options={f"{side}_feasibility_tolerance": tolerance for side in ("primal", "dual")},
-            )
-            if answer.status == 0:
-                break
-        if answer.status != 0 or answer.fun < _LEAST_CONFLICT:
+        columns = _distinct_columns(self.matrix[rows], self.floor, self.ceiling)
+        miss, weights = _greatest_miss(*columns, self.lower[rows], self.upper[rows])
+        if miss < _LEAST_CONFLICT:
             return None
-        duals = np.zeros(sides.size)
-        duals[given] = -answer.ineqlin.marginals
-        weights = duals[: rows.size] - duals[rows.size :]
-        for least in (1e-13, 0.0):
-            used = abs(weights) > least
-            if conflict := self._checked(rows[used], weights[used] / self.size[rows[used]]):
-                return conflict
-        return None
+        conflict = self._checked(rows, weights)
+        # Nearly dependent rows blur a linear program's duals; least squares keeps its digits.
+        if conflict is None and rows.size**2 * columns[0].shape[1] <= 1e8:
+            weights = _squared_miss(*columns, self.lower[rows], self.upper[rows])
+            return self._checked(rows, weights)
+        return conflict
 
     def _checked(self, rows: Positions, weights: Array) -> Conflict | None:
-        """The conflict, if the weights prove one on the unscaled data."""
-        if not rows.size:
+        """The conflict, if the weights prove one."""
+        used = abs(weights) > 1e-14 * abs(weights).max()
+        if not used.any():
             return None
-        weights = weights / abs(weights).max()
+        rows, weights = rows[used], weights[used] / abs(weights).max()
         matrix = self.matrix[rows]
         effect = weights @ matrix
-        moving = abs(effect) > 1e-10 * (abs(weights) @ abs(matrix))
+        moving = abs(effect) > 1e-10 * (abs(weights) @ abs(matrix)) + self.rounding
         greatest = effect[moving] @ np.where(effect > 0, self.ceiling, self.floor)[moving]
-        gap = float(weights @ np.where(weights > 0, self.lower[rows], self.upper[rows]) - greatest)
-        proved = gap > _LEAST_CONFLICT / 2 * (abs(weights) @ self.size[rows])
-        return Conflict(rows, weights, gap) if proved else None
+        gap = weights @ np.where(weights > 0, self.lower[rows], self.upper[rows]) - greatest
+        if not gap > _LEAST_CONFLICT / 2 * abs(weights).sum():
+            return None
+        weights = weights / self.size[rows]
+        return Conflict(rows, weights / abs(weights).max(), float(gap / abs(weights).max()))
+
+
+def _greatest_miss(
+    matrix: sp.csc_array, floor: Array, ceiling: Array, lower: Array, upper: Array
+) -> tuple[float, Array]:
+    """The least that the worst row must miss by (NaN if the program fails), and the duals."""
+    from scipy.optimize import linprog
+
+    sides = np.concatenate([-lower, upper])
+    given = np.isfinite(sides)
+    both = sp.vstack([-matrix, matrix], format="csr")[given]
+    answer = linprog(
+        np.append(np.zeros(both.shape[1]), 1.0),
+        A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
+        b_ub=sides[given],
+        bounds=np.column_stack([np.append(floor, 0), np.append(ceiling, np.inf)]),
+        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+    )
+    if answer.status != 0:
+        return np.nan, np.zeros(lower.size)
+    duals = scatter(-answer.ineqlin.marginals, given)
+    return answer.fun, duals[: lower.size] - duals[lower.size :]
+
+
+def _squared_miss(
+    matrix: sp.csc_array, floor: Array, ceiling: Array, lower: Array, upper: Array
+) -> Array:
+    """What each row misses by where the sum of squared misses is least."""
+    from scipy.optimize import lsq_linear
+
+    columns = np.hstack([matrix.toarray(), -np.eye(lower.size)])
+    least, most = np.append(floor, lower), np.append(ceiling, upper)
+    free = least < most
+    target = -columns[:, ~free] @ least[~free]
+    answer = lsq_linear(columns[:, free], target, (least[free], most[free]), "bvls", tol=1e-16)
+    between = columns[:, free][:, answer.active_mask == 0]
+    return between @ np.linalg.lstsq(between, answer.fun)[0] - answer.fun
 
 
 def row_sizes(problem: Problem) -> Array:
@@ -158,19 +183,16 @@ def row_sizes(problem: Problem) -> Array:
     return np.where(sizes > 0, sizes, 1.0)
 
 
-def distinct_columns(
+def _distinct_columns(
     matrix: sp.csr_array, floor: Array, ceiling: Array
 ) -> tuple[sp.csc_array, Array, Array]:
-    """Equal columns as one with their limits summed, and scaled for HiGHS.
-
-    It drops entries below 1e-9, so each column's greatest is made large.
-    """
+    """Equal columns as one with their limits summed, each scaled to a greatest entry of 1."""
     fingerprints = np.random.default_rng(0).uniform(1, 2, (2, matrix.shape[0])) @ matrix
     _, first, group = np.unique(
         fingerprints[0] + 1j * fingerprints[1], return_index=True, return_inverse=True
     )
     distinct = sp.csc_array(matrix)[:, first]
-    scale = abs(distinct).max(axis=0).toarray() / 1e4
+    scale = abs(distinct).max(axis=0).toarray()
     scale[scale == 0] = 1
     limits = (scale * np.bincount(group, limit) for limit in (floor, ceiling))
     return distinct @ sp.diags_array(1 / scale), *limits

@@ -11,8 +11,9 @@ import numpy as np
 
 from netrecover.inverse.dual import DualObjective
 from netrecover.inverse.forced import tighten
+from netrecover.inverse.linear import fits_dense
 from netrecover.inverse.newton import Point, minimize
-from netrecover.inverse.operators import Array
+from netrecover.inverse.operators import Array, Mask
 from netrecover.inverse.problem import Problem
 
 TOLERANCE = 1e-11
@@ -27,7 +28,7 @@ class Run:
     """A run's best point.
 
     `tighter` is the problem to go on with, if the run showed unknowns to be forced. `runaway`
-    holds the last multipliers, which grow without bound on rows that conflict.
+    holds the size of the last multipliers, which grow without bound on rows that conflict.
     """
 
     point: Point
@@ -80,9 +81,15 @@ class _Watch:
         """See whether the unknowns that are still falling are forced to zero."""
         x = self.best.state.x
         vanishing = (x > 0) & (x < 0.7 * self.milestones[0].state.x)
-        if vanishing.any() and self.tighter is None:
+        if self.tighter is None and vanishing.any() and self._worth_a_look(vanishing):
             with np.errstate(all="ignore"):
                 self.tighter = tighten(self.problem, x, self.best.position, vanishing)
+
+    def _worth_a_look(self, vanishing: Mask) -> bool:
+        """A proof is dear on a large problem, so there an unknown must be about as small as the error."""
+        x, prior = self.best.state.x, self.problem.prior
+        least = (x[vanishing] / prior[vanishing]).min() * prior.sum() / x.sum()
+        return least < max(30 * self.best.error, 1e-6) or fits_dense(self.problem.operator, 0.02)
 
 
 def iterate(
@@ -107,7 +114,7 @@ def iterate(
         again = iterate(objective, point, most_steps - outcome.steps, patience, tolerance)
         return replace(again, steps=outcome.steps + again.steps)
     error = np.inf if np.isnan(point.error) else float(point.error)
-    runaway = np.nan_to_num(outcome.point.position).clip(-1e200, 1e200)
+    runaway = np.fmin(abs(outcome.point.position), 1e200)
     return Run(point, point.position, error, outcome.steps, watch.tighter, runaway)
 
 

@@ -14,8 +14,6 @@ from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem
 
 _TO_BOUNDARY = 0.95
-K = 0.5
-F = 1e-5
 
 
 @dataclass(slots=True)
@@ -24,13 +22,15 @@ class DualState:
 
     `shifted` is `A' multipliers` less the divergence's origin. It is carried from step to step,
     not recomputed, so that it keeps its relative precision when it is small. `reading` is the
-    value that each row's `A x` should have at these multipliers.
+    value that each row's `A x` should have at these multipliers, and `variance` how fast
+    that falls with its own.
     """
 
     shifted: Array
     x: Array
     rate: Array
     reading: Array
+    variance: Array | None
     lagged: Array | None = None
     stride: Array | None = None
     weights: Any = None
@@ -105,10 +105,11 @@ class DualObjective(Objective):
         state.weights = weights
         if problem.spread is not None:
             weights = weights * problem.spread
-        variance = problem.variance
-        if problem.lower is not None and variance is not None:
-            inside = (state.reading > problem.lower) & (state.reading < problem.upper)
-            variance = variance * np.where(inside, 1.0, 1e-6 * min(point.error, 1.0))
+        variance = state.variance
+        if problem.lower is not None:  # rows at their limits may be redundant, and disagree
+            variance = variance + 1e-7 * min(point.error, 1) * problem.operator.gram_diagonal(
+                weights
+            )
         direction = self.stepper(weights, variance, -point.gradient, point.error)
         state.change = self._slopes(direction)
         return direction
@@ -147,7 +148,7 @@ class DualObjective(Objective):
         state = point.state
         rate = state.rate
         if state.stride is not None:
-            reach = K * abs(state.stride) + 1e-300
+            reach = 0.5 * abs(state.stride) + 1e-300
             (below, low, _), (above, high, _) = (
                 self._response(state.shifted + side * reach) for side in (-1, 1)
             )
@@ -155,7 +156,7 @@ class DualObjective(Objective):
             rate = np.where(crossing, (above - below) / (2 * reach), rate)
         # An unknown at a limit has no curvature, which would leave its rows singular.
         typical = np.vecdot(rate, state.x) / (state.x.sum(axis=-1) + 1e-300)
-        floor = F * np.minimum(point.error, 1.0) * np.where(typical > 0, typical, 1.0)
+        floor = 1e-5 * np.minimum(point.error, 1.0) * np.where(typical > 0, typical, 1.0)
         return np.where(rate > 0, rate, floor[..., None])
 
     def _slopes(self, multipliers: Array) -> Array:
@@ -174,18 +175,25 @@ class DualObjective(Objective):
             np.where(ratio == free, conjugate, tangent),
         )
 
+    def _clip_rows(self, reading: Array) -> tuple[Array, Any]:
+        """The readings within their rows' limits, and the derivative of that."""
+        clipped = np.clip(reading, self.problem.lower, self.problem.upper)
+        return clipped, clipped == reading
+
     def _point(self, position: Array, shifted: Array) -> Point:
         problem = self.problem
         ratio, rate, conjugate = self._response(shifted)
         x = problem.prior * ratio
         fitted = problem.operator.forward(x)
-        reading, value = problem.target, np.vecdot(self.mass, conjugate)
-        if problem.variance is not None:
-            move = -problem.variance * position
-            if problem.lower is not None:
-                move = np.clip(move, problem.lower - reading, problem.upper - reading)
+        reading, variance, value = problem.target, problem.variance, np.vecdot(self.mass, conjugate)
+        if variance is not None:
+            move = -variance * position
             reading = reading + move
-            value = value - np.vecdot(move, move / np.maximum(problem.variance, 1e-300)) / 2
+            if problem.lower is not None:
+                reading, share = self._clip_rows(reading)
+                move = np.clip(move, problem.lower - problem.target, problem.upper - problem.target)
+            value = value - np.vecdot(move, move / np.maximum(variance, 1e-300)) / 2
+            variance = variance if problem.lower is None else variance * share
         gradient = fitted - reading
         value = value - np.vecdot(reading, position)
         size = np.vecdot(abs(problem.target), abs(position)) + self.mass.sum(axis=-1)
@@ -195,4 +203,6 @@ class DualObjective(Objective):
             if self.magnitude is not problem.operator:  # add the terms that cancel
                 scale = np.maximum(scale, self.magnitude.forward(x) - abs(fitted))
         error = (abs(gradient) / scale).max(axis=-1, initial=0.0)
-        return Point(position, value, gradient, error, size, DualState(shifted, x, rate, reading))
+        return Point(
+            position, value, gradient, error, size, DualState(shifted, x, rate, reading, variance)
+        )

@@ -18,34 +18,55 @@ from netrecover.inverse.rank import independent_rows
 
 
 def exactingly(problem: Problem, start: Point | Array | None) -> Run:
-    """QR steps where they are affordable, a careful line search, and a smoothed kink at zero."""
+    """QR steps where they are affordable, a careful line search, and smoothed kinks."""
     stepper = (
         _QRStepper(problem) if fits_dense(problem.operator, 0.5) else Stepper(problem.operator)
     )
-    steps = 0
-    if problem.divergence.slope_range[0] > -np.inf and not isinstance(start, Point):
-        start = None
-        for ratio in 10.0 ** np.arange(2, -9, -0.5):
-            # The slope's rise from zero to this ratio; exact for Cressie-Read, up to a factor.
-            width = float(ratio * problem.divergence.curvature(np.array(ratio)))
-            run = iterate(_Objective(problem, stepper, width), start, 100, 50, tolerance=1e-2)
-            start, steps = run.point, steps + run.steps
-            if run.error > 1e-2 or run.tighter:
-                break
-    run = iterate(_Objective(problem, stepper), start, most_steps=600, patience=150)
+    objective = _Objective(problem, stepper)
+    if not objective.kinked and problem.lower is None:
+        return iterate(objective, start, most_steps=600, patience=150)
+    run = None if start is None else iterate(objective, start, most_steps=50, patience=20)
+    for first in (0, 3):
+        if run is None or not (run.converged or run.tighter):
+            run = _from_smooth(problem, stepper, first)
+    assert run is not None
+    return run
+
+
+def _from_smooth(problem: Problem, stepper: Any, first: int) -> Run:
+    """Follow the answer while the kinks, at first rounded to a softness of `10^first`, sharpen."""
+    point, steps = None, 0
+    for softness in 10.0 ** np.arange(first, -9, -0.5):
+        run = iterate(_Objective(problem, stepper, softness), point, 200, 100, tolerance=1e-3)
+        point, steps = run.point, steps + run.steps
+        if run.error > 0.1:
+            break
+    run = iterate(_Objective(problem, stepper), point, most_steps=600, patience=150)
     return replace(run, steps=steps + run.steps)
+
+
+def _soft_clip(value: Array, lower: Any, upper: Any, width: Any) -> tuple[Array, Array]:
+    """`clip` with its corners rounded over about `width`, and its derivative."""
+    clipped = np.clip(value, lower, upper)
+    derivative = 1.0 * ((value >= lower) & (value <= upper))
+    for sign, past in ((1, lower - value), (-1, value - upper)):
+        root = np.hypot(past, 2 * width)
+        tail = np.nan_to_num(2 * width**2 / (root + abs(past)))
+        clipped = clipped + sign * tail
+        derivative += np.nan_to_num(np.where(past > 0, tail, -tail) / root)
+    return clipped, np.maximum(derivative, 0)
 
 
 class _Objective(DualObjective):
     """The dual, searched along each direction by its slope, since its value may be all rounding.
 
-    A positive `width` rounds off the kink where an unknown reaches zero, over that range of slopes.
+    A positive `softness` rounds off the kinks where unknowns and rows reach their limits, over
+    about that share of their size.
     """
 
-    def __init__(self, problem: Problem, stepper: Any, width: float = 0.0) -> None:
+    def __init__(self, problem: Problem, stepper: Any, softness: float = 0.0) -> None:
         super().__init__(problem, stepper=stepper)
-        self.width = width
-        self.lagging = False
+        self.softness, self.lagging = softness, False
 
     def longest_step(self, point: Point, direction: Array) -> Any:
         slope = point.gradient @ direction
@@ -60,13 +81,26 @@ class _Objective(DualObjective):
         return short or length
 
     def _response(self, shifted: Array) -> tuple[Array, Array, Array]:
-        if not self.width:
+        softness, share = self.softness, np.ones(1)
+        if not softness:
             return super()._response(shifted)
-        above = shifted - self.least
-        root = np.hypot(above, 2 * self.width)
-        rounded = np.where(above > 0, (above + root) / 2, 2 * self.width**2 / (root - above))
-        ratio, rate, conjugate = super()._response(self.least + rounded)
-        return ratio, rate * rounded / root, conjugate
+        if self.least > -np.inf:
+            width = softness * self.divergence.curvature(np.array(softness))
+            shifted, share = _soft_clip(shifted, self.least, np.inf, width)
+        ratio, rate, conjugate = self.divergence.response(shifted)
+        if self.box is not None:
+            floor, ceiling = np.where(self.box[0] > 0, self.box[0], -np.inf), self.box[1]
+            width = np.nan_to_num(np.minimum(abs(floor), ceiling - self.box[0]), posinf=0)
+            ratio, inside = _soft_clip(ratio, floor, ceiling, min(softness, 0.5) * width)
+            rate = np.where(inside > 0, rate * inside, 0.0)
+        return ratio, rate * share, conjugate
+
+    def _clip_rows(self, reading: Array) -> tuple[Array, Any]:
+        problem = self.problem
+        if not self.softness:
+            return super()._clip_rows(reading)
+        size = np.sqrt(problem.variance * self.mass.mean())
+        return _soft_clip(reading, problem.lower, problem.upper, min(self.softness, 1) * size)
 
     def _point(self, position: Array, shifted: Array) -> Point:
         point = super()._point(position, shifted)

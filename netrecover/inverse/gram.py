@@ -1,4 +1,4 @@
-"""Products of a sparse matrix with itself, into dense arrays."""
+"""Compiled, threaded products of a sparse matrix: with itself, and with vectors."""
 
 from __future__ import annotations
 
@@ -21,21 +21,50 @@ def sparse_gram(matrix: sp.csc_array, weights: Array, products: float) -> Array:
         scaled.data *= np.repeat(weights, np.diff(matrix.indptr))
         return (scaled @ matrix.T).toarray()
 
-    arrays = unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data
     # Each thread sums its own columns into its own copy, which pays while the copies are small.
     pieces = int(np.clip(products / (4 * size**2 + 2e5), 1, min(cores(), 4)))
-    cuts = np.searchsorted(matrix.indptr, np.linspace(0, matrix.nnz, pieces + 1))
 
-    def lower_triangle(piece: int) -> Array:
+    def lower_triangle(span: tuple[int, int]) -> Array:
         gram = np.zeros((size, size))
-        _add_columns(*arrays, weights, cuts[piece], cuts[piece + 1], gram)
+        _add_columns(*arrays(matrix), weights, *span, gram)
         return gram
 
-    gram, *others = in_threads(lower_triangle, range(pieces))
+    gram, *others = in_threads(lower_triangle, _spans(matrix, pieces))
     for other in others:
         gram += other
     mirror(gram)
     return gram
+
+
+def threaded_forward(matrix: sp.csc_array, x: Array) -> Array:
+    """`matrix @ x`."""
+
+    def part(span: tuple[int, int]) -> Array:
+        image = np.zeros(matrix.shape[0])
+        _forward(*arrays(matrix), x, *span, image)
+        return image
+
+    return np.sum(in_threads(part, _spans(matrix, cores())), axis=0)
+
+
+def threaded_adjoint(matrix: sp.csc_array, vector: Array) -> Array:
+    """`vector @ matrix`."""
+    image = np.empty(matrix.shape[1])
+    in_threads(
+        lambda span: _adjoint(*arrays(matrix), vector, *span, image), _spans(matrix, cores())
+    )
+    return image
+
+
+def arrays(matrix: sp.csc_array | sp.csr_array) -> tuple[NDArray, NDArray, Array]:
+    """A compressed matrix as kernels take it: starts, indices and entries."""
+    return unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data
+
+
+def _spans(matrix: sp.csc_array, pieces: int) -> list[tuple[int, int]]:
+    """Ranges of columns with equal numbers of entries."""
+    cuts = np.searchsorted(matrix.indptr, np.arange(pieces) * (matrix.nnz // pieces)).tolist()
+    return list(zip(cuts, [*cuts[1:], matrix.shape[1]], strict=True))
 
 
 def unsigned(indices: NDArray[np.integer]) -> NDArray[np.unsignedinteger]:
@@ -75,8 +104,7 @@ def quadratic_forms(matrix: sp.csc_array, middle: Array) -> Array:
     if matrix.nnz > 0.2 * rows * columns or not kernel.worthwhile(matrix.nnz * rows / 500):
         return (matrix.T * (matrix.T @ middle)).sum(axis=1)
     forms = np.zeros(columns)
-    arrays = unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data
-    _add_forms(*arrays, np.ascontiguousarray(middle), forms)
+    _add_forms(*arrays(matrix), np.ascontiguousarray(middle), forms)
     return forms
 
 
@@ -88,3 +116,24 @@ def _add_forms(starts: NDArray, rows: NDArray, data: Array, middle: Array, forms
             for b in range(starts[column], starts[column + 1]):
                 total += row[rows[b]] * data[b]
             forms[column] += data[a] * total
+
+
+@kernel
+def _forward(
+    starts: NDArray, rows: NDArray, data: Array, x: Array, first: int, last: int, image: Array
+) -> None:
+    for column in range(first, last):
+        value = x[column]
+        for a in range(starts[column], starts[column + 1]):
+            image[rows[a]] += data[a] * value
+
+
+@kernel
+def _adjoint(
+    starts: NDArray, rows: NDArray, data: Array, vector: Array, first: int, last: int, image: Array
+) -> None:
+    for column in range(first, last):
+        total = 0.0
+        for a in range(starts[column], starts[column + 1]):
+            total += data[a] * vector[rows[a]]
+        image[column] = total

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
+
+from netrecover.inverse.gram import sparse_gram, threaded_adjoint, threaded_forward
 
 Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
@@ -142,19 +145,22 @@ class SparseOperator(Operator):
         self.shape = self.matrix.shape
         self.nonnegative = bool(self.matrix.data.min(initial=0) >= 0)
         self._transposed = self.matrix.T
+        self._threaded = self.matrix.nnz > 2_000_000
 
     def forward(self, x: Array) -> Array:
+        if self._threaded and x.ndim == 1:
+            return threaded_forward(self.matrix, x)
         return self.matrix @ x
 
     def adjoint(self, multipliers: Array) -> Array:
+        if self._threaded and multipliers.ndim == 1:
+            return threaded_adjoint(self.matrix, multipliers)
         return self._transposed @ multipliers
 
     def tosparse(self) -> sp.csr_array:
         return self.matrix.tocsr()
 
     def gram(self, weights: Array) -> Array:
-        from netrecover.inverse.gram import sparse_gram
-
         return sparse_gram(self.matrix, weights, self._products)
 
     def gram_diagonal(self, weights: Array) -> Array:
@@ -177,6 +183,8 @@ class SparseOperator(Operator):
     @cached_property
     def _squared(self) -> sp.csc_array:
         matrix = self.matrix
+        if (matrix.data == 1).all():
+            return matrix
         return sp.csc_array((matrix.data**2, matrix.indices, matrix.indptr), shape=self.shape)
 
 
@@ -202,6 +210,12 @@ class StackedOperator(Operator):
     def gram(self, weights: Array) -> Array:
         cross = np.array([self.top.forward(row.toarray() * weights) for row in self.rows])
         return np.block([[self.top.gram(weights), cross.T], [cross, self.bottom.gram(weights)]])
+
+    def gram_estimate(self, weights: Array) -> Array | None:
+        if (estimate := self.top.gram_estimate(weights)) is None:
+            return None
+        # Exact cross terms beside an estimate need not be positive definite, so leave them out.
+        return block_diag(estimate, self.bottom.gram(weights))
 
     def gram_diagonal(self, weights: Array) -> Array:
         return np.concatenate([self.top.gram_diagonal(weights), self.bottom.gram_diagonal(weights)])

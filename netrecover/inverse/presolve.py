@@ -43,6 +43,9 @@ def reduce(problem: Problem, slack: float) -> Reduction:
     A row within `slack` of its limits, relative to its size, counts as meeting them.
     """
     operator = problem.operator
+    if _is_plain(problem):
+        rows, columns = (np.ones(size, dtype=bool) for size in operator.shape)
+        return Reduction(problem, rows, columns, np.zeros(columns.size), ~rows)
     floor, ceiling = problem.unknown_limits()
     lower, upper = problem.row_limits()
     free = floor < ceiling
@@ -69,6 +72,17 @@ def reduce(problem: Problem, slack: float) -> Reduction:
         ceiling=ceiling if limited else None,
     )
     return Reduction(shifted.take(rows, free), rows, free, fixed, violated)
+
+
+def _is_plain(problem: Problem) -> bool:
+    """Whether there is nothing to take out, as is usual."""
+    extras = (problem.lower, problem.upper, problem.spread, problem.floor, problem.ceiling)
+    return bool(
+        all(extra is None for extra in extras)
+        and abs(problem.target).min(initial=1) > 0
+        and problem.prior.all()
+        and problem.operator.magnitude().forward(problem.prior).all()
+    )
 
 
 def _silenced(problem: Problem, free: Mask, floor: Array, lower: Array, upper: Array) -> Mask:

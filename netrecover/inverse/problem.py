@@ -80,8 +80,8 @@ class Problem:
 
     def take(self, rows: Mask, columns: Mask) -> Problem:
         """The problem of the chosen rows and unknowns, as if the other unknowns were zero."""
-        fields = {name: rows for name in ("target", "variance", "lower", "upper")}
-        fields |= {name: columns for name in ("prior", "spread", "floor", "ceiling")}
+        fields = dict.fromkeys(("target", "variance", "lower", "upper"), rows)
+        fields |= dict.fromkeys(("prior", "spread", "floor", "ceiling"), columns)
         parts = {
             name: values[chosen]
             for name, chosen in fields.items()
@@ -106,6 +106,9 @@ class Solution:
         The unknowns that can take one value only: frozen, or forced to a limit by the data.
     steps
         The Newton steps taken.
+    gamma, trend
+        The gamma that the divergence resembles, and how the multipliers changed with gamma on
+        the way from the start. They let a path along gamma start each fit close to its answer.
     """
 
     x: Array
@@ -113,3 +116,5 @@ class Solution:
     fitted: Array
     held: Mask
     steps: int
+    gamma: float = np.nan
+    trend: Array | None = None

@@ -124,6 +124,4 @@ def fit_or_choose(
 
 
 def _apart(first: Divergence, second: Divergence) -> float:
-    """How far apart two divergences are, by the gamma that each resembles near the prior."""
-    near = np.array([2.0])
-    return abs(float(np.log2(first.curvature(near) / second.curvature(near))[0]))
+    return abs(first.nearest_gamma - second.nearest_gamma)

@@ -36,7 +36,17 @@ def solve(
     ConvergenceError
         If one may exist, but it was not reached.
     """
-    multipliers = start.multipliers if isinstance(start, Solution) else start
+    if not isinstance(start, Solution):
+        return _solve_merged(problem, start, labels)
+    move = problem.divergence.nearest_gamma - start.gamma
+    ahead = move * start.trend if start.trend is not None and abs(move) < 1 else 0.0
+    solution = _solve_merged(problem, start.multipliers + ahead, labels)
+    trend = (solution.multipliers - start.multipliers) / move if abs(move) > 1e-3 else None
+    return replace(solution, trend=trend)
+
+
+def _solve_merged(problem: Problem, multipliers: Array | None, labels: pd.Index | None) -> Solution:
+    """Solve on the sums of unknowns with equal columns, where the operator knows of any."""
     plain = problem.spread is None and problem.floor is None and problem.ceiling is None
     if not plain or (merged := problem.operator.merged()) is None:
         return _Attempts(problem, labels).solve(multipliers)
@@ -73,9 +83,12 @@ class _Attempts:
         reduction = self.reduction
         x = reduction.expand(run.x)
         multipliers = scatter(run.multipliers, reduction.rows)
-        return Solution(
-            x, multipliers, self.given.operator.forward(x), ~reduction.columns, self.steps
-        )
+        fitted, held = self.given.operator.forward(x), ~reduction.columns
+        if (variance := self.given.variance) is not None:
+            idle = self.given.noisy & ~reduction.rows
+            multipliers = multipliers.copy()
+            multipliers[idle] = (self.given.target - fitted)[idle] / variance[idle]
+        return Solution(x, multipliers, fitted, held, self.steps, divergence.nearest_gamma)
 
     def _run(self, method: Method, divergence: Divergence, start: Array | None = None) -> Run:
         """Run a method, anew each time that it shows more unknowns to be forced."""
@@ -92,7 +105,7 @@ class _Attempts:
         if run.error > TOLERANCE:
             sizes = row_sizes(problem)
             if not run.converged or (abs(run.point.gradient) > ACCEPTABLE * sizes).any():
-                self._refuse_any_conflict(scatter(abs(run.runaway) * sizes, reduction.rows))
+                self._refuse_any_conflict(scatter(run.runaway * sizes, reduction.rows))
         return run
 
     def _narrow(self, problem: Problem) -> None:
