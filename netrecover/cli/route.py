@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -86,7 +86,12 @@ def route(
         "logit" if theta is not None else "equilibrium" if congested else "shortest"
     )
     named = None if zones is None else [zone.strip() for zone in zones.split(",")]
-    options = {"theta": theta, "gap": gap, "period_hours": period_hours, "demand": wanted}
+    options: dict[str, Any] = {
+        "theta": theta,
+        "gap": gap,
+        "period_hours": period_hours,
+        "demand": wanted,
+    }
     with progress_bar() as progress:
         routing = nr.route(roads, method, named, progress=progress, **options)
 
@@ -96,10 +101,10 @@ def route(
     makers = {
         output: routing.to_frame if flows is None else lambda: flows,
         table: routing.to_frame,
-        skims: lambda: _skims(routing, roads.length.any()),
+        skims: lambda: _skims(routing, bool(roads.length.any())),
         selected: lambda: chosen,
     }
-    outputs = {path: make() for path, make in makers.items() if path}
+    outputs: dict[Path | None, Any] = {path: make() for path, make in makers.items() if path}
     inputs = {"network": network, "demand": demand}
     finish(Loading(routing, trips, flows, chosen), outputs, inputs=inputs, as_json=as_json)
 

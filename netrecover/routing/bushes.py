@@ -47,7 +47,8 @@ class BushRouting(Routing):
 
     def link_flows(self, trips: Array) -> Array:
         trips, load = np.ascontiguousarray(trips, float), _load.sized(self.bushes.links.size)
-        return sum(in_threads(lambda zones: load(*self._arrays, zones, trips), self._batches))
+        parts = in_threads(lambda zones: load(*self._arrays, zones, trips), self._batches)
+        return np.sum(parts, axis=0)
 
     def route_sums(self, values: Array) -> Array:
         values, sums = np.array(values, float), np.zeros(len(self.pairs))

@@ -13,7 +13,7 @@ measurements end in the same slot.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,6 +61,8 @@ def cut(
     steps = np.empty(room, np.uint32), np.empty(room, np.uint32), np.empty(room)
     ends = np.empty(first[zones[-1] + 1] - first[zones[0]], np.uint32)
     first_step, first_end = np.zeros(zones.size + 1, np.int64), np.zeros(zones.size + 1, np.int64)
+    slot: Any
+    node: Any
     slot_of, used, found = np.empty(nodes, np.uint32), 0, 0
     for number, zone in enumerate(zones):
         slot_of[:] = empty

@@ -128,9 +128,9 @@ class Network:
         """Where each node's links start in `incoming`."""
         return group_starts(self.head, len(self.nodes)).astype(np.int32)
 
-    def locate_zones(self, labels: Iterable[Hashable]) -> Positions:
+    def locate_zones(self, zones: Iterable[Hashable]) -> Positions:
         """The node of each zone. A marked zone's id wins over an ordinary node's equal label."""
-        labels = as_index(labels)
+        labels = as_index(zones)
         found = np.append(self.marked, -1)[locate(labels, self.zone_labels[self.marked])]
         if (rest := found < 0).any():
             found[rest] = locate(labels[rest], self.nodes)
@@ -240,7 +240,7 @@ def _link_table(links: pd.MultiIndex, edges: list[Mapping[str, Any]]) -> pd.Data
 
 def _link_values(
     edges: list[Mapping[str, Any]], links: pd.Index, weights: Mapping[str, float]
-) -> dict[str, Array]:
+) -> dict[str, Any]:
     present = set().union(*edges)
     values = {
         name: _numbers(edges, name, default) if name in present else np.full(len(edges), default)

@@ -48,8 +48,8 @@ def choose_pairs(network: Network, zones: Any = None, pairs: Any = None) -> pd.M
         nodes = _zone_nodes(network, zones, np.arange(len(network.nodes)))
         count = nodes.size
         check_size("pairs", count * (count - 1), "A table of all zones")
-        origins = np.repeat(np.arange(count, dtype=np.int16), count - 1)
-        destinations = np.tile(np.arange(count - 1, dtype=np.int16), count)
+        origins: NDArray = np.repeat(np.arange(count, dtype=np.int16), count - 1)
+        destinations: NDArray = np.tile(np.arange(count - 1, dtype=np.int16), count)
         destinations += destinations >= origins
     else:
         origins, destinations, nodes = _listed_pairs(network, zones, _as_pairs(pairs))
@@ -84,7 +84,7 @@ def demand_vector(demand: Any, pairs: pd.MultiIndex) -> Array:
             f"The demand has {trips[lost].sum():,.6g} trips on pairs that the routing lacks: "
             f"{listing(listed[lost])}."
         )
-    return np.bincount(found + 1, trips, len(pairs) + 1)[1:]
+    return np.bincount(found + 1, trips, len(pairs) + 1)[1:].astype(float)
 
 
 def demand_zones(demand: Any) -> pd.Index | None:

@@ -113,7 +113,7 @@ def path_ensemble(
         raise InputError(f"The source and the target are both {show(source)}.")
     averages = _averages(graph, network, mean_cost, link_shares, means)
     given = pd.Series({average.name: average.mean for average in averages}, dtype=float)
-    labels = network, *network.nodes[ends], given
+    labels = network, network.nodes[ends[0]], network.nodes[ends[1]], given
     if routes is not None:
         if theta is not None or closer_only:
             raise InputError("theta and closer_only do not apply to listed routes.")
@@ -148,11 +148,13 @@ def _averages(
 
 
 def _marking(network: Network, link: Hashable) -> Array:
-    return 1.0 * np.isin(np.arange(len(network.links)), find_links(network.link_table, link))
+    return np.isin(np.arange(len(network.links)), find_links(network.link_table, link)).astype(
+        float
+    )
 
 
 def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
-    tail, head, (source, target) = network.tail, network.head, ends
+    tail, head, (source, target) = network.tail.astype(np.intp), network.head.astype(np.intp), ends
     links = np.arange(tail.size)
     allowed = (network.cost < np.inf) & (tail != target)
     allowed &= network.through[head] | (head == target)
@@ -215,7 +217,8 @@ def _narrow(walks: Walks, averages: list[Average]) -> tuple[Walks, Array]:
 
     Also the multipliers: infinite for those, zero if all routes agree, and NaN if to be found.
     """
-    multipliers, binding = np.full(len(averages), np.nan), []
+    multipliers = np.full(len(averages), np.nan)
+    binding: list[Average] = []
     while True:
         for place in np.flatnonzero(np.isnan(multipliers)):
             average = averages[place]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.typing import NDArray
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import spsolve
 
@@ -132,7 +133,7 @@ class PathEnsemble(Result):
         labels = self.network.nodes.tolist()
         return [tuple(map(labels.__getitem__, nodes)) for nodes in routes]
 
-    def _per_link(self, values: Array) -> pd.Series:
+    def _per_link(self, values: NDArray) -> pd.Series:
         return pd.Series(values, self.network.links, name="probability")
 
 

@@ -138,7 +138,7 @@ class Routing(Result):
             )
         return self.link_table.assign(flow=self.link_flows(trips))
 
-    def select_link(self, link: Hashable | list[Hashable], demand: Any = None) -> pd.DataFrame:
+    def select_link(self, link: Hashable | list[Any], demand: Any = None) -> pd.DataFrame:
         """The pairs that use a link, heaviest first.
 
         Parameters

@@ -43,7 +43,7 @@ def grow_bushes(
     order, first_pair = by_destination(pairs)
     origins = np.split(zones.astype(np.uint32)[pairs.codes[0][order]], first_pair[1:-1])
     # The whole job decides whether to compile, not each small call.
-    kernel.worthwhile(3 * costs.size * np.count_nonzero(np.diff(first_pair)))
+    kernel.worthwhile(3 * costs.size * sum(part.size > 0 for part in origins))
     finished = count(1)
 
     def grow(batch: Positions) -> list[tuple[Ids, Array]]:
@@ -100,7 +100,7 @@ class Search:
 
 def check_theta(theta: Any) -> float:
     """`theta` as a float, if it is a valid one."""
-    if not (isinstance(theta, Real) and 0 <= theta < math.inf):
+    if not (isinstance(theta, Real) and 0 <= float(theta) < math.inf):
         raise InputError(f"theta must be a finite number of at least 0, not {theta!r}.")
     return float(theta)
 

@@ -68,7 +68,7 @@ class Piece:
         forks, counts, chains = self._forks
         chosen, lengths = forks.probe() if counts.size else (np.arange(0), np.zeros(0))
         outer = lengths @ (0.6 * lengths + 3 * counts[chosen] + 10) / max(chosen.size, 1)
-        return 3 * self.work + 4 * chains + outer * counts.size
+        return 3 * self.work + 4 * chains + float(outer) * counts.size
 
     @cached_property
     def _forks(self) -> tuple[Piece, Array, float]:
@@ -156,7 +156,7 @@ class SweepOperator(Operator):
     def _work(self) -> int:
         return sum(piece.work for piece in self.pieces)
 
-    def _share(self, values: Array) -> list[tuple[Piece, Array]]:
+    def _share(self, values: NDArray) -> list[tuple[Piece, Array]]:
         values = np.require(values, float, ["C", "W"])
         return list(zip(self.pieces, np.split(values, self.bounds[1:-1]), strict=True))
 
@@ -188,7 +188,7 @@ class PairOperator(Operator):
         products, gram = self.distinct.costs()
         return products + 5 * self.shape[1], gram + 3 * self.shape[1]
 
-    def merged(self) -> tuple[Operator, Positions, SparseOperator]:
+    def merged(self) -> tuple[Operator, Positions]:
         return self.distinct, self.column_of
 
     def columns(self) -> sp.csc_array:
@@ -198,7 +198,7 @@ class PairOperator(Operator):
     def tosparse(self) -> sp.csr_array:
         return self.columns().tocsr()
 
-    def _summed(self, values: Array) -> Array:
+    def _summed(self, values: Array) -> NDArray:
         return np.bincount(self.column_of, values, self.distinct.shape[1])
 
 
