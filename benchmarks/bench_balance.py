@@ -11,7 +11,7 @@ SIZE, ACCURACY = 1000, 1e-9
 
 
 def problem(decay):
-    """Zones on a unit square with lognormal totals, and the costs whose exponential is the prior."""
+    """Zones on a unit square: costs, which are minus the prior's log, and lognormal totals."""
     random = np.random.default_rng(0)
     places = random.random((SIZE, 2))
     costs = decay * np.linalg.norm(places[:, None] - places, axis=2)

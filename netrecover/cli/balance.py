@@ -53,7 +53,7 @@ def balance(
     prior_file = None if str(prior) == "uniform" else prior
     inputs = {"prior": prior_file, "rows": row_totals, "columns": column_totals, "known": known}
     check_outputs([output], protect=inputs.values(), others=[report])
-    rows, columns = read_vector(row_totals), read_vector(column_totals)
+    rows, columns = (read_vector(path, totals=True) for path in (row_totals, column_totals))
     result = nr.balance(
         None if prior_file is None else _read_cells(prior_file).fillna(0),
         rows,

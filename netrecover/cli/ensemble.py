@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Json, Report, finish
+from netrecover.cli.common import Json, Report, finish, progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,7 +101,8 @@ def ensemble(
         "weight": weight,
         "continuous": continuous,
     }
-    null = nr.fit_ensemble(**(settings | _read(network, weight)))
+    with progress_bar() as progress:
+        null = nr.fit_ensemble(**(settings | _read(network, weight)), progress=progress)
     tables = {
         output: null.node_table,
         pairs: null.pair_table,

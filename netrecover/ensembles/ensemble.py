@@ -323,8 +323,9 @@ class Ensemble(Result):
         return [float(statistic(self._draw(random))) for random in streams]
 
     def _of_pair(self, quantity: Quantity, u: Hashable, v: Hashable) -> float:
-        pair = self.observed.find(u, v)
-        return 0.0 if pair is None else float(self.model.between(quantity, *pair)[0])
+        if (pair := self.observed.find(u, v)) is None:
+            return 0.0
+        return float(self.model.between(quantity, *np.array(pair)[:, None])[0])
 
     def _matrix(self, quantity: Quantity) -> pd.DataFrame:
         rows, columns = self.model.pairs.rows.member, self.model.pairs.columns.member

@@ -16,6 +16,7 @@ from netrecover.ensembles.sequences import from_sequences
 from netrecover.ensembles.solver import fit_model
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers
+from netrecover.parallel import Progress
 
 PRESERVE = ("degree", "strength", "both", "reciprocity")
 
@@ -32,6 +33,7 @@ def fit_ensemble(
     bipartite: bool | Collection[Hashable] | None = None,
     weight: str = "weight",
     continuous: bool | None = None,
+    progress: Progress | None = None,
 ) -> Ensemble:
     """The maximum-entropy ensemble whose nodes have the given statistics on average.
 
@@ -62,6 +64,8 @@ def fit_ensemble(
         The edge attribute or column that holds the weights.
     continuous
         Whether weights are real numbers rather than counts. By default, if any is not whole.
+    progress
+        Called at each Newton step with what is being done and the share of it that is done.
 
     Raises
     ------
@@ -98,7 +102,7 @@ def fit_ensemble(
     else:
         raise InputError("Give a network or its sequences, not both.")
     if density is None:
-        return Ensemble(preserve, observed, fit_model(observed))
+        return Ensemble(preserve, observed, fit_model(observed, progress))
     from netrecover.ensembles.gravity import fit_gravity
 
     return Ensemble("density", observed, fit_gravity(observed, density))

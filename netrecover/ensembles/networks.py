@@ -42,7 +42,7 @@ class Request:
     def kind(self, directed: bool, bipartite: bool) -> Kind:
         """The kind asked for, or else the one that the data suggest."""
         if self.bipartite is not None:
-            bipartite = self.bipartite is not False
+            bipartite = isinstance(self.bipartite, Collection) or bool(self.bipartite)
         elif self.directed is not None:
             bipartite = bipartite and not self.directed
         if bipartite and self.directed:

@@ -112,19 +112,19 @@ class Observed:
         """The columns `source` and `target` of a table of these pairs."""
         return {"source": self.rows[row], "target": self.columns[column]}
 
-    def find(self, u: Hashable, v: Hashable) -> tuple[Positions, Positions] | None:
+    def find(self, u: Hashable, v: Hashable) -> tuple[int, int] | None:
         """The row and column of a pair, or None if it can have no edge by its nature."""
         if self.kind == "bipartite":
-            row, column = locate([u], self.rows), locate([v], self.columns)
-            if row[0] >= 0 and column[0] >= 0:
+            row, column = _position(u, self.rows), _position(v, self.columns)
+            if row >= 0 and column >= 0:
                 return row, column
-        ends = np.concatenate([locate([u], self.nodes), locate([v], self.nodes)])
-        if ends.min() < 0:
-            raise InputError(f"{show((u, v)[ends.argmin()])} is not a node of the ensemble.")
+        first, second = _position(u, self.nodes), _position(v, self.nodes)
+        if min(first, second) < 0:
+            raise InputError(f"{show(u if first < 0 else v)} is not a node of the ensemble.")
         if self.kind != "bipartite":
-            return None if ends[0] == ends[1] else (ends[:1], ends[1:])
-        ends.sort()
-        return (ends[:1], ends[1:] - self.shift) if ends[0] < self.shift <= ends[1] else None
+            return None if first == second else (first, second)
+        first, second = sorted((first, second))
+        return (first, second - self.shift) if first < self.shift <= second else None
 
     def to_graph(self, row: Positions, column: Positions, weights: Any) -> nx.Graph:
         """A networkx graph of these edges on all nodes, which keep their attributes."""
@@ -155,6 +155,11 @@ class Observed:
             ]
         # networkx adds bare nodes several times faster than nodes with attributes.
         return [(node, dict(known[node])) if known.get(node) else node for node in nodes]
+
+
+def _position(label: Hashable, labels: pd.Index) -> int:
+    # The first is a hundred times quicker, which tells when a user loops over all pairs.
+    return labels.get_loc(label) if label in labels else int(locate([label], labels)[0])
 
 
 def degrees_of(matrix: sp.csr_array) -> Sides:

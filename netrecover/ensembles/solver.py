@@ -18,31 +18,34 @@ from netrecover.inverse.newton import Outcome, Point, minimize
 from netrecover.inverse.operators import Array, Mask
 from netrecover.labels import listing
 from netrecover.limits import check_size
+from netrecover.parallel import Progress
 
 _TOLERANCE, _ACCEPTABLE = 1e-10, 5e-9
 _MOST_STEPS = 400
 _FEW_CLASSES = 180
 
 
-def fit_model(observed: Observed) -> Model:
+def fit_model(observed: Observed, progress: Progress | None = None) -> Model:
     """The maximum-entropy model that preserves all the statistics that `observed` holds."""
     degrees, strengths = observed.degrees, observed.strengths
     weights = Weights(observed.continuous)
     if observed.mutual is not None:
-        return _fit_reciprocal(observed)
+        return _fit_reciprocal(observed, progress)
     if strengths is None:
         pairs, sent, taken = group(observed, [degrees])
         pairs = boundary.force_edges(pairs, refusal(observed, pairs, "degrees"))
-        return _fit(pairs, Binary(), sent, taken)
+        return _fit(pairs, Binary(), sent, taken, progress)
     if degrees is None:
         pairs, sent, taken = group(observed, [strengths])
         pairs = boundary.force_weights(pairs, refusal(observed, pairs, "strengths"))
-        return _fit(pairs, Weighted(weights), sent, taken)
+        return _fit(pairs, Weighted(weights), sent, taken, progress)
     if not weights.continuous:
         strengths = (strengths[0] - degrees[0], strengths[1] - degrees[1])
     pairs, sent, taken = group(observed, [degrees, strengths])
     refuse = refusal(observed, pairs, "degrees and strengths")
-    return _fit(boundary.force_both(pairs, weights, refuse), Enhanced(weights), sent, taken)
+    return _fit(
+        boundary.force_both(pairs, weights, refuse), Enhanced(weights), sent, taken, progress
+    )
 
 
 def group(observed: Observed, statistics: list[Sides]) -> tuple[Pairs, Array, Array]:
@@ -84,7 +87,7 @@ def _check_size(pairs: Pairs, statistics: int) -> None:
     check_size("dense cells", cells, "The Hessian over nodes with distinct statistics")
 
 
-def _fit(pairs: Pairs, law: Law, sent: Array, taken: Array) -> Model:
+def _fit(pairs: Pairs, law: Law, sent: Array, taken: Array, progress: Progress | None) -> Model:
     sizes = len(pairs.rows.member), len(pairs.columns.member)
     targets, start = sent, _guess(law, sent, pairs.rows.counts, sizes[1])
     if pairs.mirror is None:
@@ -97,7 +100,7 @@ def _fit(pairs: Pairs, law: Law, sent: Array, taken: Array) -> Model:
         outcome = minimize(rough, start, _TOLERANCE / 2, 15, _Floor(rough, 1))
         start, steps = outcome.point.position, outcome.steps
     objective = EnsembleObjective(pairs, law, targets)
-    outcome = _minimize(objective, start)
+    outcome = _minimize(objective, start, progress)
     return _model(objective, replace(outcome, steps=steps + outcome.steps))
 
 
@@ -134,9 +137,15 @@ class _Floor:
         return bool((abs(point.gradient) <= self.allowed).all())
 
 
-def _minimize(objective: EnsembleObjective, start: Array) -> Outcome:
+def _minimize(objective: EnsembleObjective, start: Array, progress: Progress | None) -> Outcome:
     floor = _Floor(objective, 5)
-    outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, floor)
+
+    def watch(point: Point) -> bool:
+        if progress:
+            progress("Fitting", float(np.clip(np.log(point.error) / np.log(_TOLERANCE), 0, 1)))
+        return floor(point)
+
+    outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, watch)
     return (
         outcome if outcome.converged else replace(outcome, converged=floor.accepts(outcome.point))
     )
@@ -152,7 +161,7 @@ def _model(objective: EnsembleObjective, outcome: Outcome) -> Model:
     return Model(objective.pairs, objective.law, *multipliers, float(entropy), outcome.steps)
 
 
-def _fit_reciprocal(observed: Observed) -> Model:
+def _fit_reciprocal(observed: Observed, progress: Progress | None) -> Model:
     mutual = observed.mutual
     classes = Classes.of([observed.degrees[0] - mutual, observed.degrees[1] - mutual, mutual])
     pairs, targets = Pairs("directed", classes, classes, [1, 0, 2]), classes.values
@@ -161,7 +170,7 @@ def _fit_reciprocal(observed: Observed) -> Model:
     pairs = boundary.force_states(pairs, refuse)
     start = _guess(Reciprocal(), targets, classes.counts, len(classes.member))
     objective = EnsembleObjective(pairs, Reciprocal(), targets)
-    outcome = _minimize(objective, start.ravel())
+    outcome = _minimize(objective, start.ravel(), progress)
     if not outcome.converged:
         boundary.refuse_runaway(pairs, outcome.point.position.reshape(3, -1), refuse)
     return _model(objective, outcome)

@@ -13,6 +13,7 @@ from netrecover.inverse.newton import Objective, Point
 from netrecover.inverse.operators import Array
 
 _USUAL_MOVE, _LONGEST_MOVE = 30.0, 300.0
+_QUICK = 0.4
 _LARGEST_LOG_FACTOR = 200.0
 
 
@@ -29,7 +30,7 @@ class ScalingObjective(Objective):
     """The dual in the columns' log factors, with every row scaled to its total.
 
     Values and Hessian products cost two products with the prior, and no pass that writes a
-    matrix. While plain scaling converges fast, its step stands in for Newton's.
+    matrix. While extrapolated scaling converges fast, its step stands in for Newton's.
     """
 
     def __init__(self, prior: Any, rows: Array, columns: Array) -> None:
@@ -37,13 +38,15 @@ class ScalingObjective(Objective):
         self.rows, self.columns = rows, columns
         # The kernel is the prior with these log factors multiplied in.
         self.row_shift, self.column_shift = np.zeros(len(rows)), np.zeros(len(columns))
-        self.misses: list[float] = []
+        self.sweeping = True
+        self.residuals: list[Array] = []
+        self.reached: list[Array] = []
         self.factor: Cholesky | None = None
 
     def start(self) -> Point:
         """The prior with its rows scaled; and first its extremes, if they would overflow."""
         with np.errstate(all="ignore"):
-            point = self.evaluate(self.column_shift)
+            point = self.evaluate(np.log(self.columns / self.columns.max()))
             logs = np.log(np.append(point.state.left, point.state.sums / self.columns))
             if abs(logs).max() < _LARGEST_LOG_FACTOR:
                 return point
@@ -77,11 +80,28 @@ class ScalingObjective(Objective):
             self._absorb(np.log(point.state.left) + self.row_shift, point.position)
             point.state = self.evaluate(point.position).state
         sweep = np.log(self.columns / point.state.sums)
-        self.misses.append(abs(sweep).max())
-        quick = all(np.less(self.misses[2:], 0.2 * np.array(self.misses[1:-1])))
-        if quick or self.misses[-1] > 3:
+        if abs(sweep).max() > 3:
             return sweep
+        if self.sweeping:
+            step = self._extrapolated(point.position, sweep)
+            if self.sweeping and step @ point.gradient < 0:
+                return step
         return self._newton_step(point)
+
+    def _extrapolated(self, position: Array, sweep: Array) -> Array:
+        """Anderson's mix of all sweeps so far. They end once the residual stops falling fast."""
+        root = np.sqrt(self.columns)
+        residual = root * sweep
+        self.residuals.append(residual)
+        self.reached.append(position + sweep)
+        if len(self.residuals) == 1:
+            return sweep
+        if len(self.residuals) > 3:
+            before = self.residuals[-3]
+            self.sweeping = residual @ residual < _QUICK**4 * (before @ before)
+        changes = residual - self.residuals[:-1]
+        mix = Cholesky(changes @ changes.T, 1e-10)(changes @ residual)
+        return sweep - mix @ (self.reached[-1] - self.reached[:-1])
 
     def longest_step(self, point: Point, direction: Array) -> float:
         return min(1.0, _LONGEST_MOVE / abs(direction).max())
@@ -137,6 +157,8 @@ def scale_sides(matrix: Any, left: Array, right: Array) -> Any:
     """`diag(left) matrix diag(right)`, in a new dense or CSR array."""
     if sp.issparse(matrix):
         return sp.csr_array(sp.diags_array(left) @ matrix @ sp.diags_array(right))
-    scaled = matrix * right
-    scaled *= left[:, None]
+    with np.errstate():  # restores the buffer size
+        np.setbufsize(256)  # numpy copies rows shorter than its buffer, which doubles the time
+        scaled = matrix * right
+        scaled *= left[:, None]
     return scaled

@@ -48,9 +48,11 @@ def fit_margins(
     used = np.concatenate([rows, columns])
     if not used.any():
         return Margins(prior * 0.0, np.zeros(len(used)), 0)
-    columns_scaled = column_totals[columns] * (row_totals.sum() / column_totals.sum())
-    sides = Sides(row_totals[rows], columns_scaled, labels[0][rows], labels[1][columns])
-    part = prior if used.all() else prior[rows][:, columns]
+    sides = Sides(row_totals, column_totals * (row_totals.sum() / column_totals.sum()), *labels)
+    part = prior
+    if not used.all():
+        sides = Sides(sides.rows[rows], sides.columns[columns], labels[0][rows], labels[1][columns])
+        part = prior[rows][:, columns]
     if divergence == ENTROPY:
         fit = _scale(part, sides)
     else:

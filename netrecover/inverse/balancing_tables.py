@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from pandas.api.types import is_integer_dtype, is_numeric_dtype
 
 from netrecover.columns import demand_table, is_long_demand
 from netrecover.errors import InputError
@@ -98,7 +99,7 @@ def _renamed(table: Any) -> Any:
     if {"row", "column"} < set(names) or {"row", "col"} < set(names):
         standard = {"row": "origin", "column": "destination", "col": "destination"}
         return table.set_axis([standard.get(name, "flow") for name in names], axis=1)
-    numeric = [pd.api.types.is_numeric_dtype(kind) for kind in table.dtypes]
+    numeric = [is_numeric_dtype(kind) for kind in table.dtypes]
     return table.set_axis(_LONG_NAMES, axis=1) if numeric[2] and not numeric[1] else table
 
 
@@ -128,10 +129,11 @@ def _matrix(prior: Any, row_totals: Any, column_totals: Any) -> tuple[Any, pd.In
     sides = []
     for totals, size in zip((row_totals, column_totals), values.shape, strict=True):
         labels = _labels(totals, "The totals")
-        positions = len(labels) != size or np.array_equal(
-            np.sort(locate(labels, pd.RangeIndex(size))), np.arange(size)
-        )
-        sides.append(pd.RangeIndex(size) if positions else labels)
+        if len(labels) != size or (
+            size and is_integer_dtype(labels) and (labels.min(), labels.max()) == (0, size - 1)
+        ):
+            labels = pd.RangeIndex(size)
+        sides.append(labels)
     return values, sides[0], sides[1]
 
 

@@ -4,6 +4,10 @@ import pytest
 from netrecover.cli import main
 
 
+def balance(command):
+    return main(["balance", *command.split()])
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -22,22 +26,19 @@ def folder(tmp_path, monkeypatch):
 )
 def test_a_prior_is_balanced(folder, prior):
     (folder / "prior.csv").write_text(prior)
-    assert main(["balance", "prior.csv", "rows.csv", "columns.csv", "--gamma", "-1", "-o", "out.csv"]) == 0
+    assert balance("prior.csv rows.csv columns.csv --gamma -1 -o out.csv") == 0
     flows = pd.read_csv("out.csv", index_col=["origin", "destination"])["flow"]
     assert flows.to_dict() == pytest.approx({("a", "x"): 2, ("a", "y"): 1, ("b", "x"): 2})
 
 
 def test_uniform_prior_with_a_known_cell_written_as_a_matrix(folder):
     (folder / "known.csv").write_text("origin,destination,flow\nb,y,0.5\n")
-    assert (
-        main(["balance", "uniform", "rows.csv", "columns.csv", "--known", "known.csv", "--square", "-o", "m.csv"])
-        == 0
-    )
+    assert balance("uniform rows.csv columns.csv --known known.csv --square -o m.csv") == 0
     assert pd.read_csv("m.csv", index_col=0).loc["a"].tolist() == pytest.approx([2.5, 0.5])
 
 
 def test_unequal_sums_fail_without_output(folder, capsys):
     (folder / "columns.csv").write_text("zone,total\nx,4\ny,2\n")
-    assert main(["balance", "uniform", "rows.csv", "columns.csv", "-o", "out.csv"]) == 1
+    assert balance("uniform rows.csv columns.csv -o out.csv") == 1
     assert "sum to 5" in capsys.readouterr().err
     assert not (folder / "out.csv").exists()

@@ -30,9 +30,10 @@ def test_samples_have_the_models_means(name):
     chances = null.probabilities().to_numpy()
     assert stats.binom.cdf(edges, 1200, chances).min() > 1e-5
     assert stats.binom.sf(edges - 1, 1200, chances).min() > 1e-5
-    common = chances > 0.1
-    gaps = abs(drawn.mean(axis=0) - null.expected_weights().to_numpy())
-    assert (gaps <= 4.5 * stats.sem(drawn))[common].all()
+    # A weight's second moment given an edge is at most twice its squared mean.
+    weights = null.expected_weights().to_numpy()
+    gaps = abs(drawn.mean(axis=0) - weights)
+    assert (gaps * np.sqrt(1200 * chances / 2) <= 4.5 * weights)[chances > 0.05].all()
     assert (drawn == np.round(drawn)).all() == (null.weights != "continuous")
     # Pairs are independent, so the variance of the number of edges is the sum of theirs.
     if name != "reciprocal":
