@@ -37,7 +37,7 @@ def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item]) -> I
 @contextmanager
 def on_cluster(address: str | None) -> Iterator[None]:
     """Send each `parallel_map` in the block to the Dask scheduler at `address`, if one is given."""
-    if address is None:
+    if not address:
         yield
         return
     distributed = require("distributed", "cluster", "A Dask scheduler")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from netrecover.cli.common import finish, progress_bar
+from netrecover.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,6 +27,8 @@ def finish_series(
     settings: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the flows and the links, with `forecast` further times, and print the summary."""
+    if forecast and output is None and links is None:
+        raise InputError("--forecast needs an --output or a --links file to write it to.")
     future = fit.forecast(forecast) if forecast else None
 
     def rows(name: str) -> Iterator[pd.DataFrame]:

@@ -62,10 +62,14 @@ class Stretch:
 
 @dataclass(frozen=True, eq=False)
 class Priors:
-    """The prior at each time, before it is fitted to the time: `shapes[which[time]]`."""
+    """The prior at each time, before it is fitted to the time: `shapes[which[time]]`.
+
+    Its `source` is "given", "gravity" or "learned from the loads".
+    """
 
     shapes: Array
     which: Positions
+    source: str
     lessons: Sequence[Lesson] = ()
 
 
@@ -82,7 +86,8 @@ def learn_priors(
     spans = [filled[window] for window in windows]
     lessons = list(_each(partial(learn, setting), spans, progress, "Learning the prior"))
     which = np.searchsorted(starts, np.arange(len(filled)), side="right") - 1
-    return Priors(np.array([lesson.prior for lesson in lessons]), which, lessons)
+    source = "learned from the loads" if any(lesson.power for lesson in lessons) else "gravity"
+    return Priors(np.array([lesson.prior for lesson in lessons]), which, source, lessons)
 
 
 def _causal_starts(times: int) -> list[int]:
@@ -97,13 +102,13 @@ def _causal_starts(times: int) -> list[int]:
 def fit_series(
     stretch: Stretch, priors: Priors, filled: Filled, exact: bool, progress: Progress | None
 ) -> tuple[Stretch, Array]:
-    """The solved problems and their flows. `stretch` has no prior yet."""
+    """The solved problems and their flows. `stretch` has no prior yet, and may lack trust."""
     runs = pieces(len(stretch), stretch.operator.shape[1])
     jobs = (
         (replace(stretch[run], prior=priors.shapes[priors.which[run]]), filled[run]) for run in runs
     )
-    adapt = bool(priors.lessons) or not exact
-    steady = bool(priors.lessons) or len(priors.shapes) == 1
+    adapt = priors.source != "given" or not exact
+    steady = priors.source != "given" or len(priors.shapes) == 1
     job = partial(_fit_piece, adapt=adapt, steady=steady, exact=exact)
     return _collect(stretch, runs, _each(job, jobs, progress, "Fitting the times", len(runs)))
 
@@ -125,11 +130,13 @@ def _fit_piece(job: tuple[Stretch, Filled], adapt: bool, steady: bool, exact: bo
     operator, prior = stretch.operator, stretch.prior
     if adapt:
         prior = scaled(operator, filled.values, prior)
-    if adapt and steady and (gappy := filled.gappy).any():
+    if adapt and steady and stretch.trust is None and (gappy := filled.gappy).any():
         # What the neighbouring times say of a missing reading goes into the prior.
         near = fit_closely(operator, filled.values[gappy], prior[gappy], filled.distance[gappy])[0]
         prior[gappy] = 0.999 * near + 0.001 * prior[gappy]
-    trust, start = (None, None) if exact else weigh(operator, stretch.loads, prior)
+    trust, start = stretch.trust, None
+    if trust is None and not exact:
+        trust, start = weigh(operator, stretch.loads, prior)
     return _solve_piece(replace(stretch, prior=prior, trust=trust, multipliers=start))
 
 

@@ -57,7 +57,7 @@ def _period(history: Array) -> int:
     count = len(history)
     course = np.sqrt(history)
     course = course - course.mean(axis=0)
-    course = course[:, (course != 0).any(axis=0)]
+    course = course[:, course.std(axis=0) > 1e-6]
     if count < 8 or not course.size:
         return 0
     power = (abs(np.fft.rfft(course / course.std(axis=0), 2 * count, axis=0)) ** 2).sum(axis=1)

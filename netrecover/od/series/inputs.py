@@ -49,8 +49,10 @@ class TimedPrior:
     pairs: pd.MultiIndex | None
     flows: Array
 
-    def as_demand(self, flows: Array) -> Any:
-        """One row of flows, as a demand without times."""
+    def as_demand(self, times: slice) -> Any:
+        """The mean over some times, as one demand. It keeps the pairs of the other times alive."""
+        flows = self.flows[times].mean(axis=0)
+        flows = np.where(flows > 0, flows, 1e-12 * (flows.max() or 1.0) * self.flows.any(axis=0))
         return flows if self.pairs is None else pd.Series(flows, self.pairs)
 
     def aligned(self, pairs: pd.MultiIndex) -> Array:
@@ -60,15 +62,17 @@ class TimedPrior:
         return np.where(found >= 0, self.flows[:, found], 0.0)
 
 
-def read_series(counts: Any) -> Readings:
-    """The readings in a long or wide table of counts."""
-    table = counts_table(counts, keep_wide=True)
+def read_series(table: pd.DataFrame, from_first_reading: bool) -> Readings:
+    """The readings in a standard long or wide table of counts."""
     times, places, loads = _from_wide(table) if is_wide(table) else _from_long(table)
     if times.hasnans:
         raise InputError(f"{table.attrs['source']} has a row without a time.")
     times = times.rename("time")
     readings = Readings(times, times, places, loads)
-    return readings.take(np.argsort(clock(times), kind="stable"))
+    order = np.argsort(clock(times), kind="stable")
+    if from_first_reading:
+        order = order[np.logical_or.accumulate(~np.isnan(loads.readings).all(axis=1)[order])]
+    return readings.take(order)
 
 
 def _from_wide(wide: pd.DataFrame) -> tuple[pd.Index, pd.DataFrame, Loads]:

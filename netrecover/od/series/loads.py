@@ -45,11 +45,12 @@ class Loads:
 
     @property
     def readings(self) -> Array:
-        """The counts, or where there is only a band, its middle."""
+        """The counts, or at a time that has none, the middles of its closed bands."""
         if self.lower is None or self.upper is None:
             return self.count
-        middle = (self.lower + self.upper) / 2
-        return np.where(np.isnan(self.count) & np.isfinite(middle), middle, self.count)
+        middle = (np.maximum(self.lower, 0) + self.upper) / 2
+        uncounted = np.isnan(self.count).all(axis=1, keepdims=True)
+        return np.where(uncounted & (middle < np.inf), middle, self.count)
 
 
 @dataclass(frozen=True, eq=False)

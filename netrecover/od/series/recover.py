@@ -7,29 +7,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from netrecover.divergence import Divergence, DivergenceLike
+from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
 from netrecover.inverse.batch_linear import BatchOperator
-from netrecover.inverse.operators import Array, StackedOperator
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.limits import check_size
-from netrecover.od.evidence import Evidence, gather
+from netrecover.od.evidence import gather
+from netrecover.od.recover import recover_od
+from netrecover.od.series import roads
 from netrecover.od.series.fitting import Priors, Stretch, fit_series, learn_priors
 from netrecover.od.series.inputs import read_series, read_timed_prior, read_totals
-from netrecover.od.series.learning import Setting, learn
-from netrecover.od.series.loads import Loads, fill_gaps
-from netrecover.od.series.projection import fit_closely, scaled
+from netrecover.od.series.learning import Setting
+from netrecover.od.series.loads import fill_gaps
 from netrecover.od.series.result import FlowSeries
-from netrecover.od.study import Study, open_study
+from netrecover.od.study import open_study
 from netrecover.parallel import Progress
-from netrecover.routing.routing import Routing
-
-_REROUTINGS = 3
 
 
 def recover_series(
     network: Any,
-    counts: Any,
+    counts: pd.DataFrame,
     prior: Any = None,
     divergence: DivergenceLike = 0,
     *,
@@ -40,62 +37,49 @@ def recover_series(
     progress: Progress | None = None,
     **route_options: Any,
 ) -> FlowSeries:
-    """The flows at each time of the counts. `recover_od` describes the arguments."""
-    if causal and isinstance(divergence, str) and divergence.strip().lower() == "auto":
+    """The flows at each time of a standard table of counts, long or wide. See `recover_od`."""
+    if not (isinstance(divergence, str) and divergence.strip().lower() == "auto"):
+        as_divergence(divergence)  # refuse a wrong one before the work is done
+    elif causal:
         raise InputError("Choosing the divergence looks at all times, so it cannot be causal.")
-    readings = read_series(counts)
-    if causal:  # nothing can be said before the first reading
-        readings = readings.take(
-            np.logical_or.accumulate(~np.isnan(readings.loads.readings).all(axis=1))
-        )
+    readings = read_series(counts, from_first_reading=causal)
+    basis = slice(0, 1) if causal else slice(None)
     timed = read_timed_prior(prior, readings)
-    known = slice(0, 1) if causal else slice(None)
     if timed is not None:
-        prior = timed.as_demand(timed.flows.mean(axis=0))
+        prior = timed.as_demand(basis)
     study = open_study(network, prior, routing, progress=progress, **route_options)
     check_size("dense cells", len(readings.times) * len(study.pairs), "The table of times by pairs")
     evidence = gather(readings.places, study)
-    loads = readings.loads.take(evidence.table_rows)
-
-    given = study.prior if timed is None else timed.aligned(study.pairs)
-    given = None if given is None else np.atleast_2d(given)
-    routes = _routes(study, evidence, loads[known], None if given is None else given[known])
-    operator, labels = evidence.operator(routes), evidence.labels
+    loads, routes = readings.loads.take(evidence.table_rows), study.routing
     if total is not None:
-        operator = StackedOperator(operator, np.ones((1, operator.shape[1])))
-        loads = loads.with_exact(read_totals(total, readings))
-        labels = labels.append(pd.Index(["the total"]))
+        totals = read_totals(total, readings)
+        evidence, loads = evidence.with_total(totals[0]), loads.with_exact(totals)
+    given = study.prior if timed is None else timed.aligned(study.pairs)
 
-    setting = Setting(BatchOperator(operator), *routes.pairs.codes, routes.routed)
-    filled = fill_gaps(loads.readings, causal)
+    trust = None
+    zoned = routes.network is not None and routes.network.marked.size > 0
+    if study.congested or zoned:
+        means = roads.mean_counts(readings.take(basis))
+        typical = recover_od(network, means, prior, 0, routing, progress=progress, **route_options)
+        routes = typical.routing
+        given = given if exact and given is not None else roads.corrected(typical, given)
+        trust = None if exact else roads.learned_trust(typical, readings, evidence, loads, causal)
+
+    operator, filled = BatchOperator(evidence.operator(routes)), fill_gaps(loads.readings, causal)
     if given is None:
+        setting = Setting(operator, *routes.pairs.codes, routes.routed)
         priors = learn_priors(setting, filled, causal, progress)
     else:
-        priors = Priors(given, np.arange(len(loads)) % len(given))
-
-    batch = BatchOperator(operator, sharing=False) if causal else setting.operator
+        source = "given" if prior is not None else "gravity"
+        priors = Priors(
+            np.atleast_2d(given), np.arange(len(loads)) % len(np.atleast_2d(given)), source
+        )
+    if causal:
+        operator = BatchOperator(operator.single, sharing=False)
 
     def fit(chosen: Divergence) -> FlowSeries:
-        posed = Stretch(batch, labels, chosen, readings.times, loads)
+        posed = Stretch(operator, evidence.labels, chosen, readings.times, loads, trust=trust)
         solved, flows = fit_series(posed, priors, filled, exact, progress)
-        return FlowSeries(
-            readings.times, routes, flows, causal, study, evidence, solved, priors.lessons
-        )
+        return FlowSeries(readings.times, routes, flows, causal, study, evidence, solved, priors)
 
     return fit_or_choose(fit, divergence)
-
-
-def _routes(study: Study, evidence: Evidence, loads: Loads, prior: Array | None) -> Routing:
-    """The routes of all times. Under congestion, the equilibrium of the mean flows."""
-    routes = study.routing
-    mean = pd.DataFrame(loads.readings).mean().to_numpy()[None]
-    trips = None if prior is None else prior.mean(axis=0)
-    for turn in range(_REROUTINGS if study.congested else 0):
-        operator = BatchOperator(evidence.operator(routes))
-        if prior is None:
-            setting = Setting(operator, *routes.pairs.codes, routes.routed)
-            trips = fit_closely(operator, mean, learn(setting, fill_gaps(mean, False)).prior)[0][0]
-        elif turn:
-            trips = scaled(operator, mean, prior.mean(axis=0))[0]
-        routes = study.assign(trips * routes.routed, routes if turn else None)
-    return routes

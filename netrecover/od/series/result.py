@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
-from netrecover.inverse.batch import member
 from netrecover.inverse.operators import Array
-from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
-from netrecover.inverse.solve import solve
 from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
 from netrecover.od.evidence import Evidence
-from netrecover.od.series.fitting import Stretch, refit_series
+from netrecover.od.result import FlowEstimate
+from netrecover.od.series.fitting import Priors, Stretch, refit_series
 from netrecover.od.series.forecasting import forecast_weights
-from netrecover.od.series.learning import Lesson
 from netrecover.od.series.loads import pieces, spread_evenly
+from netrecover.od.series.single import recovery_of, score_of
 from netrecover.od.series.tables import Forecast, TimedFlows
 from netrecover.od.series.times import clock, find_times, following
 from netrecover.od.study import Study
+from netrecover.od.validation import geh
 from netrecover.parallel import parallel_map
 from netrecover.summary import Summary
-
-if TYPE_CHECKING:
-    from netrecover.od.result import FlowEstimate
 
 _SCORED_TIMES = 24
 _NOTABLE_MISS = 0.01
@@ -55,7 +51,7 @@ class FlowSeries(TimedFlows):
     _study: Study
     _evidence: Evidence
     _stretch: Stretch
-    _lessons: Sequence[Lesson]
+    _priors: Priors
 
     @property
     def divergence(self) -> Divergence:
@@ -101,25 +97,14 @@ class FlowSeries(TimedFlows):
         time
             One of `times`, or the text that spells it.
         """
-        from netrecover.inverse.recovery import Recovery
-        from netrecover.od.result import FlowEstimate
-
         if (index := find_times(as_index([time]), self.times)[0]) < 0:
             raise InputError(
                 f"There is no time {show(time)}; the times are {listing(self.times, 3)}."
             )
-        one, count = self._stretch[index : index + 1], len(self._evidence)
-        values = {
-            name: part[0, :count] for name, part in vars(one.loads).items() if part is not None
-        }
+        one = self._stretch[index : index + 1]
+        values = {name: part[0] for name, part in vars(one.loads).items() if part is not None}
         evidence = replace(self._evidence, **values)
-        recovery = Recovery(
-            *_solved(one),
-            rows=evidence.labels,
-            columns=self.routing.pairs,
-            dispersion=None if one.trust is None else float(one.trust.dispersion[0]),
-            structural=len(one.labels) - count,
-        )
+        recovery = recovery_of(one, self.routing.pairs, self._structural)
         study = replace(self._study, prior=one.prior[0])
         return FlowEstimate.from_recovery(study, evidence, self.routing, recovery)
 
@@ -146,10 +131,9 @@ class FlowSeries(TimedFlows):
 
     def score(self) -> Score:
         """The loss on held-out counts, at up to 24 times from all over the series."""
-        structural = len(self._stretch.labels) - len(self._evidence)
+        job = partial(score_of, pairs=self.routing.pairs, structural=self._structural)
         chosen = spread_evenly(len(self.times), _SCORED_TIMES)
-        jobs = ((self._stretch[index : index + 1], structural) for index in chosen)
-        scores = list(parallel_map(_score_one, jobs))
+        scores = list(parallel_map(job, (self._stretch[index : index + 1] for index in chosen)))
         if not (judged := [score for score in scores if score.losses.size]):
             return scores[0]
         return Score(judged, f"{judged[0].basis}, at each of {len(judged)} times")
@@ -176,15 +160,16 @@ class FlowSeries(TimedFlows):
         size = f"{len(self.times):,} times by {len(self.routing.pairs):,} pairs"
         return f"<FlowSeries ({self.divergence}): {size}>"
 
+    @property
+    def _structural(self) -> int:
+        return int(self._evidence.kinds[-1] == "total")
+
     def _prior_facts(self) -> dict[str, Any]:
-        if not self._lessons:
-            return {"Prior": "given" if self.exact else "given, scaled to each time's counts"}
-        lesson = self._lessons[-1]
-        return {
-            "Prior": "learned from the loads" if lesson.power else "gravity",
-            "Power of volatility in it": round(lesson.power, 2),
-            "Weight of bursts in it": round(lesson.sparse, 2),
-        }
+        facts: dict[str, Any] = {"Prior": self._priors.source}
+        for lesson in self._priors.lessons[-1:]:
+            facts["Power of volatility in it"] = round(lesson.power, 2)
+            facts["Weight of bursts in it"] = round(lesson.sparse, 2)
+        return facts
 
     def _largest(self) -> pd.DataFrame:
         means = self._x.mean(axis=0)
@@ -195,10 +180,9 @@ class FlowSeries(TimedFlows):
 
     def _notes(self, counts: Array, misses: Array) -> list[str]:
         operator, pairs = self._stretch.operator.single, self.routing.pairs
-        measured = np.arange(operator.shape[0]) < len(self._evidence)
-        crossed = operator.forward(np.ones(len(pairs)))[measured] > 0
+        crossed = operator.forward(np.ones(len(pairs))) > 0
         flowing = self._x.any(axis=0)
-        unseen = flowing & (operator.adjoint(measured.astype(float)) == 0)
+        unseen = flowing & (operator.adjoint(np.ones(len(crossed))) == 0)
         conflict = np.nansum(misses[:, crossed], axis=1) / (np.nansum(counts, axis=1) + 1e-300)
         worst = np.argsort(-conflict, kind="stable")[: (conflict > _NOTABLE_MISS).sum()]
         findings = {
@@ -210,24 +194,9 @@ class FlowSeries(TimedFlows):
         return [f"{text}: {listing(labels)}." for text, labels in findings.items() if len(labels)]
 
     def _by_measurement(self, values: Array, times: pd.Index) -> pd.DataFrame:
-        return pd.DataFrame(values[:, : len(self._evidence)], times, self._evidence.labels)
+        return pd.DataFrame(values, times, self._evidence.labels)
 
     def _link_rows(self, run: slice) -> pd.DataFrame:
-        from netrecover.od.validation import geh
-
         table = super()._link_rows(run)
         counts = self._evidence.link_counts(self._stretch.loads.count[run]).ravel()
         return table.assign(count=counts, geh=geh(table["flow"].to_numpy(), counts))
-
-
-def _solved(one: Stretch) -> tuple[Problem, Solution]:
-    """The problem of a stretch of one time, and its solution."""
-    assert one.multipliers is not None
-    problem = member(one.problem, 0)
-    return problem, solve(problem, one.multipliers[0], one.labels)
-
-
-def _score_one(job: tuple[Stretch, int]) -> Score:
-    from netrecover.inverse.heldout import held_out_score
-
-    return held_out_score(*_solved(job[0]), structural=job[1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,13 @@ import pandas as pd
 from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import locate
 
-_READERS = (pd.to_numeric, lambda texts: pd.to_datetime(texts, format="ISO8601"), pd.to_datetime)
+_CLOCK = "%H:%M"
+_READERS = (
+    pd.to_numeric,
+    partial(pd.to_datetime, format=_CLOCK),
+    partial(pd.to_datetime, format="ISO8601"),
+    pd.to_datetime,
+)
 
 
 def understood(times: pd.Index) -> pd.Index:
@@ -58,9 +65,12 @@ def following(times: pd.Index, steps: int) -> pd.Index:
     dated = isinstance(known, pd.DatetimeIndex | pd.TimedeltaIndex)
     if not (len(known) > 1 if dated else pd.api.types.is_numeric_dtype(known.dtype)):
         return pd.Index([f"+{step}" for step in ahead], name="time")
-    if isinstance(known, pd.DatetimeIndex) and len(known) > 2 and (rule := pd.infer_freq(known)):
+    if isinstance(known, pd.DatetimeIndex) and (rule := pd.DatetimeIndex(known, "infer").freq):
         labels = pd.date_range(known[-1], periods=steps + 1, freq=rule)[1:]
     else:
         gaps = (known[1:] - known[:-1]).sort_values()
         labels = pd.Index(known[-1] + (gaps[(len(gaps) - 1) // 2] if len(gaps) else 1) * ahead)
-    return (labels if known is times else labels.astype(str)).rename("time")
+    if known is not times:
+        of_day = dated and len(str(times[-1])) <= len("00:00")
+        labels = labels.strftime(_CLOCK) if of_day else labels.astype(str)
+    return labels.rename("time")

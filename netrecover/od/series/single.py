@@ -1,0 +1,62 @@
+"""One time of a series as an ordinary recovery, and its score on held-out counts."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from netrecover.inverse.batch import member
+from netrecover.inverse.linear import Cholesky
+from netrecover.inverse.operators import Positions
+from netrecover.inverse.problem import Problem
+from netrecover.inverse.recovery import Recovery
+from netrecover.inverse.selection import Score
+from netrecover.inverse.solve import solve
+from netrecover.od.series.fitting import Stretch
+
+_RIDGE = 1e-10
+_MOST_PAIRED_ROWS = 3_000
+
+
+def recovery_of(one: Stretch, pairs: pd.Index, structural: int) -> Recovery:
+    """The recovery at a stretch of one time, whose last `structural` rows are no counts."""
+    assert one.multipliers is not None
+    problem = member(one.problem, 0)
+    return Recovery(
+        problem,
+        solve(problem, one.multipliers[0], one.labels),
+        one.labels[: len(one.labels) - structural],
+        pairs,
+        dispersion=None if one.trust is None else float(one.trust.dispersion[0]),
+        structural=structural,
+        together=_partners(problem),
+        estimated=True,
+    )
+
+
+def score_of(one: Stretch, pairs: pd.Index, structural: int) -> Score:
+    """The held-out score at a stretch of one time."""
+    return recovery_of(one, pairs, structural).score()
+
+
+def _partners(problem: Problem) -> Positions | None:
+    """A number per row, shared by two rows that the rest imply singly but not together.
+
+    Where every link and total is read, each reading is implied, and leaving it out alone tests
+    nothing. A zone's two totals are such partners, and so are a link's two directions.
+    """
+    rows, columns = problem.operator.shape
+    if rows > _MOST_PAIRED_ROWS:
+        return None
+    read = ~np.isnan(problem.target)
+    factor = Cholesky(problem.operator.gram(np.ones(columns)) * np.outer(read, read), _RIDGE)
+    # But for the ridge's factor, this projects onto the relations that hold among the rows.
+    relations = factor.inverse() / np.outer(factor.scale, factor.scale)
+    size = np.sqrt(relations.diagonal())
+    alike = abs(relations) > (1 - 1e-5) * np.outer(size, size)
+    groups, waiting = np.arange(rows), read & (size**2 > 1e-4 / _RIDGE)
+    for row in range(rows):
+        single, waiting[row] = waiting[row], False
+        if single and (others := np.flatnonzero(alike[row] & waiting)).size:
+            groups[others[-1]], waiting[others[-1]] = row, False
+    return groups
