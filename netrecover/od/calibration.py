@@ -81,7 +81,8 @@ def calibrate(
     """
     study, evidence, prior = setup.study, setup.evidence, setup.prior
     learner = Learner(study, evidence, prior, setup.cells.doubt, response.operator)
-    logs = np.array([learner.first_level(), np.zeros(prior.size)])  # of the patterns; of the cells
+    # The log errors of the patterns, and of the cells.
+    logs = np.array([learner.first_logs(response.operator), np.zeros(prior.size)])
     trips = prior * np.exp(logs[0])
     if study.congested:
         response = respond(evidence, study.assign(trips), trips)

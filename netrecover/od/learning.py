@@ -13,7 +13,7 @@ from netrecover.od.patterns import EXPECTED, Patterns, find_patterns
 from netrecover.od.response import Response, route_errors
 from netrecover.od.screening import find_broken
 from netrecover.od.study import Study
-from netrecover.od.variances import Sources, learn_variances
+from netrecover.od.variances import Belief, Sources, learn_variances
 from netrecover.od.weighing import Weighing
 
 FEWEST_TO_LEARN = 8
@@ -39,7 +39,7 @@ class Learner:
     ) -> None:
         self.study, self.evidence, self.prior = study, evidence, prior
         self.doubt = np.ones(prior.size) if doubt is None else doubt
-        self.counts, self.loads = np.nan_to_num(evidence.count), fixed.forward(prior)
+        self.counts = np.nan_to_num(evidence.count)
         self.free = (prior > 0) & (self.doubt > 0)
         self.seen = evidence.counted & (fixed.forward(self.free * 1.0) > 0)
         unknowns = np.count_nonzero(self.free & (fixed.adjoint(self.seen * 1.0) > 0))
@@ -51,19 +51,27 @@ class Learner:
         positive = self.counts[self.seen & (self.counts > 0)]
         self.usual = float(np.median(positive) if positive.size else prior.max() or 1.0)
         self.expected = self._expected(amount)
-        self.variances = dict(self.expected)
+        self.variances = {name: belief.expected**2 for name, belief in self.expected.items()}
         self._tails, self._surprise = np.ones(len(evidence)), np.zeros(len(evidence))
         self._routes: Array | None = None
         self._weighed = _sample(evidence.counted, _MOST_ROWS)
 
-    def first_level(self) -> Array:
-        """A log factor on the prior that brings its loads near the counts, to start from."""
-        rows = self.seen & (self.counts > 0)
+    def first_logs(self, fixed: Operator) -> Array:
+        """Log factors on the prior to start from: its holes filled, and the level of the counts.
+
+        A hole has almost no traffic, so a model that is linearised there cannot see it. From the
+        other side, the counts can confirm the filling or undo it.
+        """
+        rows, logs = self.seen & (self.counts > 0), np.zeros(self.prior.size)
         if self.few or not rows.any():
-            return np.zeros(self.prior.size)
-        level = float(np.median(np.log(self.counts[rows] / self.loads[rows])))
+            return logs
+        if "holes" in self.variances:
+            logs = self.patterns.column("holes")
+            self.variances["holes"] = 1.0
+        loads = fixed.forward(self.prior * np.exp(logs))
+        level = float(np.median(np.log(self.counts[rows] / loads[rows])))
         self.variances["level"] += level**2
-        return level * (self.patterns.features @ self.patterns.loadings["level"]).toarray()[:, 0]
+        return logs + level * self.patterns.column("level")
 
     def note_surprise(self, misses: Array) -> None:
         """Trust the linear model less where it failed to foresee the re-assigned flows."""
@@ -111,18 +119,19 @@ class Learner:
         )
         return np.array([shared, cells]), weighing
 
-    def _expected(self, amount: int) -> dict[str, float]:
+    def _expected(self, amount: int) -> dict[str, Belief]:
         own = int(self.study.prior is None)
-        sizes = {name: EXPECTED[name][own] for name in self.patterns.loadings}
-        sizes |= {"small cells": 0.5} if self.few else {n: s[own] for n, s in _CELLS.items()}
+        sizes = {n: Belief(EXPECTED[n][own], EXPECTED[n][2], True) for n in self.patterns.loadings}
+        cells = {"small cells": (0.5, 0.5)} if self.few else _CELLS
+        sizes |= {name: Belief(size[own], of_prior=True) for name, size in cells.items()}
         # A handful of counts cannot show their own noise, and are then taken at their word.
         distrust = min(1.0, max(amount, 1) / (2 * FEWEST_TO_LEARN)) ** 2
-        sizes |= {name: distrust * size for name, size in _NOISE.items()}
+        sizes |= {name: Belief(distrust * size) for name, size in _NOISE.items()}
         if self.evidence.on_roads[self.seen & np.isnan(self.evidence.sd)].all():
             del sizes["surveys"]
         if not self.few and self.study.routing.network is not None:
-            sizes["routes"] = distrust * _ROUTES
-        return {name: size**2 for name, size in sizes.items()}
+            sizes["routes"] = Belief(distrust * _ROUTES)
+        return sizes
 
     def _scatters(self, corrected: Array) -> dict[str, Array]:
         if self.few:  # the plain divergence, on the scale of the counts and not of the prior

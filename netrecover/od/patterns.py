@@ -14,22 +14,25 @@ from netrecover.od.places import picker
 from netrecover.od.study import Study
 
 _KNOTS = 7
+_HOLE = 1.5  # in logs: a cell below a fifth of its gravity value may be a gap in the survey
 
-# The size of each pattern, as a standard deviation of log error, that is expected before any
-# count is seen: in a user's prior, and in a gravity prior of our own.
+# The size of each pattern, as a standard deviation of log error, before any count is seen: that
+# expected in a user's prior; that in a gravity prior of our own; and the most that is credible.
+# The last keeps a pattern from running away on pairs that the counts hardly see.
 EXPECTED = {
-    "level": (0.2, 1.0),
-    "origins": (0.1, 0.2),
-    "destinations": (0.1, 0.2),
-    "zones": (0.05, 0.6),
-    "districts": (0.04, 0.2),
-    "movements between districts": (0.04, 0.15),
-    "trip length": (0.05, 0.4),
-    "zone sizes": (0.04, 0.1),
-    "imbalance of zones": (0.15, 0.15),
-    "lumpiness": (0.2, 0.0),
-    "spikes and holes": (0.1, 0.0),
-    "imbalance of pairs": (0.1, 0.0),
+    "level": (0.2, 1.0, np.inf),
+    "origins": (0.1, 0.2, 1.5),
+    "destinations": (0.1, 0.2, 1.5),
+    "zones": (0.05, 0.6, 1.5),
+    "districts": (0.04, 0.2, 1.0),
+    "movements between districts": (0.04, 0.15, 1.0),
+    "trip length": (0.08, 0.2, 0.3),
+    "zone sizes": (0.04, 0.1, 0.5),
+    "imbalance of zones": (0.15, 0.15, 0.5),
+    "lumpiness": (0.2, 0.0, 1.0),
+    "spikes": (0.1, 0.0, 1.0),
+    "holes": (0.2, 0.0, 1.0),
+    "imbalance of pairs": (0.1, 0.0, 1.0),
 }
 
 
@@ -43,6 +46,10 @@ class Patterns:
     @classmethod
     def none(cls, pairs: int) -> Patterns:
         return cls(sp.csr_array((pairs, 0)), {})
+
+    def column(self, name: str) -> Array:
+        """The log error per unit of a pattern that has a single factor."""
+        return self.features @ self.loadings[name].toarray()[:, 0]
 
     def root(self, deviations: dict[str, float], trips: Array) -> sp.csr_array | None:
         """`F` such that `F F'` is the covariance that patterns of these sizes give the trips."""
@@ -75,9 +82,9 @@ def find_patterns(study: Study, prior: Array, doubt: Array) -> Patterns:
     if study.prior is not None:
         lumps = _lumps(sp.hstack(list(blocks.values()), format="csr"), prior, between)
         blocks["lumps"] = sp.csr_array(_lump_features(lumps, prior, between, study))
-        parts["lumpiness"] = "lumps", np.array([[1.0], [1], [0]])
-        parts["spikes and holes"] = "lumps", np.eye(3)[:, :2]
-        parts["imbalance of pairs"] = "lumps", np.eye(3)[:, 2:]
+        parts["lumpiness"] = "lumps", np.array([[1.0], [1], [0], [0]])
+        for column, name in enumerate(["spikes", "holes", "imbalance of pairs"], 1):
+            parts[name] = "lumps", np.eye(4)[:, [column]]
 
     features = sp.hstack(list(blocks.values()), format="csr").multiply((doubt * live)[:, None])
     widths = [block.shape[1] for block in blocks.values()]
@@ -150,10 +157,11 @@ def _lumps(design: sp.csr_array, prior: Array, between: Mask) -> Array:
     lumps, design = np.zeros(prior.size), design[between]
     logs = np.log(prior[between] / prior.mean())
     weights = np.ones(logs.size)
-    for _ in range(2):
+    for _ in range(4):
         fitted = _regression(design, logs, weights)
         # Large cells matter most, but their own values would favour those that err upwards.
         weights = np.exp((fitted - fitted.max()) / 2)
+        weights /= 1 + np.square((logs - fitted) / _HOLE) ** 2
     lumps[between] = np.clip(logs - fitted, -5, 5)
     return lumps
 
@@ -172,10 +180,11 @@ def _regression(design: sp.csr_array, values: Array, weights: Array) -> Array:
 
 
 def _lump_features(lumps: Array, prior: Array, between: Mask, study: Study) -> Array:
-    """Lumps upwards, lumps downwards, and the part of a lump that the way back lacks."""
+    """Lumps down and up, what would fill the deepest, and the part that the way back lacks."""
     zones, (origin, destination) = len(study.routing.zones), study.pairs.codes
     rows = np.flatnonzero(between)
     numbered = sp.csr_array((rows + 1, (origin[rows], destination[rows])), shape=(zones, zones))
     back = numbered[destination, origin] - 1
     one_way = np.where(between & (back >= 0), (lumps - lumps[back]) / 2, 0.0)
-    return np.column_stack([np.maximum(lumps, 0), np.minimum(lumps, 0), one_way])
+    holes = -lumps * np.clip(-lumps - _HOLE, 0, 1)
+    return np.column_stack([np.minimum(lumps, 0) + holes, np.maximum(lumps, 0), holes, one_way])

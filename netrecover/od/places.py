@@ -16,6 +16,8 @@ from netrecover.inverse.operators import Mask, Positions
 from netrecover.labels import as_index, check_unique, listing, locate, show
 from netrecover.od.study import Study
 
+Sectors = tuple[pd.Index, Positions]
+
 _TOTALS = {"src": "origin", "dst": "destination"}
 
 
@@ -37,6 +39,7 @@ class Places:
 def find_places(table: pd.DataFrame, study: Study) -> Places:
     """Locate every row, or refuse the first that names something unknown."""
     roads = _Roads(study.routing.link_table)
+    sectors = sector_members(study.sectors, study.routing.zones)
     table = _with_named_totals(table, roads, study.routing.zones)
     turn, on_road = given(table, "via"), given(table, "link") | given(table, "source")
     ends = given(table, "origin"), given(table, "destination")
@@ -48,7 +51,7 @@ def find_places(table: pd.DataFrame, study: Study) -> Places:
     labels: list[Hashable] = [None] * len(table)
     links = roads.links(table, on_road & ~turn, labels)
     entries, exits = roads.turns(table, turn, labels)
-    pairs = _pair_rows(table, of_pairs, study, labels)
+    pairs = _pair_rows(table, of_pairs, study, sectors, labels)
     kinds = np.select(
         [turn, on_road, banded, ends[0] & ends[1], of_pairs],
         ["turn", "link", "trip length", "movement", "zone total"],
@@ -182,7 +185,7 @@ def _with_named_totals(table: pd.DataFrame, roads: _Roads, zones: pd.Index) -> p
     return table.assign(**changed)
 
 
-def sector_members(sectors: Any, zones: pd.Index) -> tuple[pd.Index, Positions]:
+def sector_members(sectors: Any, zones: pd.Index) -> Sectors:
     """The sectors' names, and each zone's sector or -1."""
     if sectors is None:
         return as_index([]), np.full(len(zones), -1)
@@ -201,15 +204,14 @@ def sector_members(sectors: Any, zones: pd.Index) -> tuple[pd.Index, Positions]:
 
 
 def _pair_rows(
-    table: pd.DataFrame, rows: Mask, study: Study, labels: list[Hashable]
+    table: pd.DataFrame, rows: Mask, study: Study, sectors: Sectors, labels: list[Hashable]
 ) -> sp.csr_array:
     pairs, count = study.pairs, len(table)
     if not rows.any():
         return sp.csr_array((count, len(pairs)))
     has = [given(table, end) for end in pairs.names]
     (starts, origins), (stops, destinations) = (
-        _zone_sets(table, end, pairs.levels[0], study.sectors, has[0] & has[1])
-        for end in pairs.names
+        _zone_sets(table, end, pairs.levels[0], sectors, has[0] & has[1]) for end in pairs.names
     )
     low, high = (
         table[name].fillna(limit).to_numpy() if name in table else np.full(count, limit)
@@ -235,10 +237,10 @@ def _pair_rows(
 
 
 def _zone_sets(
-    table: pd.DataFrame, end: str, zones: pd.Index, sectors: Any, movement: Mask
+    table: pd.DataFrame, end: str, zones: pd.Index, sectors: Sectors, movement: Mask
 ) -> tuple[sp.csr_array, list[Any]]:
     """The zones that each row's origin or destination stands for, and its label."""
-    rows, names, members = given(table, end), *sector_members(sectors, zones)
+    rows, (names, members) = given(table, end), sectors
     zone, sector = np.full((2, len(table)), -1)
     if rows.any():
         wanted = as_index(_cleaned(table[end][rows]))

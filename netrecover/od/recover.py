@@ -126,7 +126,7 @@ def recover_od(
         from netrecover.od.series.recover import recover_series
 
         options |= {"routing": routing, "exact": exact, "total": total, "causal": causal}
-        return recover_series(network, counts, prior, divergence, progress=progress, **options)
+        return recover_series(network, table, prior, divergence, progress=progress, **options)
     if causal:
         raise InputError("causal needs counts at several times.")
     if sizes is not None and prior is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,19 @@ from netrecover.inverse.operators import Array, Mask
 
 # Before the counts speak, a log variance is normal with this spread: a standard deviation may
 # well be three times, or a third of, what is expected.
-_SPREAD = 2.2
+_SPREAD = 2.0
+# A prior that is good, or bad, in one way tends to be so in the others.
+_COMMON_SPREAD = 1.5
+_WALL = 25.0
 _LONGEST_STEP = 3.0
+
+
+class Belief(NamedTuple):
+    """A source's standard deviation before the counts: expected, and the most that is credible."""
+
+    expected: float
+    most: float = np.inf
+    of_prior: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,32 +70,38 @@ def learn_variances(
     sources: Sources,
     residuals: Array,
     known: Array,
-    expected: dict[str, float],
+    beliefs: dict[str, Belief],
     start: dict[str, float],
 ) -> dict[str, float]:
     """The likeliest variances, given residuals that also have the `known` variances."""
     names = sources.names
-    centre, first = (np.log([given[name] for name in names]) for given in (expected, start))
+    likelihood = _Likelihood(sources, residuals, known, [beliefs[name] for name in names])
     # This only steers the next linearisation, which starts from where it stops.
-    outcome = minimize(_Likelihood(sources, residuals, known, centre), first, 0.1, most_steps=12)
+    outcome = minimize(likelihood, np.log([start[name] for name in names]), 0.1, most_steps=12)
     return dict(zip(names, np.exp(outcome.point.position).tolist(), strict=True))
 
 
 class _Likelihood(Objective):
     """Minus the log posterior of the log variances. Steps use the average information."""
 
-    def __init__(self, sources: Sources, residuals: Array, known: Array, centre: Array) -> None:
-        self.residuals, self.known, self.centre = residuals, known, centre
-        size = residuals.size
-        self.thin = {name: root for name, root in sources.roots.items() if root.shape[1] <= 12}
-        wide = {name: b @ b.T for name, b in sources.roots.items() if name not in self.thin}
-        self.sources = Sources(self.thin, wide | sources.grams, sources.diagonals)
-        self.names, self.diagonal = sources.names, np.diag_indices(size)
+    def __init__(
+        self, sources: Sources, residuals: Array, known: Array, beliefs: list[Belief]
+    ) -> None:
+        self.residuals, self.known, self.names = residuals, known, sources.names
+        expected, most, of_prior = np.array(beliefs, dtype=float).T
+        self.centre, self.ceiling = 2 * np.log(expected), 2 * np.log(most)
+        spread = _SPREAD**2 * np.eye(len(beliefs)) + _COMMON_SPREAD**2 * np.outer(
+            of_prior, of_prior
+        )
+        self.precision = np.linalg.inv(spread)
+        thin = {name: root for name, root in sources.roots.items() if root.shape[1] <= 12}
+        wide = {name: b @ b.T for name, b in sources.roots.items() if name not in thin}
+        self.sources = Sources(thin, wide | sources.grams, sources.diagonals)
 
     def evaluate(self, position: Array) -> Point:
         sources, variances = self.sources, dict(zip(self.names, np.exp(position), strict=True))
         covariance = sources.shared(variances)
-        covariance[self.diagonal] += sources.own(variances) + self.known
+        covariance[np.diag_indices_from(covariance)] += sources.own(variances) + self.known
         factor = Cholesky(covariance)
         inverse = factor.inverse()
         weights = inverse @ self.residuals
@@ -92,13 +110,14 @@ class _Likelihood(Objective):
         terms |= {n: (inverse.diagonal() @ d, d * weights) for n, d in sources.diagonals.items()}
         traces = np.array([variances[name] * terms[name][0] for name in self.names])
         images = np.array([variances[name] * terms[name][1] for name in self.names])
+        value = np.log(factor.factor.diagonal() / factor.scale).sum() + self.residuals @ weights / 2
+        gradient = (traces - images @ weights) / 2
+        curvature = images @ inverse @ images.T / 2 + np.diag(np.maximum(gradient, 0))
 
-        away = (position - self.centre) / _SPREAD
-        spread = np.log(factor.factor.diagonal() / factor.scale).sum()
-        value = spread + self.residuals @ weights / 2 + away @ away / 2
-        slope = (traces - images @ weights) / 2
-        curvature = images @ inverse @ images.T / 2 + np.diag(np.maximum(slope, 0) + _SPREAD**-2)
-        gradient = slope + away / _SPREAD
+        away, excess = position - self.centre, np.maximum(position - self.ceiling, 0)
+        value += (away @ self.precision @ away + _WALL * excess @ excess) / 2
+        gradient += self.precision @ away + _WALL * excess
+        curvature += self.precision + np.diag(_WALL * (excess > 0))
         step = -np.linalg.solve(curvature, gradient)
         return Point(position, value, gradient, -gradient @ step, state=step)
 

@@ -1,0 +1,126 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import netrecover as nr
+from netrecover.cli import main
+
+TOWN = Path(__file__).resolve().parents[2] / "data" / "town"
+
+
+def run(capsys, *arguments):
+    status = main(["od", *map(str, arguments), "--json"])
+    out, err = capsys.readouterr()
+    assert status == 0, err
+    return json.loads(out)
+
+
+@pytest.fixture
+def fork(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("links.csv").write_text("from,to\na,b\nb,c\nb,d\n")
+    Path("counts.csv").write_text("from,to,count\na,b,80\n")
+    Path("prior.csv").write_text("origin,destination,trips\na,c,10\na,d,30\n")
+    return "links.csv", "counts.csv", "--prior", "prior.csv"
+
+
+def test_the_town_with_every_output(tmp_path, capsys):
+    files = {
+        "-o": "flows.csv",
+        "--links": "links.geojson",
+        "--fit": "fit.csv",
+        "--next-counts": "next.csv",
+    }
+    options = [part for option, name in files.items() for part in (option, tmp_path / name)]
+    inputs = TOWN / "links.csv", TOWN / "counts.csv", "--prior", TOWN / "prior.csv"
+    summary = run(capsys, *inputs, "--intervals", *options)
+    flows = pd.read_csv(tmp_path / "flows.csv")
+    assert flows["flow"].sum() == approx(summary["facts"]["Trips"])
+    assert flows["flow"].between(flows["lower"], flows["upper"]).all()
+    features = json.loads((tmp_path / "links.geojson").read_text())["features"]
+    assert len(features) == len(pd.read_csv(TOWN / "links.csv"))
+    assert "suspect" in set(pd.read_csv(tmp_path / "fit.csv")["status"])
+    assert pd.read_csv(tmp_path / "next.csv")["share"].is_monotonic_decreasing
+
+
+@pytest.mark.parametrize(
+    ("options", "file", "flows"),
+    [
+        (["--gamma", "-1"], "", [20, 60]),
+        (["--frozen", "extra.csv"], "origin,destination\na,c\n", [10, 70]),
+        (["--confidence", "extra.csv"], "o,d,confidence\na,d,0.5\n", [14.7481, 65.2519]),
+        (["--sectors", "extra.csv"], "zone,sector\na,1\nc,2\nd,2\n", [20, 60]),
+        (["--routing", "extra.csv"], "origin,destination,route\na,c,a b c\n", [80, 30]),
+    ],
+)
+def test_options(fork, capsys, options, file, flows):
+    Path("extra.csv").write_text(file.replace("a,c,a b c\n", "a,c,a b c\nb,d,b d\n"))
+    run(capsys, *fork, *options, "--exact", "-o", "flows.csv")
+    found = pd.read_csv("flows.csv").query("origin == 'a'")
+    assert found["flow"].tolist() == approx(flows, rel=1e-5)
+
+
+def test_sizes_and_a_square_table(fork, capsys):
+    Path("sizes.csv").write_text("zone,production,attraction\na,4,0\nc,0,1\nd,0,3\n")
+    run(capsys, *fork[:2], "--sizes", "sizes.csv", "--zones", "a,c,d", "--square", "-o", "m.csv")
+    assert pd.read_csv("m.csv", index_col=0).loc["a"].tolist() == approx([0, 20, 60], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("counts", "options", "message"),
+    [
+        ("from,to,count\na,b,5\nc,a,5\n", [], "counts.csv, line 3: there is no link c->a"),
+        ("from,to,count\na,b,-1\n", [], "counts.csv, line 2"),
+        ("from,to,count\n", [], "counts.csv"),
+        ("\x00\x01\x02", [], "counts.csv"),
+        ("from,to,count\na,b,5\nb,c,9\n", ["--exact"], "conflict"),
+        ("from,to,count\na,b,5\n", ["--links", "map.geojson"], "coordinates"),
+        ("from,to,count\na,b,5\n", ["--forecast", "2"], "several times"),
+        ("from,to,count\na,b,5\n", ["--fit", "counts.csv"], "counts.csv"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_output(fork, capsys, counts, options, message):
+    Path("counts.csv").write_text(counts)
+    assert main(["od", *fork, "-o", "flows.csv", *options]) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+    assert {path.name for path in Path().iterdir()} == {"links.csv", "counts.csv", "prior.csv"}
+
+
+@pytest.mark.parametrize(
+    ("name", "network", "loads", "options", "tolerance"),
+    [
+        ("abilene", "routing.csv", "loads.csv.gz", ["--exact"], 1e-8),
+        ("abilene", "routing.csv", "loads.csv.gz", [], 1e-3),
+        ("abilene", "topology.csv", "loads.csv.gz", [], 0.03),
+        ("bell_labs_1router", "routing.csv", "loads.csv", [], 1e-3),
+    ],
+)
+def test_one_time_of_a_data_network(
+    shared, tmp_path, capsys, name, network, loads, options, tolerance
+):
+    folder = shared / "data" / "series" / name
+    pd.read_csv(folder / loads, nrows=1).to_csv(tmp_path / "loads.csv", index=False)
+    run(capsys, folder / network, tmp_path / "loads.csv", *options, "--fit", tmp_path / "fit.csv")
+    fit = pd.read_csv(tmp_path / "fit.csv")
+    assert (fit["flow"] - fit["count"]).abs().sum() < tolerance * fit["count"].sum()
+    assert "suspect" not in set(fit["status"])
+
+
+def test_anaheim_from_its_own_files(shared, tmp_path, capsys):
+    folder = shared / "data" / "tntp" / "Anaheim"
+    truth = nr.read_demand(folder / "Anaheim_trips.tntp")
+    prior = truth.assign(
+        flow=truth["flow"] * np.random.default_rng(0).lognormal(0, 0.5, len(truth))
+    )
+    prior.to_csv(tmp_path / "prior.csv", index=False)
+    nr.read_counts(folder / "Anaheim_flow.tntp")[::4].to_csv(tmp_path / "counts.csv", index=False)
+    inputs = folder / "Anaheim_net.tntp", tmp_path / "counts.csv", "--prior", tmp_path / "prior.csv"
+    run(capsys, *inputs, "-o", tmp_path / "flows.csv")
+    true, flows = truth["flow"].to_numpy(), pd.read_csv(tmp_path / "flows.csv")["flow"].to_numpy()
+    assert abs(flows - true).sum() < 0.7 * abs(prior["flow"].to_numpy() - true).sum()
