@@ -9,14 +9,14 @@ from itertools import pairwise
 import numpy as np
 
 from netrecover.errors import ConvergenceError
-from netrecover.inverse.gram import unsigned
 from netrecover.inverse.operators import Array, Positions
+from netrecover.limits import check_size
 from netrecover.parallel import Progress, in_threads
 from netrecover.routing.delays import Delays
 from netrecover.routing.growing import Batch, Entries, Roads, Trips
 from netrecover.routing.network import Network
 from netrecover.routing.proportion import likeliest_flows
-from netrecover.routing.search import distances, usual_cost
+from netrecover.routing.search import Search, distances
 from netrecover.routing.shifting import equalise
 
 LEAST_GAP = 1e-14
@@ -48,6 +48,8 @@ class Assignment:
     """
 
     def __init__(self, network: Network, delays: Delays, roots: Positions, trips: Trips) -> None:
+        cells = roots.size * len(network.nodes)
+        check_size("table cells", cells, "The equilibrium, with a cell per destination and node,")
         self.network, self.delays, self.roots, self.trips = network, delays, roots, trips
         self.roads = Roads.of(network)
         self.batches: list[Batch] = []
@@ -214,14 +216,15 @@ class Assignment:
 
     def _search(self, costs: Array) -> Callable[[tuple[int, int]], Array]:
         """A function that gives the least cost from every node to each root of a span."""
-        network, incoming = self.network, self.network.incoming
-        inward = unsigned(network.first_in), unsigned(network.tail[incoming]), costs[incoming]
-        width, fill = 3 * usual_cost(costs), distances.sized(self.roots.size * costs.size)
+        graph, fill = (
+            Search(self.network, costs, None),
+            distances.sized(self.roots.size * costs.size),
+        )
 
         def search(span: tuple[int, int]) -> Array:
-            least = np.empty((span[1] - span[0], network.through.size))
+            least = np.empty((span[1] - span[0], graph.through.size))
             for root, row in zip(self.roots[slice(*span)], least, strict=True):
-                fill(inward, network.through, width, root, row)
+                fill(graph.inward, graph.through, graph.width, root, row)
             return least
 
         return search

@@ -167,7 +167,7 @@ def _completed(assignment: Assignment, zones: Positions, idle: Bushes) -> tuple[
     used, roads = assignment.entries(), assignment.roads
     bush_of = np.full(idle.starts.size - 1, -1)
     bush_of[zones] = np.arange(zones.size)
-    room = np.count_nonzero(used.flows) + idle.links.size
+    room = int(np.count_nonzero(used.flows)) + idle.links.size
     starts, links, shares = np.zeros_like(idle.starts), np.empty(room, np.int32), np.empty(room)
     given = *used, *idle, *assignment.trips, bush_of, roads.tails, roads.through.size
     lost = _merge.sized(room)(*given, starts, links, shares)

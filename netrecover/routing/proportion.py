@@ -19,7 +19,8 @@ from netrecover.inverse.operators import Array
 from netrecover.routing.growing import Entries, Roads
 
 _MOST_STEPS = 14
-_MOST_PRODUCTS = 150
+# Conjugate gradients take 20 to 150 products a step: as many as visit this many entries.
+_ENTRIES_PER_STEP = 100_000_000
 _LONGEST_STEP = 5.0
 
 
@@ -126,7 +127,8 @@ class _Dual(Objective):
             shape, lambda v: self.choices.covariance(shares, flows, v) + ridge * v, dtype=float
         )
         scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
-        return cg(hessian, -point.gradient, rtol=0.2, maxiter=_MOST_PRODUCTS, M=scaling)[0]
+        products = int(np.clip(_ENTRIES_PER_STEP // flows.size, 20, 150))
+        return cg(hessian, -point.gradient, rtol=0.2, maxiter=products, M=scaling)[0]
 
     def longest_step(self, point: Point, direction: Array) -> float:
         return min(1.0, _LONGEST_STEP / np.abs(direction).max())
