@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +12,8 @@ import netrecover as nr
 from netrecover.cli.common import Gamma, Json, Output, Report, finish
 
 Flag = Annotated[bool, Parameter(negative="")]
+
+_COLUMN = r"`([^`]+)`|(?<![\w.'\"])([^\W\d]\w*)(?![\w(.])"  # a formula's words, but for functions
 
 
 def mpd(
@@ -88,7 +91,9 @@ def mpd(
     if parameter and not weak_interval:
         raise nr.InputError("--parameter goes with --weak-interval.")
     check_outputs([output, probabilities], protect=[data], others=[report])
-    table = read_table(data, sheet=sheet, decimal=decimal)
+    words = [quoted or bare for quoted, bare in re.findall(_COLUMN, formula)]
+    wanted = [name for name in (*words, weights, clusters) if name is not None]
+    table = read_table(data, wanted=wanted, sheet=sheet, decimal=decimal)
     options: dict[str, Any] = {
         "weights": weights,
         "clusters": clusters,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.inverse.operators import Array
 from netrecover.labels import listing, show
 from netrecover.mpd.inference import Calibration
 from netrecover.mpd.linear import WEAK_F, LinearModel
@@ -24,7 +25,8 @@ class Coefficients(Result):
 
     @property
     @abstractmethod
-    def _calibration(self) -> Calibration: ...
+    def _margins(self) -> tuple[Array, Calibration]:
+        """The errors that intervals and p-values rest on, and their distribution."""
 
     @property
     @abstractmethod
@@ -44,7 +46,8 @@ class Coefficients(Result):
     @property
     def pvalues(self) -> pd.Series:
         """Of the hypotheses that each parameter is zero. They agree with `conf_int`."""
-        return self._series(self._calibration.pvalue(self.tstats.to_numpy() ** 2, 1), "pvalue")
+        errors, calibration = self._margins
+        return self._series(calibration.pvalue((self.params / errors).to_numpy() ** 2, 1), "pvalue")
 
     @property
     def nobs(self) -> int:
@@ -69,8 +72,8 @@ class Coefficients(Result):
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         """The `lower` and `upper` limit of each parameter."""
-        params, half = self.params, np.sqrt(self._calibration.critical(level)) * self.std_errors
-        return pd.DataFrame({"lower": params - half, "upper": params + half})
+        errors, calibration = self._margins
+        return calibration.intervals(self.params, errors, level)
 
     def predict(self, data: Any = None) -> pd.Series:
         """The regressors times the estimates, on the index of `data`.
@@ -90,6 +93,10 @@ class Coefficients(Result):
 
     def _series(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, self._model.names, name=name)
+
+    def _errors(self, covariance: Array) -> Array:
+        """The parameters' standard errors, from a covariance of the position."""
+        return np.sqrt(np.maximum(np.vecdot(self._model.basis @ covariance, self._model.basis), 0))
 
     def _facts(self) -> dict[str, Any]:
         model, units = self._model, self._model.units
@@ -112,7 +119,7 @@ class Coefficients(Result):
         return tables
 
     def _notes(self) -> list[str]:
-        notes, stage, calibration = list(self._model.notes), self.first_stage, self._calibration
+        notes, stage = list(self._model.notes), self.first_stage
         if len(dropped := self.dropped):
             notes.append(
                 f"Dropped for a missing value: {dropped.name or 'row'} {listing(dropped)}."
@@ -121,10 +128,5 @@ class Coefficients(Result):
             notes.append(
                 f"The instruments are weak for {listing(weak)}, so these intervals may be too "
                 "narrow. The weak-instrument interval stays valid."
-            )
-        if np.isfinite(calibration.spare):
-            notes.append(
-                f"Intervals and p-values allow for the number of {self._model.units.kind}: 95% "
-                f"limits lie {np.sqrt(calibration.critical(0.95)):.3f} standard errors out."
             )
         return notes

@@ -62,9 +62,8 @@ class Combination(Coefficients):
         return self.model
 
     @property
-    def _calibration(self) -> Calibration:
-        units = self.model.units
-        return Calibration() if units.groups is None else Calibration(len(units.shares) - 1)
+    def _margins(self) -> tuple[Array, Calibration]:
+        return self.std_errors.to_numpy(), Calibration(self.model.units.size - 1)
 
     @property
     def params(self) -> pd.Series:

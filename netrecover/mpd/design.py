@@ -45,10 +45,12 @@ class Design:
             raise InputError("The model has no regressor, so there is nothing to estimate.")
         if not self.kept.any():
             raise InputError("No row has a value for every variable of the model.")
-        for name, column in zip(self.names, self.columns, strict=True):
-            if not abs(column).max() < 1e150:
-                rows = listing(self.labels[self.kept][~(abs(column) < 1e150)])
-                raise InputError(f"{show(name)} is infinite or too large in row {rows}.")
+        with np.errstate(over="ignore"):
+            squares = np.vecdot(self.columns, self.columns)
+        if not squares[position := squares.argmax()] < 1e300:
+            rows = self.labels[self.kept][~(abs(self.columns[position]) < 1e140)]
+            name = show(self.names[position])
+            raise InputError(f"{name} is infinite or too large in row {listing(rows)}.")
 
     def named(self, positions: Sequence[int]) -> list[Hashable]:
         return [self.names[position] for position in positions]
@@ -70,7 +72,7 @@ def complete_rows(columns: Array) -> tuple[Array, Mask]:
 
 
 def design_from_arrays(outcome: Any, regressors: Any, instruments: Any = None) -> Design:
-    """The design of `y`, `x` and `z` as given: no intercept is added. Pandas rows align by label."""
+    """The design of `y`, `x` and `z`, with no intercept added. Pandas rows align by label."""
     given = {"y": outcome, "x": regressors, "z": regressors if instruments is None else instruments}
     indexes = [part.index for part in given.values() if isinstance(part, pd.Series | pd.DataFrame)]
     y, x, z = (_frame(part, name, next(iter(indexes), None)) for name, part in given.items())

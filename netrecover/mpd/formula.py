@@ -59,9 +59,9 @@ def as_table(data: Any) -> pd.DataFrame:
 def design_from_formula(formula: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> Design:
     """The design that `formula` describes. Its transforms may use the names in `scope`."""
     terms = _parse(formula, tuple(map(str, data.columns)) if "." in formula else ())
+    if _is_plain(terms, with_columns(data, terms.bare_names())):
+        return _plain_design(terms, data)
     table = _tidy(data, terms)
-    if _is_plain(terms, table):
-        return _plain_design(terms, table, data.index)
     context = {
         name: scope[name]
         for name in terms.names_in_code()
@@ -135,12 +135,9 @@ def _tidy(data: pd.DataFrame, terms: Terms) -> pd.DataFrame:
         column = column.infer_objects()
         if column.dtype.kind in "iufb":
             # Small integer types would wrap around in a product or a power.
-            whole = column.dtype.kind == "i" or (column.dtype.kind == "u" and column.max() < 2**63)
-            as_levels = any(
-                re.search(rf"C\(`?{re.escape(name)}\b", f.expr) for f in terms.factors()
-            )
-            keep = whole and as_levels and not column.hasnans
-            table[name] = column.astype("int64") if keep else as_numbers(column, name)
+            coded = name in map(_coded_column, terms.factors())
+            if not coded or column.hasnans:
+                table[name] = as_numbers(column, name)
         elif column.dtype.kind in "mMc":
             if name in bare:
                 raise InputError(f"{name} holds {column.dtype} values. Turn them into numbers.")
@@ -149,6 +146,12 @@ def _tidy(data: pd.DataFrame, terms: Terms) -> pd.DataFrame:
             if name in bare:
                 _check_text(table[name], data.index)
     return table
+
+
+def _coded_column(factor: Any) -> str | None:
+    """The column that a factor such as `C(year)` turns into categories."""
+    coded = re.match(r"C\(`?([^`,)]+)", factor.expr)
+    return coded[1] if coded else None
 
 
 def _check_text(column: pd.Series, labels: pd.Index) -> None:
@@ -165,23 +168,23 @@ def _check_text(column: pd.Series, labels: pd.Index) -> None:
 
 def _is_plain(terms: Terms, table: pd.DataFrame) -> bool:
     """Whether every term is a numeric column or the intercept, so that none needs evaluating."""
-    bare = terms.bare_names()
+    bare, types = terms.bare_names(), dict(zip(table.columns, table.dtypes, strict=True))
     singles = [str(term) for role in terms for term in role if str(term) != "1"]
     return (
         len(terms.outcome) == 1
         and singles == bare
         and not {"1", "Intercept"} & set(bare)
-        and all(table[name].dtype.kind in "fbi" for name in bare)
+        and all(types[name].kind in "fbiu" for name in bare)
     )
 
 
-def _plain_design(terms: Terms, table: pd.DataFrame, labels: pd.Index) -> Design:
+def _plain_design(terms: Terms, table: pd.DataFrame) -> Design:
     names = ["Intercept" if str(term) == "1" else str(term) for role in terms for term in role]
     columns, kept = complete_rows(_plain_columns(names, table))
     _, first, second, end = np.cumsum([len(role) for role in terms]).tolist()
     regressors, instruments = [*range(1, second)], [*range(1, first), *range(second, end)]
     encode = partial(_encode_plain, names[1:second])
-    return Design(columns, names, regressors, instruments, labels, kept, encode)
+    return Design(columns, names, regressors, instruments, table.index, kept, encode)
 
 
 def _plain_columns(names: list[str], table: pd.DataFrame) -> Array:
@@ -203,23 +206,23 @@ def _evaluate(terms: Terms, table: pd.DataFrame, context: dict[str, Any]) -> tup
     formula = Formula(**{key: SimpleFormula(part, _ordering="none") for key, part in parts.items()})
     used = [name for name in {*terms.bare_names(), *terms.names_in_code()} if name in table]
     _check_width(terms, table)
-    # Lags need every row in its place, but `center(x)` and its kind need every row complete.
-    whole_column = {"center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc", "mean", "std"}
-    rows = table.dropna(subset=used) if whole_column & set(terms.names_in_code()) else table
-    if rows.empty:
-        raise InputError("No row has a value for every variable of the model.")
-    matrices = formula.get_model_matrix(rows, context=context)
+    # `center(x)` and its kind must learn from complete rows, but a lag needs each row in place.
+    options: dict[str, Any] = {"context": context}
+    if terms.names_in_code() and 0 < len(complete := table.dropna(subset=used)) < len(table):
+        specs = formula.get_model_matrix(complete, **options).model_spec
+        options["transform_state"] = specs.x.transform_state
+    matrices = formula.get_model_matrix(table, **options)
     kept = table.index.isin(matrices.y.index)
     # A declared category that no complete row has would give an empty column.
     trimmed = {
-        name: rows[name].cat.set_categories(seen)
+        name: table[name].cat.set_categories(seen)
         for name in used
         if isinstance(table[name].dtype, pd.CategoricalDtype)
         and len(seen := table[name][kept].cat.remove_unused_categories().cat.categories)
         < len(table[name].cat.categories)
     }
     if trimmed:
-        matrices = formula.get_model_matrix(rows.assign(**trimmed), context=context)
+        matrices = formula.get_model_matrix(table.assign(**trimmed), **options)
     return matrices, kept
 
 
@@ -228,9 +231,8 @@ def _check_width(terms: Terms, table: pd.DataFrame) -> None:
     for term in (term for role in terms for term in role):
         cells = float(len(table))
         for factor in term.factors:
-            coded = re.match(r"C\(`?([^`,)]+)", factor.expr)
-            name = coded[1] if coded else factor.expr
-            if name in table and (coded or table[name].dtype.kind == "O"):
+            name = _coded_column(factor) or factor.expr
+            if name in table and (name != factor.expr or table[name].dtype.kind == "O"):
                 cells *= table[name].nunique()
         check_size("dense cells", cells, f"The term {term}")
 

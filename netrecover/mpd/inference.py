@@ -77,6 +77,10 @@ class Calibration:
         spare, factor = self._f(df)
         return special.fdtrc(df, spare, stat / factor)
 
+    def intervals(self, params: pd.Series, errors: Array, level: float) -> pd.DataFrame:
+        centre, half = params.to_numpy(), np.sqrt(self.critical(level)) * errors
+        return pd.DataFrame({"lower": centre - half, "upper": centre + half}, params.index)
+
     def critical(self, level: float, df: int = 1) -> float:
         """The value that the statistic stays below with probability `level`."""
         if not isinstance(level, Real) or not 0 < level < 1:
@@ -165,9 +169,16 @@ class Sandwich:
         }
 
     @cached_property
+    def small_sample(self) -> Calibration:
+        """What allows for estimating the moments' covariance from few units."""
+        overid = self.overidentification["LR"]
+        spare = max(self.units.size - 1 - overid.df, 1)
+        return Calibration(spare, max(self.units.size - 1 + overid.stat, 1) / spare)
+
+    @cached_property
     def calibration(self) -> Calibration:
+        """That of statistics built on this covariance: chi-squared, unless there are clusters."""
         if self.units.groups is None:
             return Calibration()
-        count, overid = len(self.units.shares), self.overidentification["LR"]
-        spare = max(count - 1 - overid.df, 1)
-        return Calibration(spare, (count + overid.stat) / spare)
+        small, size = self.small_sample, self.units.size
+        return Calibration(small.spare, small.stretch * size / (size - 1))

@@ -30,6 +30,8 @@ class Instruments:
     free
         The combinations of `controls` that are not confined to one unit. Any other, such as the
         dummy of a category with one row, must fit its unit exactly at every probability.
+    usable
+        The instruments that give moments: the free controls, then the excluded.
     """
 
     def __init__(self, design: Design, units: Units) -> None:
@@ -40,9 +42,8 @@ class Instruments:
         self._check_regressors()
         listed = self._independent(design.instruments)
         if redundant := [j for j in design.instruments if j not in listed]:
-            self.notes.append(
-                f"Left out, since the other instruments imply it: {listing(design.named(redundant))}."
-            )
+            names = listing(design.named(redundant))
+            self.notes.append(f"Left out, since the other instruments imply it: {names}.")
         self.exogenous = [
             j for j in design.regressors if j in listed or j not in self._independent([*listed, j])
         ]
@@ -51,10 +52,11 @@ class Instruments:
             listed = self._independent(self.exogenous + listed)
         white, split = whitener(self.columns, listed) @ design.columns, len(self.exogenous)
         self.controls, self.excluded = white[:split], white[split:]
-        self.free = np.eye(split)
+        self.free, self.usable = np.eye(split), white
         if (alone := confined(white, shares, units.groups)).size:
             self.free = complement(confined(self.controls, shares, units.groups))
             self.excluded = complement(alone[:, split:]) @ self.excluded
+            self.usable = np.vstack([self.free @ self.controls, self.excluded])
         if lost := len(listed) - split - len(self.excluded):
             self.notes.append(
                 f"{lost} of the instruments single out one of the {units.kind}, and are left out."

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array
+from netrecover.inverse.linear import Cholesky
+from netrecover.inverse.operators import Array, DenseOperator
 from netrecover.labels import as_index, listing, show
 from netrecover.mpd.anderson_rubin import AndersonRubin
 from netrecover.mpd.instruments import Instruments
@@ -41,17 +42,18 @@ class LinearModel(Model):
         endogenous = transform[split:] @ design.columns
         self.reach = instruments.products(endogenous, instruments.excluded)
         self._check_identified(transform[split:])
-        controls = free @ instruments.controls
-        self.z = np.vstack([controls, instruments.excluded])
-        self.x = np.vstack([controls, endogenous])
+        self.z = instruments.usable
+        self.x = np.vstack([self.z[: len(free)], endogenous])
         self.count = len(self.z)
 
-        estimate, residuals = np.zeros(len(transform)), outcome
-        for _ in range(2):  # the second pass removes what rounding left of the first
-            reduced = instruments.products(residuals, instruments.excluded)
-            slopes = np.linalg.lstsq(self.reach.T, reduced)[0]
-            estimate += np.append(instruments.products(residuals, instruments.controls), slopes)
-            residuals = outcome - (estimate @ transform) @ design.columns
+        # Least squares comes first, so that the step to 2SLS also removes its rounding error.
+        estimate = (transform @ instruments.columns.T) @ instruments.columns[:, 0]
+        residuals = outcome - (estimate @ transform) @ design.columns
+        slopes = np.linalg.lstsq(
+            self.reach.T, instruments.products(residuals, instruments.excluded)
+        )[0]
+        estimate += np.append(instruments.products(residuals, instruments.controls), slopes)
+        residuals = outcome - (estimate @ transform) @ design.columns
         scale, size = np.sqrt([v**2 @ self.units.row_shares for v in (residuals, outcome)])
         if scale <= 1e-14 * size:
             scale, residuals = size or 1.0, np.zeros_like(residuals)
@@ -86,13 +88,14 @@ class LinearModel(Model):
         mixes, correlations, _ = np.linalg.svd(self.reach, full_matrices=False)
         return correlations[-1], mixes[:, -1]
 
-    def moments(self, position: Array) -> Array:
-        return self.z * (self.residuals - position @ self.x)
+    def moments(self, position: Array, out: Array | None = None) -> Array:
+        return np.multiply(self.z, self.residuals - position @ self.x, out=out)
 
     def derivatives(
         self, position: Array, weights: Array, multipliers: Array
     ) -> tuple[Array, Array]:
-        return self.z @ (self.x * -weights).T, self.x * (-multipliers @ self.z)
+        scratch = self.x * -weights
+        return self.z @ scratch.T, np.multiply(self.x, -multipliers @ self.z, out=scratch)
 
     def row_derivatives(
         self, position: Array, steps: Array, multipliers: Array
@@ -102,6 +105,21 @@ class LinearModel(Model):
 
     def predict(self, params: Array, data: Any) -> pd.Series:
         return self.design.predict(params, data)
+
+    def first_guess(self) -> tuple[Array, Array | None]:
+        """Two-step GMM, which is a Newton step nearer than 2SLS at a fraction of the cost."""
+        units, origin = self.units, np.zeros(len(self.x))
+        if not self.freedom:
+            return origin, None
+        moments = units.collect(self.moments(origin))
+        jacobian = np.eye(self.count, len(origin))
+        split = len(origin) - len(self.reach)
+        jacobian[split:, split:] = self.reach.T
+        jacobian *= units.spread(units.shares).sum()
+        weigh, mean = Cholesky(DenseOperator(moments).gram(units.shares)), moments @ units.shares
+        position = Cholesky(jacobian.T @ weigh(jacobian))(jacobian.T @ weigh(mean))
+        left = mean - jacobian @ position
+        return position, np.append(-weigh(left), left @ weigh(left))
 
     def starts(self) -> list[Array]:
         return self._valleys
@@ -122,4 +140,5 @@ class LinearModel(Model):
         angles = np.pi * np.arange(-22, 23) / 45
         values = criterion(np.column_stack([np.cos(angles), -np.sin(angles)]))
         dips = np.flatnonzero((values <= np.roll(values, 1)) & (values < np.roll(values, -1)))
-        return [np.tan(angles[dip]) * direction for dip in sorted(dips, key=values.item)[:3]]
+        slopes = [np.tan(angles[dip]) for dip in sorted(dips, key=values.item)[:3]]
+        return [slope * direction for slope in (slopes if len(slopes) == 1 else [*slopes, 0.0])]

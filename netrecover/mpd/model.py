@@ -41,7 +41,7 @@ class Model(ABC):
     notes: list[str]
 
     @abstractmethod
-    def moments(self, position: Array) -> Array:
+    def moments(self, position: Array, out: Array | None = None) -> Array:
         """Moments by rows."""
 
     @abstractmethod
@@ -59,6 +59,10 @@ class Model(ABC):
     def curvature(self, position: Array, weights: Array, multipliers: Array) -> Array | float:
         """The Hessian of `multipliers @ moments @ weights`."""
         return 0.0
+
+    def first_guess(self) -> tuple[Array, Array | None]:
+        """Where to start a search: a position, and perhaps the multipliers there."""
+        return np.zeros(self.basis.shape[1]), None
 
     def starts(self) -> list[Array]:
         """Positions near each local minimum, where the model may have several."""

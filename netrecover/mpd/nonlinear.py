@@ -25,8 +25,10 @@ class Gmm(Objective):
 
     def __init__(self, function: MomentFunction, shares: Array, transform: Array) -> None:
         self.function, self.shares, self.transform = function, shares, transform
+        self.latest = function.start
 
     def evaluate(self, position: Array) -> Point:
+        self.latest = position
         moments = self.transform @ self.function(position)
         mean, size = moments @ self.shares, np.sqrt((moments**2 @ self.shares).mean())
         if not np.isfinite(size):
@@ -76,20 +78,30 @@ class FunctionModel(Model):
     def _first_step(self) -> Array:
         """GMM with each moment weighted by its size. Sizes at a far start mislead, so twice."""
         function, shares, params = self.function, self.units.row_shares, self.function.start
-        first = np.sqrt(function(params) ** 2 @ shares)
+        first = self._sizes(params)
         for _ in range(2 if params.size else 0):
-            sizes = np.sqrt(function(params) ** 2 @ shares)
+            sizes = self._sizes(params)
             gmm = Gmm(function, shares, np.diag(1 / np.where(sizes > 0, sizes, 1.0)))
-            outcome = minimize(gmm, params, 1e-3, 200)
+            try:
+                outcome = minimize(gmm, params, 1e-3, 200)
+            except InputError:
+                # Moments that have faded to rounding noise look as if they jumped.
+                self._check_not_faded(gmm.latest, first)
+                raise
             params = outcome.point.position
-            last = np.sqrt(function(params) ** 2 @ shares)
-            if not last.any() or (not outcome.converged and (last < 1e-12 * first).any()):
-                reached = (f"{show(n)} = {p:.4g}" for n, p in zip(self.names, params, strict=True))
-                raise ConvergenceError(
-                    f"The moments fade to zero in every row on the way to {listing(reached)}. "
-                    "The estimate runs off towards infinity, or the data have no noise."
-                )
+            self._check_not_faded(params, 0 * first if outcome.converged else first)
         return params
+
+    def _check_not_faded(self, params: Array, first: Array) -> None:
+        if (self._sizes(params) <= 1e-9 * first).all():
+            reached = (f"{show(n)} = {p:.4g}" for n, p in zip(self.names, params, strict=True))
+            raise ConvergenceError(
+                f"The moments fade to zero in every row on the way to {listing(reached)}. "
+                "The estimate runs off towards infinity, or the data have no noise."
+            )
+
+    def _sizes(self, params: Array) -> Array:
+        return np.sqrt(self.function(params) ** 2 @ self.units.row_shares)
 
     def _identified_basis(self) -> Array:
         """Steps in the parameters whose effects on the rows' moments are orthonormal."""
@@ -107,15 +119,15 @@ class FunctionModel(Model):
             )
         _, strengths, directions = np.linalg.svd(means / scales)
         if strengths[-1] < 1e-8:
-            tangled = self.names[abs(directions[-1]) > 0.05]
+            tangled = listing(self.names[abs(directions[-1]) > 0.05])
             raise InputError(
-                f"The model is not identified: the mean moments do not determine {listing(tangled)}."
+                f"The model is not identified: the mean moments do not determine {tangled}."
             )
         return np.diag(1 / scales)
 
-    def moments(self, position: Array) -> Array:
+    def moments(self, position: Array, out: Array | None = None) -> Array:
         with np.errstate(all="ignore"):
-            return self.transform @ self.function(self.params(position))
+            return np.matmul(self.transform, self.function(self.params(position)), out=out)
 
     def derivatives(
         self, position: Array, weights: Array, multipliers: Array

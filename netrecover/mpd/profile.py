@@ -18,7 +18,7 @@ from netrecover.mpd.model import Model
 from netrecover.mpd.tilt import Tilt, tilt
 from netrecover.mpd.units import Units
 
-_TOLERANCE = 2e-7  # in standard errors
+_TOLERANCE = 1e-6  # in standard errors
 _RUNAWAY = 1e3  # the moments have grown by about this factor
 
 
@@ -75,8 +75,13 @@ class Profile(Objective):
         self, position: Array, guess: Array | None = None, ceiling: float = np.inf
     ) -> Point:
         model, units = self.model, self.units
-        moments = units.collect(model.moments(position))
-        inner = tilt(moments, units.prior, self.divergence, guess, ceiling)
+        matrix = np.empty((model.count + 1, len(units.prior)))
+        if units.members is None and not units.adjustment:
+            model.moments(position, out=matrix[:-1])
+        else:
+            matrix[:-1] = units.collect(model.moments(position))
+        matrix[-1] = 1.0
+        inner = tilt(matrix, units.prior, self.divergence, guess, ceiling, edge=not self.free.size)
         if inner is None:
             return Point(position, np.inf, np.zeros_like(position), np.inf)
         multipliers = inner.multipliers[:-1]
@@ -154,7 +159,7 @@ class Profile(Objective):
         return minimize(self, point, tolerance, give_up=lambda at: _has_run_off(at, start))
 
     def _inside_hull(self, start: Array, guess: Array | None) -> Point:
-        """A point with a finite value, by way of ever less adjusted profiles, which have no other."""
+        """A point with a finite value, by way of adjusted profiles, which are always finite."""
         point = self.evaluate(start, guess)
         for adjustment in (1.0, 0.1, 0.01, 1e-3) if self.free.size else ():
             if point.state is not None:
@@ -164,9 +169,9 @@ class Profile(Objective):
                 point = self.evaluate(eased._run(first, start, 1e-4).point.position)
         if point.state is None:
             raise InfeasibleError(
-                f"No parameters were found at which positive probabilities on the {self.units.kind} "
-                "meet all moments. The moments conflict, or the sample is too small for so many. "
-                "Use fewer, or adjusted=True."
+                "No parameters were found at which probabilities on the "
+                f"{self.units.kind} meet all moments. The moments conflict, or the sample is too "
+                "small for so many. Use fewer, or adjusted=True."
             )
         return point
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from netrecover.mpd.inference import Sandwich
 from netrecover.mpd.profile import Estimate, Profile
 from netrecover.mpd.tilt import free_total
 from netrecover.mpd.whitening import complement, independent
+
+_FAR = 1e5  # standard errors, beyond which a limit counts as infinite
 
 
 class Restriction:
@@ -28,32 +31,30 @@ class Restriction:
         self.covariance = self.rows @ sandwich.covariance @ self.rows.T
         self.size = sandwich.effective_size(self.rows @ sandwich.lever)
 
-    def wald(self, values: Array) -> float:
-        gap = values - self.centre
-        if not self.covariance.diagonal().all():
+    def wald(self, values: Array, covariance: Array) -> float:
+        """The Wald statistic, given a covariance of the position."""
+        gap, covariance = values - self.centre, self.rows @ covariance @ self.rows.T
+        if not covariance.diagonal().all():
             return 0.0 if np.allclose(values, self.centre, 1e-12, 0) else np.inf
-        return float(gap @ Cholesky(self.covariance.copy())(gap))
+        return float(gap @ Cholesky(covariance)(gap))
 
     def fit(self, values: Array) -> Estimate | None:
         """The restricted estimate, or None if no probabilities meet the moments there."""
         start, gap = self.sandwich.estimate.position, values - self.centre
-        # Nearest in the fit's own metric, and nearest in the size of the moments.
-        nearest = start + np.linalg.pinv(self.rows / self._norms[:, None]) @ (gap / self._norms)
-        starts = [nearest]
-        if self.profile.free.size and self.covariance.diagonal().all():
-            pull = self.sandwich.covariance @ self.rows.T @ Cholesky(self.covariance.copy())(gap)
-            along = self.profile.free @ ((start + pull - nearest) @ self.profile.free)
-            starts = [nearest + along] + starts * bool(
-                self.model.starts() or self.wald(values) > 25
-            )
+        # The nearest position by the size of the moments is safe. That by the fit's own covariance
+        # is quicker to start from, but only close to a well identified fit.
+        norms = np.linalg.norm(self.rows, axis=1)
+        starts = [start + np.linalg.pinv(self.rows / norms[:, None]) @ (gap / norms)]
+        if (free := self.profile.free).size and self.covariance.diagonal().all():
+            pull = Cholesky(self.covariance.copy())(gap)
+            likely = start + self.sandwich.covariance @ self.rows.T @ pull
+            starts.insert(0, starts[0] + free @ ((likely - starts[0]) @ free))
+            if gap @ pull < 25 and not self.model.starts():
+                starts.pop()
         try:
             return self.profile.search(starts)
         except InfeasibleError:
             return None
-
-    @property
-    def _norms(self) -> Array:
-        return np.linalg.norm(self.rows, axis=1)
 
     def likelihood_ratio(self, restricted: Estimate | None) -> float:
         if restricted is None:
@@ -72,24 +73,26 @@ class Restriction:
         step = self.rows @ there.lever @ (restricted.tilt.moments @ there.units.prior)
         return float(step @ Cholesky(self.rows @ there.covariance @ self.rows.T)(step))
 
-    def limit(self, critical: float, side: int) -> float:
-        """For one restriction, the value on one side at which LR first reaches `critical`."""
+    def limits(self, critical: float) -> Array:
+        """For one restriction, the values on either side at which LR first reaches `critical`."""
         from scipy.optimize import brentq
 
-        error, goal = side * np.sqrt(self.covariance[0, 0]), np.sqrt(critical)
-        known = {0.0: -goal}
+        error, goal = np.sqrt(self.covariance[0, 0]), np.sqrt(critical)
 
+        @cache
         def excess(errors: float) -> float:
-            if errors not in known:
-                ratio = self.likelihood_ratio(self.fit(self.centre + errors * error))
-                known[errors] = min(np.sqrt(ratio), 10 * goal) - goal
-            return known[errors]
+            restricted = self.fit(self.centre + errors * error)
+            return min(np.sqrt(self.likelihood_ratio(restricted)), 10 * goal) - goal
 
-        if not error:
-            return float(self.centre[0])
-        near, far = 0.0, goal
-        while excess(far) < 0:
-            if far > 1e5:
-                return side * np.inf
-            near, far = far, far * (1.5 if far < 20 else 4)
-        return float(self.centre[0] + error * brentq(excess, near, far, xtol=1e-7))
+        def limit(near: float, far: float) -> float:
+            while excess(far) < 0:
+                if abs(far) > _FAR:
+                    return far * np.inf
+                near, far = far, far * (1.5 if abs(far) < 20 else 4)
+            return brentq(excess, near, far, xtol=1e-7)
+
+        limits = np.array([limit(0.0, side * goal) if error else 0.0 for side in (-1, 1)])
+        if np.isinf(limits).any():
+            # The accepted values may go on from the other end of the line.
+            limits = np.where([excess(-_FAR) < 0, excess(_FAR) < 0], [-np.inf, np.inf], limits)
+        return self.centre + error * limits

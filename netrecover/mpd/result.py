@@ -19,7 +19,7 @@ from netrecover.mpd.inference import Calibration, HypothesisTest, Sandwich
 from netrecover.mpd.model import Model
 from netrecover.mpd.profile import Estimate, Profile
 from netrecover.mpd.restriction import Restriction
-from netrecover.mpd.risk import among_divergences, loss_root
+from netrecover.mpd.risk import among_divergences, jackknife, loss_root
 from netrecover.summary import Summary
 
 
@@ -33,12 +33,13 @@ class MpdFit(Coefficients):
     @classmethod
     def of(cls, profile: Profile, near: Estimate | None = None) -> MpdFit:
         """The fit at the least value of `profile`, searched from `near` if that is safe."""
-        origin = np.zeros(len(profile.free))
         if starts := profile.model.starts():
-            return cls(profile, profile.search(starts if len(starts) == 1 else [*starts, origin]))
+            return cls(profile, profile.search(starts))
         if near is None:
-            return cls(profile, profile.search([origin]))
-        return cls(profile, profile.search([near.position], near.tilt.multipliers))
+            position, multipliers = profile.model.first_guess()
+        else:
+            position, multipliers = near.position, near.tilt.multipliers
+        return cls(profile, profile.search([position], multipliers))
 
     def __repr__(self) -> str:
         return f"<MpdFit: {len(self.params)} parameters, {self.nobs:,} rows, {self.divergence}>"
@@ -51,9 +52,13 @@ class MpdFit(Coefficients):
     def _sandwich(self) -> Sandwich:
         return Sandwich(self.estimate, self.profile.units, self.divergence)
 
+    @cached_property
+    def _jackknife_covariance(self) -> Array:
+        return jackknife(self.profile, self.estimate).covariance
+
     @property
-    def _calibration(self) -> Calibration:
-        return self._sandwich.calibration
+    def _margins(self) -> tuple[Array, Calibration]:
+        return self._errors(self._jackknife_covariance), self._sandwich.small_sample
 
     @property
     def divergence(self) -> Divergence:
@@ -79,8 +84,7 @@ class MpdFit(Coefficients):
     @property
     def std_errors(self) -> pd.Series:
         """The square roots of the diagonal of `cov`."""
-        variances = np.vecdot(self._model.basis @ self._sandwich.covariance, self._model.basis)
-        return self._series(np.sqrt(np.maximum(variances, 0)), "std_error")
+        return self._series(self._errors(self._sandwich.covariance), "std_error")
 
     @property
     def probabilities(self) -> pd.Series:
@@ -141,22 +145,27 @@ class MpdFit(Coefficients):
             `R @ params = r`. A parameter without a name is written `params[0]`.
         method
             "lr" compares the divergence with and without the restrictions, and is infinite if no
-            probabilities meet them. "wald" needs no second fit. "lm" is the score test.
+            probabilities meet them. "lm" is the score test. "wald" needs no second fit, nor does
+            "jackknife", which holds its level best in small samples.
         adjusted
             Use adjusted empirical likelihood, whose statistic is always finite.
         """
         matrix, values, text = read_hypothesis(hypothesis, self._model.names)
-        method = _one_of(method, "lr", "wald", "lm")
+        method = _one_of(method, "lr", "lm", "wald", "jackknife")
         fit = self._adjusted(adjusted)
-        restriction = Restriction(fit.profile, fit._sandwich, matrix)
-        restricted = None if method == "wald" else restriction.fit(values)
-        if method == "wald":
-            name, stat = "Wald", restriction.wald(values)
+        restriction, restricted = Restriction(fit.profile, fit._sandwich, matrix), None
+        calibration = fit._sandwich.calibration
+        if method == "jackknife":
+            stat = restriction.wald(values, fit._jackknife_covariance)
+            calibration = fit._sandwich.small_sample
+        elif method == "wald":
+            stat = restriction.wald(values, fit._sandwich.covariance)
         elif method == "lr":
-            name, stat = "LR", restriction.likelihood_ratio(restricted)
+            stat = restriction.likelihood_ratio(restricted := restriction.fit(values))
         else:
-            name, stat = "LM", restriction.lagrange_multiplier(restricted)
-        pvalue = float(fit._calibration.pvalue(stat, len(values)))
+            stat = restriction.lagrange_multiplier(restricted := restriction.fit(values))
+        name = method.upper() if len(method) == 2 else method.capitalize()
+        pvalue = float(calibration.pvalue(stat, len(values)))
         test = HypothesisTest(name, text, stat, len(values), pvalue)
         if restricted is None:
             return test
@@ -164,7 +173,11 @@ class MpdFit(Coefficients):
         return replace(test, params=under.params, probabilities=under.probabilities)
 
     def conf_int(
-        self, level: float = 0.95, method: str = "wald", params: Any = None, adjusted: bool = False
+        self,
+        level: float = 0.95,
+        method: str = "jackknife",
+        params: Any = None,
+        adjusted: bool = False,
     ) -> pd.DataFrame:
         """The `lower` and `upper` limit of each parameter.
 
@@ -173,8 +186,9 @@ class MpdFit(Coefficients):
         level
             The probability that an interval covers its parameter.
         method
-            "wald" gives symmetric limits from the standard errors. "profile" gives the values
-            around the estimate that the likelihood ratio test accepts; a limit may be infinite.
+            "wald" gives the textbook limits from `std_errors`, which are too narrow when there are
+            few rows or clusters per moment. "jackknife" corrects them for that. "profile" gives
+            the values that the likelihood ratio test accepts; a limit may be infinite.
         params
             One name or several, to spare the work for the rest.
         adjusted
@@ -182,17 +196,25 @@ class MpdFit(Coefficients):
         """
         names, fit = self._model.names, self._adjusted(adjusted)
         chosen = list(range(len(names))) if params is None else choose(params, names)
-        if _one_of(method, "wald", "profile") == "wald":
+        method, calibration = (
+            _one_of(method, "jackknife", "wald", "profile"),
+            fit._sandwich.calibration,
+        )
+        if method == "jackknife":
             return Coefficients.conf_int(fit, level).iloc[chosen]
-        critical = fit._calibration.critical(level)
+        if method == "wald":
+            return calibration.intervals(fit.params, fit.std_errors.to_numpy(), level).iloc[chosen]
         rows = [Restriction(fit.profile, fit._sandwich, np.eye(len(names))[[j]]) for j in chosen]
-        limits = [[row.limit(critical, side) for side in (-1, 1)] for row in rows]
+        limits = [row.limits(calibration.critical(level)) for row in rows]
         return pd.DataFrame(limits, names[chosen], ["lower", "upper"])
 
     def summary(self) -> Summary:
         """The estimates, the tests of the model and the instruments' strength."""
         facts = self._facts() | {"Divergence": str(self.divergence)}
         tables, notes = self._tables(), self._notes()
+        notes.append("P-values and limits carry a small-sample correction, by the jackknife.")
+        if unused := int((self.probabilities < 1e-9 * self.reference).sum()):
+            notes.append(f"The fit gives no probability to {unused:,} of the rows.")
         if self.profile.units.adjustment:
             facts["Adjustment"] = self.profile.units.adjustment
         if not self.overid.df:

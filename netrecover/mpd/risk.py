@@ -28,6 +28,10 @@ class Errors:
     bias: Array
     shifts: Array
 
+    @property
+    def covariance(self) -> Array:
+        return self.shifts @ self.shifts.T
+
     def samples(self, root: Array) -> Array:
         """Stand-ins for the error, by unit. Their mean square is variance plus squared bias."""
         return root @ (np.sqrt(self.shifts.shape[1]) * self.shifts + self.bias[:, None])
@@ -84,7 +88,9 @@ def _leave_out(
     inverse = np.linalg.pinv(matrix, hermitian=True)
     shifts = inverse[wanted] @ (terms + own_part(inverse @ terms))
     centred = shifts - shifts.mean(axis=1, keepdims=True)
-    return Errors(overlap * shifts.sum(axis=1), np.sqrt(overlap) * centred)
+    return Errors(
+        overlap * shifts.sum(axis=1), np.sqrt(overlap * (1 - 1 / terms.shape[1])) * centred
+    )
 
 
 def among_divergences(profile: Profile, estimate: Estimate) -> Errors:

@@ -44,16 +44,20 @@ class Tilt:
 
 
 def tilt(
-    moments: Array,
+    matrix: Array,
     prior: Array,
     divergence: Divergence,
     guess: Array | None = None,
     ceiling: float = np.inf,
+    edge: bool = False,
 ) -> Tilt | None:
-    """The tilt, or None if there is none or its distance is proved to exceed `ceiling`."""
-    matrix = np.ones((len(moments) + 1, len(prior)))
-    matrix[:-1] = moments
-    size = np.sqrt(np.vdot(matrix[:-1], matrix[:-1]) / max(moments.size, 1))
+    """The tilt, or None if there is none or its distance is proved to exceed `ceiling`.
+
+    `matrix` holds the units' moments above a row of ones. With `edge`, a tilt is sought even
+    if zero lies on the edge of their convex hull, which is slow.
+    """
+    moments = matrix[:-1]
+    size = np.sqrt(np.vdot(moments, moments) / max(moments.size, 1))
     if not size < 1e100:
         return None
     operator, target = DenseOperator(matrix), np.append(np.zeros(len(moments)), 1.0)
@@ -76,7 +80,8 @@ def tilt(
     overhang = _overhang(point, divergence)
     if outcome.converged and overhang >= 1e-10:
         return Tilt(operator, point.position, point.state.x, prior * point.state.rate, -point.value)
-    return None if -point.value > ceiling or overhang < -1e-9 else _tilt_with_care(problem)
+    least = -1e-9 if edge else 1e-10
+    return None if -point.value > ceiling or overhang < least else _tilt_with_care(problem)
 
 
 def _overhang(point: Point, divergence: Divergence) -> float:

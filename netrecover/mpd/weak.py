@@ -150,7 +150,7 @@ def _target(read: Instruments, parameter: Hashable | None) -> int:
 
 
 def _exact(test: AndersonRubin, critical: float) -> list[tuple[float, float]]:
-    """Every limit is a root of `det(critical V - g g')`, whose entries are quadratic in the slope."""
+    """Each limit is a root of `det(critical V - g g')`, with entries quadratic in the slope."""
     terms = critical * test.covariances - np.multiply.outer(test.means, test.means)
     terms /= abs(terms).max() or 1.0
     identity = np.eye(test.means.shape[1])

@@ -1,0 +1,85 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import netrecover as nr
+from netrecover.cli import main
+
+WAGES = Path(__file__).resolve().parents[2] / "data" / "wages.csv"
+FORMULA = "log(wage) ~ experience + region + [schooling ~ distance + mother + father]"
+WRITERS = {
+    "clean.csv": lambda data, path: data.to_csv(path, index=False),
+    "commas.csv": lambda data, path: data.to_csv(path, index=False, sep=";", decimal=","),
+    "upper.csv": lambda data, path: data.rename(columns=str.upper).to_csv(path, index=False),
+    "book.xlsx": lambda data, path: data.to_excel(path, index=False),
+    "table.parquet": lambda data, path: data.to_parquet(path),
+    "stata.dta": lambda data, path: data.astype({"region": "category"}).to_stata(path),
+}
+
+
+@pytest.fixture(scope="module")
+def survey():
+    return pd.read_csv(WAGES)
+
+
+def estimates(capsys, *arguments):
+    assert main(["mpd", *map(str, arguments), "--json"]) == 0
+    return [row["Estimate"] for row in json.loads(capsys.readouterr().out)["tables"]["Parameters"]]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_librarys_fit(survey, tmp_path, capsys, name):
+    WRITERS[name](survey, tmp_path / name)
+    got = estimates(capsys, tmp_path / name, FORMULA, "--gamma", "-0.5", "--clusters", "town")
+    assert_allclose(got, nr.fit_mpd(FORMULA, survey, -0.5, clusters="town").params)
+
+
+def test_combination(survey, capsys):
+    options = ["--combine", "--gammas", "-1,1", "--no-shrink", "--loss", "schooling, experience"]
+    want = nr.combine_mpd(FORMULA, survey, [-1, 1], ["schooling", "experience"], shrink=False)
+    assert_allclose(estimates(capsys, WAGES, FORMULA, *options), want.params)
+
+
+def test_output_files(survey, tmp_path, capsys):
+    table, rows = tmp_path / "fit.csv", tmp_path / "rows.csv"
+    assert main(["mpd", str(WAGES), FORMULA, "-o", str(table), "--probabilities", str(rows)]) == 0
+    assert "missing value: line" in capsys.readouterr().out
+    fit = nr.fit_mpd(FORMULA, survey)
+    pd.testing.assert_frame_equal(pd.read_csv(table, index_col=0), fit.to_frame(), rtol=1e-5)
+    written = pd.read_csv(rows)
+    assert list(written.line) == list(fit.probabilities.index + 2)
+    assert_allclose(written.probability, fit.probabilities, rtol=1e-5)
+
+
+def test_weak_interval(survey, capsys):
+    assert main(["mpd", str(WAGES), FORMULA, "--weak-interval", "--json"]) == 0
+    (piece,) = json.loads(capsys.readouterr().out)["tables"]["Intervals"]
+    assert_allclose(list(piece.values()), list(nr.weak_instrument_interval(FORMULA, survey)))
+
+
+def test_a_files_names_and_cells_are_not_run(survey, tmp_path, capsys):
+    code = f"open('{tmp_path / 'ran'}', 'w')"
+    data = survey[["wage"]].assign(**{code: survey.region.replace("west", code)})
+    data.to_csv(tmp_path / "data.csv", index=False)
+    assert len(estimates(capsys, tmp_path / "data.csv", "wage ~ .")) == 3
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["wage ~ [schooling ~ height]"], "no column height"),
+        (["wage ~ [schooling"], "formula"),
+        ([FORMULA, "--combine", "--gamma", "0"], "Choose one"),
+        ([FORMULA, "--loss", "prediction"], "go with --combine"),
+        ([FORMULA, "--weights", "mass"], "no column 'mass'"),
+    ],
+)
+def test_mistakes_get_one_line(capsys, arguments, cause):
+    assert main(["mpd", str(WAGES), *arguments]) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert cause in err
