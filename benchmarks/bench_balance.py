@@ -30,6 +30,7 @@ def against_sinkhorn(name, decay, target):
 
     costs, rows, columns = problem(decay)
     prior = np.exp(-costs)
+    nr.balance(prior, rows, columns)
     ours, matrix = timed(lambda: nr.balance(prior, rows, columns).matrix.to_numpy(), 15, 1.0)
     assert error(matrix, rows, columns) < ACCURACY
     # POT stops on the norm of the columns' errors; this is the loosest that is about as accurate.

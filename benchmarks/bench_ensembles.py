@@ -49,7 +49,9 @@ def heavy_tailed(nodes, kind, weights=None):
         drawn = random.lognormal(size=cells.nnz) * np.sqrt(
             sizes[0, cells.row] * sizes[1, cells.col]
         )
-        cells.data = np.ceil(drawn) if weights == "whole" else drawn
+        # bicm wants the two sides' sums equal to the last bit.
+        unit = 1 if weights == "whole" else 2.0**-24
+        cells.data = np.ceil(drawn / unit) * unit
     matrix = sp.csr_array(cells + cells.T if kind == "undirected" else cells)
     # The peers' weighted models fail on isolated nodes.
     rows, columns = matrix.sum(axis=1) > 0, matrix.sum(axis=0) > 0
@@ -137,6 +139,7 @@ def compare(nodes, kind, weights=None, check=True):
     import NEMtropy
 
     given = sequences(heavy_tailed(nodes, kind, weights), kind, weights)
+    ours(given, kind)
     seconds, _ = timed(partial(ours, given, kind), 30, 1.0)
     unchecked = mock.patch.object(
         NEMtropy.DirectedGraph if kind == "directed" else NEMtropy.UndirectedGraph,
@@ -158,7 +161,7 @@ def sampling():
 
     given = sequences(heavy_tailed(1000, "undirected"), "undirected", None)
     seconds, _ = timed(lambda: ours(given, "undirected").sample(), 10)
-    with watched(NEMtropy, []), tempfile.TemporaryDirectory() as folder:
+    with watched(NEMtropy, [], patience=0), tempfile.TemporaryDirectory() as folder:
         graph = theirs(given, "undirected", "cm_exp", "newton")
         peer = min(
             timed(partial(graph.ensemble_sampler, 1, workers, f"{folder}/"), 1)[0]

@@ -62,7 +62,7 @@ def balance(
         diagonal=not empty_diagonal,
         known=None if known is None else _read_cells(known),
     )
-    outputs = {}
+    outputs: dict[Path | None, pd.DataFrame] = {}
     if output is not None:
         outputs[output] = result.matrix.rename_axis("origin") if square else result.table
     finish(result, outputs, inputs=inputs, report=report, as_json=json, settings={"gamma": gamma})

@@ -93,7 +93,7 @@ def ensemble(
     check_outputs([output, pairs, edges, projection, sample], protect=[network], others=[report])
     if samples < 1 or (seed or 0) < 0:
         raise nr.InputError("--samples must be at least 1, and --seed at least 0.")
-    settings = {
+    settings: dict[str, Any] = {
         "preserve": preserve,
         "density": density,
         "directed": directed,
@@ -110,6 +110,7 @@ def ensemble(
         projection: lambda: null.projection_pvalues(side, alpha),
         sample: lambda: _samples(null, samples, seed),
     }
+    outputs: dict[Path | None, pd.DataFrame]
     outputs = {path: make() for path, make in tables.items() if path is not None}
     given = {name: value for name, value in settings.items() if value is not None}
     finish(null, outputs, inputs={"network": network}, report=report, as_json=json, settings=given)

@@ -18,6 +18,7 @@ from netrecover.ensembles.pairs import Pairs
 from netrecover.errors import InfeasibleError
 from netrecover.inverse.balancing_flow import SLACK, send
 from netrecover.inverse.operators import Array, Mask
+from netrecover.limits import check_size
 
 Refusal: TypeAlias = Callable[[Mask, Mask], InfeasibleError]
 """Makes the error for a conflict among these row classes and column classes."""
@@ -102,7 +103,7 @@ def _weights(
 def _has_room(pairs: Pairs, sent: Array, taken: Array) -> bool:
     """True only if any k rows have fewer edges than the columns can take from k rows."""
     rows, columns = pairs.rows.counts, pairs.columns.counts
-    active, own = rows @ (sent > 0), pairs.kind != "bipartite"
+    active, own = float(rows @ (sent > 0)), pairs.kind != "bipartite"
     if (taken + (sent > 0) if own else taken).max() >= (1 - SLACK) * active:
         return False
     sizes = np.arange(1.0, min(taken.max() + 2, active))
@@ -129,6 +130,7 @@ def _forced(
     usable = (sizes > 0) & (sent > 0)[:, None] & (taken > 0)
     if barred is not None:
         usable &= ~barred
+    check_size("links", usable.sum(), "The flow between classes that finds the forced pairs")
     row, column = np.nonzero(usable)
     totals = sent * pairs.rows.counts, taken * pairs.columns.counts
     flow = send(row, column, *totals, sizes[usable] if capped else None)

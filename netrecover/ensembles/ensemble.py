@@ -240,7 +240,8 @@ class Ensemble(Result):
 
     def node_table(self) -> pd.DataFrame:
         """Each node's statistics: `expected_<name>`, and `<name>` as observed where it is known."""
-        observed, table = self.observed, {}
+        observed = self.observed
+        table: dict[str, Any] = {}
         matrix = observed.adjacency if observed.has_edges else None
         sums = {"degree": (observed.degrees, self._degrees)}
         if matrix is not None:

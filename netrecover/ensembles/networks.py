@@ -113,6 +113,12 @@ def from_matrix(matrix: Any, request: Request) -> Observed:
     else:
         values = _sparse(as_numbers(matrix, "The matrix"))
 
+    narrow = len(columns) <= 3 and len(rows) > len(columns) ** 2
+    if narrow and request.bipartite is None and values.max() > 1:
+        raise InputError(
+            "This table could list edges or nodes, or be a bipartite matrix. Name its columns "
+            "(source, target, weight), or say that it is bipartite."
+        )
     kind = request.kind(True, not square)
     if kind != "bipartite":
         if not square:

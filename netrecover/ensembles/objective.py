@@ -15,6 +15,7 @@ from netrecover.inverse.operators import Array, Positions
 from netrecover.parallel import in_threads
 
 _ALWAYS_FACTORED = 150
+_FEW_TILES = 16
 _TO_BOUNDARY = 0.9
 _USUAL_MOVE = 30.0
 
@@ -61,7 +62,8 @@ class EnsembleObjective(Objective):
     def evaluate(self, position: Array) -> Point:
         statistics, classes = self.shape
         tiles = self.pairs.tiles
-        parts = in_threads(partial(self._on_tile, *self.multipliers(position)), tiles)
+        job = partial(self._on_tile, *self.multipliers(position))
+        parts = in_threads(job, tiles) if len(tiles) > _FEW_TILES else list(map(job, tiles))
         sums, partition = np.zeros((len(self.mirrored), classes)), 0.0
         for tile, (by_row, by_column, _) in zip(tiles, parts, strict=True):
             partition += by_row[0].sum()

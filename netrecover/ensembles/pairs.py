@@ -27,23 +27,27 @@ class Classes:
     @classmethod
     def of(cls, statistics: Sequence[Any]) -> Classes:
         """The classes of nodes that agree in all these non-negative statistics."""
-        member = _ranks(statistics[0])
+        distinct, member, counts = _unique(statistics[0])
+        values = distinct[None]
         for statistic in statistics[1:]:
-            ranks = _ranks(statistic)
-            member = _ranks(member * (ranks.max() + 1) + ranks)
-        counts = np.bincount(member)
-        values = np.empty((len(statistics), len(counts)))
-        for row, statistic in zip(values, statistics, strict=True):
-            row[member] = statistic
-        return cls(member, counts.astype(float), values)
+            distinct, ranks, _ = _unique(statistic)
+            keys, member, counts = _unique(member * len(distinct) + ranks)
+            earlier, added = np.divmod(keys, len(distinct))
+            values = np.vstack([values[:, earlier], distinct[added]])
+        return cls(member, counts.astype(float), values.astype(float))
 
 
-def _ranks(values: Any) -> Positions:
+def _unique(values: Any) -> tuple[Any, Positions, Positions]:
+    """As `np.unique` with the inverse and counts, but with no sort for small whole numbers."""
     if values.max() < 8 * len(values) + 1000:
         whole = values.astype(np.intp, copy=False)
         if whole is values or (whole == values).all():
-            return (np.cumsum(np.bincount(whole) > 0) - 1)[whole]
-    return np.unique(values, return_inverse=True)[1]
+            counts = np.bincount(whole)
+            distinct = np.flatnonzero(counts)
+            sizes = counts[distinct]
+            counts[distinct] = np.arange(len(distinct))
+            return distinct, counts[whole], sizes
+    return np.unique(values, return_inverse=True, return_counts=True)
 
 
 @dataclass(frozen=True, eq=False)

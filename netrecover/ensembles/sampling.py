@@ -33,7 +33,7 @@ class Sampler:
         self.cells = self.rows.sizes[self.first] * self.columns.sizes[self.second]
         self.bound = bound[self.first, self.second]
         self.bound[self.bound > 0.5] = 1.0
-        check_size("links", self.cells @ self.bound / 4, "A sample")
+        check_size("links", float(self.cells @ self.bound) / 4, "A sample")
 
     def draw(self, random: np.random.Generator) -> tuple[Positions, Positions, Any]:
         """The row, column and weight of each edge. Weights are None in a binary model."""

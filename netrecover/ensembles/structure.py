@@ -39,12 +39,12 @@ def expected_neighbour_degree(model: Model) -> Array:
     rows, columns = model.pairs.rows, model.pairs.columns
     chance = model.by_class(model.law.probability)
     if model.pairs.kind == "bipartite":
-        degrees = chance @ columns.counts, rows.counts @ chance
+        sides = chance @ columns.counts, rows.counts @ chance
         sums = (
-            (chance * (degrees[1] + 1 - chance)) @ columns.counts,
-            rows.counts @ (chance * (degrees[0][:, None] + 1 - chance)),
+            (chance * (sides[1] + 1 - chance)) @ columns.counts,
+            rows.counts @ (chance * (sides[0][:, None] + 1 - chance)),
         )
-        means = list(map(_ratio, sums, degrees))
+        means = list(map(_ratio, sums, sides))
         return np.concatenate([means[0][rows.member], means[1][columns.member]])
     degrees = chance @ rows.counts - chance.diagonal()
     # A neighbour's edge back to the node is not independent of the edge that leads to it.

@@ -98,7 +98,7 @@ class ScalingObjective(Objective):
             return sweep
         if len(self.residuals) > 3:
             before = self.residuals[-3]
-            self.sweeping = residual @ residual < _QUICK**4 * (before @ before)
+            self.sweeping = bool(residual @ residual < _QUICK**4 * (before @ before))
         changes = residual - self.residuals[:-1]
         mix = Cholesky(changes @ changes.T, 1e-10)(changes @ residual)
         return sweep - mix @ (self.reached[-1] - self.reached[:-1])

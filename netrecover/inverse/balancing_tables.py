@@ -49,7 +49,7 @@ def prepare(prior: Any, row_totals: Any, column_totals: Any, diagonal: bool, kno
     if prior is None:
         rows, columns = _labels(row_totals, "row_totals"), _labels(column_totals, "column_totals")
         check_size("dense cells", len(rows) * len(columns), "The table")
-        values = np.ones((len(rows), len(columns)))
+        values: Any = np.ones((len(rows), len(columns)))
     elif (long := _as_long(prior, "prior")) is not None:
         rows = _long_labels(long["origin"], row_totals, "row_totals")
         columns = _long_labels(long["destination"], column_totals, "column_totals")

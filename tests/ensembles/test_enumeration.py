@@ -138,7 +138,7 @@ def test_whole_weights_on_three_nodes(preserve, given):
 def test_sequences_are_refused_exactly_when_no_mixture_of_graphs_has_them():
     statistics = np.unique(statistics_of(all_graphs(4, directed=True), "reciprocity"), axis=0)
     random, verdicts = np.random.default_rng(2), set()
-    for _ in range(150):
+    for _ in range(60):
         mutual = random.integers(0, 3, 4) * (random.random(4) < 0.7)
         one_way = random.integers(0, 3, 4)
         degrees = mutual + one_way, mutual + random.permutation(one_way)

@@ -237,6 +237,7 @@ def test_parallel_edges_add_their_weights():
         ([nx.cycle_graph(3)], {"degrees": [2, 2, 2]}, "not both"),
         ([nx.path_graph(3), "strength"], {"weight": "volume"}, "volume"),
         ([pd.DataFrame({"source": [1, 1], "target": [2, 2]})], {}, "row 1: the edge 1->2"),
+        ([list(nx.path_graph(9).edges)], {}, "could list edges"),
         ([], {}, "needs a network"),
         (["edges.csv"], {}, "network must"),
         ([], {"degrees": []}, "empty"),

@@ -1,3 +1,4 @@
+import joblib
 import networkx as nx
 import numpy as np
 import pytest
@@ -85,6 +86,13 @@ def test_a_statistic_sees_the_observed_graph_as_it_sees_samples():
     )
     assert result.pvalue == 0.02
     assert shares[-1] == 1
+
+
+def test_results_do_not_depend_on_the_workers():
+    null = nr.fit_ensemble(nx.karate_club_graph())
+    with joblib.parallel_config("threading", n_jobs=2):
+        parallel = null.test(nx.density, 60, seed=3)
+    assert parallel.values.tolist() == null.test(nx.density, 60, seed=3).values.tolist()
 
 
 def test_a_statistic_that_cannot_vary_is_not_significant():
