@@ -1,3 +1,5 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
 from .divergence import CressieRead as CressieRead
 from .divergence import Divergence as Divergence
 from .divergence import Mixture as Mixture
@@ -27,6 +29,8 @@ from .mpd.weak import weak_instrument_interval as weak_instrument_interval
 from .od.recover import recover_od as recover_od
 from .od.result import FlowEstimate as FlowEstimate
 from .od.series.result import FlowSeries as FlowSeries
+from .report.page import write_report as write_report
+from .report.plots import plot as plot
 from .routing.network import adjacency as adjacency
 from .routing.path_ensemble import path_ensemble as path_ensemble
 from .routing.paths import PathEnsemble as PathEnsemble

@@ -1,0 +1,25 @@
+"""Which view shows which result."""
+
+from __future__ import annotations
+
+from pkgutil import resolve_name
+from typing import Any
+
+from netrecover.errors import InputError
+from netrecover.report.view import View
+
+# By name, so that one report does not import every kind of result.
+VIEWS = {
+    "FlowEstimate": "flows:FlowView",
+    "Result": "view:View",
+}
+
+
+def view_of(result: Any) -> View:
+    """The view of the nearest class of `result` that has one."""
+    for kind in type(result).__mro__:
+        if kind.__module__.startswith("netrecover.") and kind.__name__ in VIEWS:
+            return resolve_name(f"{__package__}.{VIEWS[kind.__name__]}")(result)
+    raise InputError(
+        f"A result, such as that of recover_od, is needed here, not a {type(result).__name__}."
+    )

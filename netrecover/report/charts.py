@@ -1,0 +1,226 @@
+"""The plain kinds of chart. Each draws a bounded number of marks, however much it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from bokeh import models
+
+from netrecover.inverse.operators import Array, Positions
+from netrecover.report.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    ORANGE,
+    RED,
+    canvas,
+    hover,
+    label_ticks,
+    legend,
+    names,
+    source,
+)
+from netrecover.report.view import largest
+
+MOST_POINTS = 3000
+_BINS = 40
+
+
+def against(
+    title: str, x: pd.Series, y: Any, axes: tuple[str, str], flagged: Mapping[str, Any] = {}
+) -> Any:
+    """Points that lie on the diagonal where `y` equals `x`. `flagged` names masks of odd ones."""
+    across, up = x.to_numpy(dtype=float), np.asarray(y, dtype=float)
+    known = np.flatnonzero(np.isfinite(across) & np.isfinite(up))
+    shown = known[_telling(abs(up[known] - across[known]))]
+    if shown.size < known.size:
+        title += f" ({shown.size:,} of {known.size:,}, with the farthest off)"
+    both = np.concatenate([across[shown], up[shown]]) if shown.size else np.zeros(1)
+    scale = "log" if both.min() > 0 and both.max() > 100 * np.median(both) else "linear"
+    chart = canvas(title, *axes, x_axis_type=scale, y_axis_type=scale)
+    ends = [both.min(), both.max()]
+    chart.line(ends, ends, color=GREY, line_dash="dashed")
+
+    odd = {name: np.asarray(mask)[shown] for name, mask in flagged.items()}
+    usual = ~np.any([np.zeros(shown.size, dtype=bool), *odd.values()], axis=0)
+    size, alpha = (7, 0.7) if shown.size < 300 else (4, 0.4)
+    styles = [(BLUE, "circle", size, alpha), (RED, "triangle", 11, 0.9), (ORANGE, "square", 9, 0.9)]
+    marks = {}
+    for (name, mask), (colour, marker, size, alpha) in zip(
+        ({"Others": usual} | odd).items(), styles, strict=False
+    ):
+        if (rows := shown[mask]).size:
+            data = source(x=across[rows], y=up[rows], name=names(x.index[rows]))
+            marks[name] = chart.scatter(
+                "x", "y", source=data, color=colour, marker=marker, size=size, alpha=alpha
+            )
+    if marks:
+        hover(chart, list(marks.values()), {"Name": "name", axes[0]: "x", axes[1]: "y"})
+    if not usual.all():
+        legend(chart, marks)
+    return chart
+
+
+def _telling(gaps: Array) -> Positions:
+    """All positions, or those of the greatest gaps and a fixed random sample of the rest."""
+    if gaps.size <= MOST_POINTS:
+        return np.arange(gaps.size)
+    sample = np.random.default_rng(0).choice(gaps.size, MOST_POINTS * 9 // 10, replace=False)
+    return np.union1d(sample, largest(gaps, MOST_POINTS // 10))
+
+
+def dots(
+    title: str,
+    values: pd.Series,
+    axis: str,
+    *,
+    limits: pd.DataFrame | None = None,
+    beside: pd.Series | None = None,
+    reference: float | None = None,
+) -> Any:
+    """A row per label: a dot, a bar from `lower` to `upper`, and a ring for what is `beside` it.
+
+    A bar with an infinite limit runs off the chart. The Series' names go in the key.
+    """
+    chart, rows = _rows(title, values, axis, keyed=beside is not None)
+    columns = {"value": values.astype(float), "row": rows, "name": names(values.index)}
+    fields = {"Name": "name", axis: "value"}
+    if reference is not None:
+        chart.scatter([reference], [0], alpha=0)  # A span alone would not widen the axis.
+        chart.vspan(x=reference, color=GREY, line_dash="dashed")
+    if limits is not None:
+        lower, upper = (limits[end].to_numpy(dtype=float) for end in ("lower", "upper"))
+        _whiskers(chart, rows, values.to_numpy(dtype=float), lower, upper)
+        columns |= {"lower": lower, "upper": upper}
+        fields |= {"From": "lower", "To": "upper"}
+    if beside is not None:
+        columns["beside"], fields[str(beside.name)] = beside.astype(float), "beside"
+    data = source(**columns)
+    dot = chart.scatter("value", "row", source=data, color=BLUE, size=8)
+    hover(chart, [dot], fields)
+    if beside is not None:
+        ring = chart.scatter("beside", "row", source=data, color=INK, fill_color=None, size=9)
+        legend(chart, {str(values.name): dot, str(beside.name): ring})
+    return chart
+
+
+def _whiskers(chart: Any, rows: Array, values: Array, lower: Array, upper: Array) -> None:
+    style = {"color": BLUE, "line_width": 5, "alpha": 0.35}
+    left, right = (np.where(np.isinf(end), values, end) for end in (lower, upper))
+    chart.segment("a", "row", "b", "row", source=source(a=left, b=right, row=rows), **style)
+    for end, angle in ((lower, np.pi), (upper, 0.0)):
+        if (endless := np.isinf(end)).any():
+            chart.ray(values[endless], rows[endless], length=0, angle=angle, **style)
+
+
+def bars(title: str, values: pd.Series, axis: str) -> Any:
+    """A horizontal bar per label."""
+    chart, rows = _rows(title, values, axis)
+    data = source(value=values.astype(float), row=rows, name=names(values.index))
+    drawn = chart.hbar(y="row", right="value", height=0.65, source=data, color=BLUE)
+    hover(chart, [drawn], {"Name": "name", axis: "value"})
+    return chart
+
+
+def _rows(title: str, values: pd.Series, axis: str, keyed: bool = False) -> tuple[Any, Array]:
+    size = len(values)
+    height = 80 + 30 * keyed + 21 * max(size, 3)
+    chart = canvas(title, axis, height=height, y_range=(size - 0.4, -0.6))
+    label_ticks(chart.yaxis, names(values.index), most=size or 1)
+    chart.xaxis.ticker.desired_num_ticks = 4
+    chart.ygrid.visible = False
+    return chart, np.arange(size, dtype=float)
+
+
+def lines(
+    title: str, table: pd.DataFrame, axes: tuple[str, str], *, wide: bool = False, **style: Any
+) -> Any:
+    """A line per column, along an index of numbers, times or labels. Peaks survive thinning."""
+    index, dated = table.index, isinstance(table.index, pd.DatetimeIndex)
+    chart = canvas(title, *axes, wide=wide, x_axis_type="datetime" if dated else "linear")
+    if dated:
+        along = index.tz_localize(None).as_unit("ms").to_numpy().astype(float)
+    elif pd.api.types.is_numeric_dtype(index):
+        along = index.to_numpy(dtype=float)
+    else:
+        along = np.arange(len(index), dtype=float)
+        label_ticks(chart.xaxis, names(index), most=4)
+    marks = {}
+    for name, values, colour in zip(
+        names(table.columns), table.to_numpy(dtype=float).T, cycle(COLOURS), strict=False
+    ):
+        kept = _peaks(values)
+        data = source(x=along[kept], y=values[kept])
+        width = 2 if kept.size < 500 else 1.2
+        marks[name] = chart.line("x", "y", source=data, color=colour, line_width=width, **style)
+        if kept.size <= 30:
+            points = chart.scatter("x", "y", source=data, color=colour, size=5)
+            marks[name].js_link("visible", points, "visible")
+    if len(marks) > 1:
+        legend(chart, marks, columns=2)
+    return chart
+
+
+def _peaks(values: Array) -> Positions:
+    """All positions, or those of the least and the greatest value in each short run."""
+    if values.size <= MOST_POINTS:
+        return np.arange(values.size)
+    run = -(-2 * values.size // MOST_POINTS)
+    padded = np.pad(np.nan_to_num(values), (0, -values.size % run), mode="edge").reshape(-1, run)
+    starts = np.arange(0, values.size, run)
+    return np.union1d(starts + padded.argmin(axis=1), starts + padded.argmax(axis=1))
+
+
+def band(chart: Any, lower: pd.Series, upper: pd.Series) -> Any:
+    """Shade a chart of lines between two limits."""
+    data = source(x=lower.index.astype(float), lower=lower, upper=upper)
+    chart.varea("x", "lower", "upper", source=data, color=BLUE, alpha=0.15, level="underlay")
+    return chart
+
+
+def mark(chart: Any, x: float, name: str) -> Any:
+    """Draw a named vertical line."""
+    chart.scatter([x], [np.nan])  # A span alone would not widen the axis.
+    legend(chart, {name: chart.vspan(x=x, color=RED, line_width=2, line_dash="dashed")})
+    return chart
+
+
+def columns(title: str, edges: Array, heights: Mapping[str, Any], axes: tuple[str, str]) -> Any:
+    """Bars over bands. The first set is filled, and a second is drawn over it in outline."""
+    chart = canvas(title, *axes, y_range=models.DataRange1d(start=0))
+    styles = [
+        {"fill_color": BLUE, "fill_alpha": 0.65, "line_color": "white"},
+        {"fill_color": None, "line_color": INK, "line_width": 1.2},
+    ]
+    marks = {}
+    for (name, values), style in zip(heights.items(), styles, strict=False):
+        data = source(left=edges[:-1], right=edges[1:], top=np.asarray(values, dtype=float))
+        marks[name] = chart.quad("left", "right", "top", 0, source=data, **style)
+    hover(chart, list(marks.values())[:1], {"From": "left", "To": "right", axes[1]: "top"})
+    if len(marks) > 1:
+        legend(chart, marks)
+    return chart
+
+
+def histogram(title: str, values: Any, axes: tuple[str, str]) -> Any:
+    """How many of the finite values fall in each band."""
+    values = np.asarray(values, dtype=float)
+    edges = bands(values := values[np.isfinite(values)])
+    return columns(title, edges, {axes[1]: np.histogram(values, edges)[0]}, axes)
+
+
+def bands(values: Array) -> Array:
+    """The edges of equal bands over the values. Whole numbers get bands of whole width."""
+    low, high = (values.min(), values.max()) if values.size else (0.0, 0.0)
+    if high - low <= 1e-9 * abs(high):
+        return low + (abs(low) or 1.0) * np.linspace(-0.105, 0.105, 22)
+    number = int(np.clip(np.sqrt(values.size), 8, _BINS))
+    if abs(low) < 1e12 and (values == np.round(values)).all():
+        width = np.ceil((high - low + 1) / number)
+        return np.arange(low - 0.5, high + width, width)
+    return np.linspace(low, high, number + 1)

@@ -1,0 +1,91 @@
+"""A table of flows as a picture, and its change from the prior."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from bokeh import models, palettes
+
+from netrecover.inverse.operators import Array
+from netrecover.labels import show
+from netrecover.report.canvas import canvas, hover, label_ticks, number_ticks, source
+from netrecover.report.charts import against
+from netrecover.report.view import largest
+
+_MOST_BLOCKS = 60
+_DARKENING = palettes.interp_palette(palettes.Blues9[-2::-1], 64)
+_DIVERGING = palettes.interp_palette(["#8c3b04", "#e69f00", "#f7f7f7", "#56b4e9", "#08457e"], 65)
+
+
+def heat_map(title: str, cells: pd.Series, signed: bool = False) -> Any:
+    """The cells of a Series by (origin, destination). Many zones are summed in blocks."""
+    (row, origins), (column, destinations) = (
+        _blocks(level, codes)
+        for level, codes in zip(cells.index.levels, cells.index.codes, strict=True)
+    )
+    if (len(origins), len(destinations)) != cells.index.levshape:
+        title += ", summed in blocks"
+    sums = np.bincount(row * len(destinations) + column, cells.to_numpy())
+    filled = np.flatnonzero(sums)
+    row, column = np.divmod(filled.astype(np.int32), len(destinations))
+    data = source(
+        row=row,
+        column=column,
+        value=sums[filled],
+        origin=[origins[place] for place in row],
+        destination=[destinations[place] for place in column],
+    )
+    ranges = {"x_range": (-0.5, len(destinations) - 0.5), "y_range": (len(origins) - 0.5, -0.5)}
+    chart = canvas(title, "Destination", "Origin", height=420, **ranges)
+    scale = _scale(sums[filled], signed)
+    colour = {"field": "value", "transform": scale}
+    drawn = chart.rect("column", "row", 1, 1, source=data, color=colour, line_width=0.5)
+    hover(chart, [drawn], {"From": "origin", "To": "destination", "Value": "value"})
+    label_ticks(chart.xaxis, destinations, most=15)
+    label_ticks(chart.yaxis, origins, most=20)
+    chart.xaxis.major_label_orientation = 1.0
+    chart.grid.visible = False
+    key = models.ColorBar(color_mapper=scale, width=10, formatter=number_ticks(), padding=4)
+    chart.add_layout(key, "right")
+    return chart
+
+
+def _blocks(labels: pd.Index, codes: Any) -> tuple[Any, list[str]]:
+    """Each cell's block of neighbouring labels, and the blocks' names."""
+    size = -(-len(labels) // _MOST_BLOCKS)
+    runs = [labels[start : start + size] for start in range(0, len(labels), size)]
+    spelled = [show(run[0]) + f" to {show(run[-1])}" * (len(run) > 1) for run in runs]
+    return codes.astype(np.intp) // size, spelled
+
+
+def _scale(values: Array, signed: bool) -> Any:
+    top = float(abs(values).max(initial=0.0)) or 1.0
+    if signed:
+        return models.LinearColorMapper(_DIVERGING, low=-top, high=top)
+    if values.size and top > 30 * np.median(values):
+        least = max(float(np.quantile(values, 0.05)), 1e-4 * top)
+        return models.LogColorMapper(_DARKENING, low=least, high=top)
+    return models.LinearColorMapper(_DARKENING, low=0, high=top)
+
+
+def change_charts(flows: pd.Series, prior: pd.Series) -> list[Any]:
+    """The matrix, its change, and its cells and row totals against the prior's."""
+    zones, origins = flows.index.levels[0], flows.index.codes[0]
+    before, after = (np.bincount(origins, cells, len(zones)) for cells in (prior, flows))
+    used = ((prior > 0) | (flows > 0)).to_numpy()
+    axes = ("Prior", "Estimate")
+    return [
+        heat_map("Estimated flows", flows),
+        heat_map("Change from the prior", flows - prior.to_numpy(), signed=True),
+        against("Each cell, before and after", prior[used], flows[used], axes),
+        against("Each origin's total, before and after", pd.Series(before, zones), after, axes),
+    ]
+
+
+def largest_changes(flows: pd.Series, prior: pd.Series) -> pd.DataFrame:
+    """The cells that moved most."""
+    top = largest(abs(flows.to_numpy() - prior.to_numpy()), 10)
+    table = pd.DataFrame({"Prior": prior.iloc[top], "Estimate": flows.iloc[top]})
+    return table.assign(Change=table["Estimate"] - table["Prior"]).rename_axis(["From", "To"])

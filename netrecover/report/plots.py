@@ -1,0 +1,45 @@
+"""A result's charts, for a notebook or a page of one's own."""
+
+from __future__ import annotations
+
+from itertools import groupby
+from typing import Any
+
+from bokeh.layouts import column, row
+
+from netrecover.errors import InputError
+from netrecover.report.canvas import WIDE
+from netrecover.report.catalogue import view_of
+from netrecover.summary import Result
+
+
+def plot(result: Result, *parts: str) -> Any:
+    """The charts of a result's report, as a bokeh layout. Pass it to `bokeh.io.show`.
+
+    Parameters
+    ----------
+    result
+        Any result.
+    *parts
+        The sections to draw, such as "map" or "fit"; all by default. A wrong name gets a list
+        of those that this result has.
+    """
+    view = view_of(result)
+    if unknown := [part for part in parts if part not in view.parts]:
+        raise InputError(f"There is no plot {unknown[0]!r}. Choose from {', '.join(view.parts)}.")
+    sections = list(view.sections(parts))
+    rows = [line for section in sections for line in _rows(section.charts)]
+    if not rows:
+        reasons = " ".join(section.text for section in sections) or "It does not apply here."
+        raise InputError(f"There is nothing to plot. {reasons}")
+    return column(rows, sizing_mode="stretch_width", max_width=1040)
+
+
+def _rows(charts: Any) -> list[Any]:
+    """Wide charts by themselves, and the others two abreast."""
+    rows = []
+    for wide, group in groupby(charts, lambda chart: WIDE in chart.tags):
+        run, abreast = list(group), 1 if wide else 2
+        for start in range(0, len(run), abreast):
+            rows.append(row(run[start : start + abreast], sizing_mode="stretch_width"))
+    return rows

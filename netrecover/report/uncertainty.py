@@ -1,0 +1,33 @@
+"""The intervals of the largest unknowns, where they are cheap enough for a report."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pandas as pd
+
+from netrecover.report.charts import dots
+
+MOST_MEASUREMENTS = 2500
+MOST_UNKNOWNS = 200_000
+
+MEANING = (
+    "Each bar holds the true value with 90% probability, if the prior and the measurements err "
+    "as the fit assumes."
+)
+
+
+def too_dear(measurements: int, unknowns: int) -> str:
+    """Why the intervals are left out, or nothing if they are not."""
+    if measurements <= MOST_MEASUREMENTS and unknowns <= MOST_UNKNOWNS:
+        return ""
+    return (
+        f"With {measurements:,} measurements and {unknowns:,} unknowns, intervals would take too "
+        "long for this report. The result's intervals() method gives them for chosen unknowns."
+    )
+
+
+def interval_chart(title: str, intervals: pd.DataFrame, prior: Any, axis: str) -> Any:
+    """The estimates with their intervals, and the prior beside them."""
+    estimates = intervals["estimate"].rename("Estimate")
+    return dots(title, estimates, axis, limits=intervals, beside=pd.Series(prior, name="Prior"))
