@@ -7,6 +7,7 @@ front finds costs and a sweep from the back loads trips.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,16 @@ class Entries(NamedTuple):
         starts, links, flows = zip(none, *parts, strict=True)
         sizes = np.concatenate([[0], *map(np.diff, starts)])
         return cls(np.cumsum(sizes), np.concatenate(links), np.concatenate(flows))
+
+    def split(self, size: int) -> list[Entries]:
+        """Runs of whole bushes, each with about `size` entries."""
+        cuts = np.searchsorted(self.starts, np.arange(0, self.links.size, size))
+        parts = []
+        for low, high in pairwise(np.union1d(cuts, [self.starts.size - 1])):
+            starts = self.starts[low : high + 1]
+            listed = slice(starts[0], starts[-1])
+            parts.append(Entries(starts - starts[0], self.links[listed], self.flows[listed]))
+        return parts
 
 
 @dataclass(frozen=True)

@@ -16,17 +16,20 @@ from numpy.typing import NDArray
 from netrecover.compiled import kernel
 from netrecover.inverse.newton import Objective, Point, minimize
 from netrecover.inverse.operators import Array
+from netrecover.parallel import in_threads
 from netrecover.routing.growing import Entries, Roads
 
 _MOST_STEPS = 14
 # Conjugate gradients take 20 to 150 products a step: as many as visit this many entries.
 _ENTRIES_PER_STEP = 100_000_000
 _LONGEST_STEP = 5.0
+# Parts of this size stay in cache, and give the threads their work.
+_ENTRIES_PER_PART = 100_000
 
 
 @dataclass(frozen=True)
 class Choices:
-    """The cores of all bushes as one acyclic graph. Its node 0 stands for wherever routes rejoin.
+    """The cores of some bushes as one acyclic graph. Its node 0 stands for wherever routes rejoin.
 
     Attributes
     ----------
@@ -104,15 +107,23 @@ class Choices:
 class _Dual(Objective):
     """The dual of greatest entropy, where a link's flow yields by `give` per unit multiplier."""
 
-    def __init__(self, choices: Choices, odds: Array, target: Array, give: Array) -> None:
-        self.choices, self.odds, self.target, self.give = choices, odds, target, give
+    def __init__(self, core: Entries, roads: Roads, costs: Array, give: Array) -> None:
+        self.parts = in_threads(lambda part: Choices.of(part, roads), core.split(_ENTRIES_PER_PART))
+        self.odds = in_threads(lambda part: np.exp(-part.detours(costs)), self.parts)
+        self.target, self.give = np.bincount(core.links, core.flows, costs.size), give
+        self.products = int(np.clip(_ENTRIES_PER_STEP // core.links.size, 20, 150))
 
     def evaluate(self, position: Array) -> Point:
-        sums, shares, flows, totals = self.choices.spread(self.odds, np.exp(position))
-        yielded, logs = self.give * position, np.log(sums)
+        weights, yielded = np.exp(position), self.give * position
+        spread = in_threads(
+            lambda k: self.parts[k].spread(self.odds[k], weights), range(len(self.parts))
+        )
+        sums, shares, flows, loads = zip(*spread, strict=True)
+        terms = [part.supply @ np.log(total) for part, total in zip(self.parts, sums, strict=True)]
+        totals = np.sum(loads, axis=0)
         gradient = totals - self.target + yielded
-        value = self.choices.supply @ logs + position @ (yielded / 2 - self.target)
-        size = self.choices.supply @ np.abs(logs) + np.abs(position) @ self.target
+        value = sum(terms) + position @ (yielded / 2 - self.target)
+        size = (1 + np.abs(position)) @ self.target
         error = np.abs(gradient).sum() / self.target.sum()
         return Point(position, value, gradient, error, size, (shares, flows, totals))
 
@@ -123,12 +134,16 @@ class _Dual(Objective):
         # Damping by the gradient keeps the steps short on routes that are being emptied.
         ridge = self.give + 0.3 * np.abs(point.gradient)
         shape, diagonal = (ridge.size, ridge.size), totals + ridge
-        hessian = LinearOperator(
-            shape, lambda v: self.choices.covariance(shares, flows, v) + ridge * v, dtype=float
-        )
-        scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
-        products = int(np.clip(_ENTRIES_PER_STEP // flows.size, 20, 150))
-        return cg(hessian, -point.gradient, rtol=0.2, maxiter=products, M=scaling)[0]
+
+        def product(values: Array) -> Array:
+            def covariance(k: int) -> Array:
+                return self.parts[k].covariance(shares[k], flows[k], values)
+
+            return sum(in_threads(covariance, range(len(self.parts))), ridge * values)
+
+        hessian = LinearOperator(shape, product, dtype=float)
+        scaling = LinearOperator(shape, lambda values: values / diagonal, dtype=float)
+        return cg(hessian, -point.gradient, rtol=0.2, maxiter=self.products, M=scaling)[0]
 
     def longest_step(self, point: Point, direction: Array) -> float:
         return min(1.0, _LONGEST_STEP / np.abs(direction).max())
@@ -142,10 +157,10 @@ def likeliest_flows(
     The fit starts from logit shares at `costs`. It may stop short of `tolerance`: the shares
     are in proportion after any step, and the caller checks the gap of the flows that they give.
     """
-    choices = Choices.of(core, roads)
-    target = np.bincount(core.links, core.flows, costs.size)
-    dual = _Dual(choices, np.exp(-choices.detours(costs)), target, give)
-    return minimize(dual, np.zeros(costs.size), tolerance, _MOST_STEPS).point.state[1]
+    outcome = minimize(
+        _Dual(core, roads, costs, give), np.zeros(costs.size), tolerance, _MOST_STEPS
+    )
+    return np.concatenate(outcome.point.state[1])
 
 
 @kernel

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq, minimize
 
 import netrecover as nr
-from netrecover.routing import assignment
+from netrecover.routing import assignment, proportion
 from netrecover.routing.pairs import demand_vector
 
 
@@ -261,6 +261,7 @@ def test_threads_and_batches_do_not_change_the_answer(monkeypatch):
     graph, demand = town()
     expected = assign(graph, demand).matrix
     monkeypatch.setattr(assignment, "_LINKS_PER_BATCH", 100)
+    monkeypatch.setattr(proportion, "_ENTRIES_PER_PART", 40)
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     assert abs(assign(graph, demand).matrix - expected).max() < 1e-5
 
