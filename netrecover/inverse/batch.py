@@ -13,7 +13,7 @@ from netrecover.inverse.batch_linear import BatchOperator, BatchStepper, MaskedO
 from netrecover.inverse.descent import ACCEPTABLE
 from netrecover.inverse.dual import DualObjective
 from netrecover.inverse.newton import Point, minimize
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.operators import Array, Mask, Positions
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
 from netrecover.labels import show
@@ -62,7 +62,7 @@ def solve_batch(
         )
         x *= free
         alone = ~(error <= max(tolerance, ACCEPTABLE))
-    for index in np.flatnonzero(alone):
+    for index in np.flatnonzero(alone).tolist():
         try:
             solution = solve(member(problem, index), None, labels)
         except (InfeasibleError, ConvergenceError) as failure:
@@ -122,7 +122,7 @@ def _descend(problem: Problem, start: Array, tolerance: float) -> tuple[Array, A
     return x, multipliers, error
 
 
-def _shared_start(problem: Problem, chosen: Array) -> Array:
+def _shared_start(problem: Problem, chosen: Positions) -> Array:
     """For every member, the multipliers that roughly solve the mean of the chosen ones."""
     operator = problem.operator
     assert isinstance(operator, MaskedOperator)
@@ -146,7 +146,7 @@ def _starting_point(objective: DualObjective, start: Array) -> Point:
         return objective.evaluate(np.where(good[:, None], start, 0.0))
 
 
-def _members(problem: Problem, chosen: Array) -> Problem:
+def _members(problem: Problem, chosen: Positions) -> Problem:
     assert isinstance(problem.operator, MaskedOperator)
     return problem.but(operator=problem.operator.members(chosen), **_rows_of(problem, chosen))
 
@@ -156,7 +156,7 @@ def _rows_of(problem: Problem, chosen: Any) -> dict[str, Array]:
     return {name: values[chosen] for name, values in arrays.items() if values is not None}
 
 
-def _part(record: Any, chosen: Array) -> Any:
+def _part(record: Any, chosen: Positions) -> Any:
     """A point, or a field of it, for some of the members."""
     if is_dataclass(record) and not isinstance(record, type):
         parts = {field.name: _part(getattr(record, field.name), chosen) for field in fields(record)}

@@ -157,7 +157,7 @@ class MaskedOperator(Operator):
         gram = self.whole.gram(_masked(weights, self.columns))
         return gram if self.rows is None else gram * (self.rows[:, None] & self.rows[..., None])
 
-    def members(self, chosen: Array | slice) -> MaskedOperator:
+    def members(self, chosen: Positions) -> MaskedOperator:
         """The operator of some of the members."""
         masks = (None if mask is None else mask[chosen] for mask in (self.rows, self.columns))
         return MaskedOperator(self.whole, *masks)
@@ -228,7 +228,7 @@ class BatchStepper:
         return Cholesky(hessian, 1e-6).inverse()
 
 
-def _solve_each(hessians: Array, rhs: Array) -> Array:
+def _solve_each(hessians: Array, rhs: Array) -> Any:
     if rhs.shape[1] < _LOOPED_ROWS:
         return np.linalg.solve(hessians, rhs[..., None])[..., 0]
     return np.array(

@@ -17,7 +17,7 @@ from netrecover.inverse.operators import Array, Positions
 from netrecover.inverse.problem import Problem
 from netrecover.od.series.learning import Lesson, Setting, learn
 from netrecover.od.series.loads import Filled, Loads, even_runs, pieces
-from netrecover.od.series.projection import Trust, fit_closely, pose, scaled, weigh
+from netrecover.od.series.projection import Trust, pose, scaled, weigh, with_guesses
 from netrecover.parallel import Progress, parallel_map
 
 _LONGEST_SPAN = 4096
@@ -35,6 +35,8 @@ class Stretch:
         The names of the measurements, for errors.
     trust
         None if the counts are exact.
+    guesses
+        What stands in for missing readings, or None if nothing does.
     """
 
     operator: BatchOperator
@@ -44,20 +46,22 @@ class Stretch:
     loads: Loads
     prior: Array = field(default_factory=lambda: np.empty(0))
     trust: Trust | None = None
+    guesses: Filled | None = None
     multipliers: Array | None = None
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, times: Any) -> Stretch:
-        names = ("times", "loads", "prior", "trust", "multipliers")
+        names = ("times", "loads", "prior", "trust", "guesses", "multipliers")
         parts = {name: part[times] for name in names if (part := getattr(self, name)) is not None}
         return replace(self, **parts)
 
     @property
     def problem(self) -> Problem:
         """The batch of these times."""
-        return pose(self.operator, self.loads, self.prior, self.divergence, self.trust)
+        problem = pose(self.operator, self.loads, self.prior, self.divergence, self.trust)
+        return problem if self.guesses is None else with_guesses(problem, self.guesses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +107,17 @@ def fit_series(
     stretch: Stretch, priors: Priors, filled: Filled, exact: bool, progress: Progress | None
 ) -> tuple[Stretch, Array]:
     """The solved problems and their flows. `stretch` has no prior yet, and may lack trust."""
+    scale = priors.source != "given" or not exact
+    # A prior for each time knows more about a missing reading than the neighbouring times do.
+    timed = priors.source == "given" and len(priors.shapes) > 1
+    if scale and not timed and filled.gaps.any():
+        stretch = replace(stretch, guesses=filled)
     runs = pieces(len(stretch), stretch.operator.shape[1])
     jobs = (
-        (replace(stretch[run], prior=priors.shapes[priors.which[run]]), filled[run]) for run in runs
+        (replace(stretch[run], prior=priors.shapes[priors.which[run]]), filled.values[run])
+        for run in runs
     )
-    adapt = priors.source != "given" or not exact
-    steady = priors.source != "given" or len(priors.shapes) == 1
-    job = partial(_fit_piece, adapt=adapt, steady=steady, exact=exact)
+    job = partial(_fit_piece, scale=scale, exact=exact)
     return _collect(stretch, runs, _each(job, jobs, progress, "Fitting the times", len(runs)))
 
 
@@ -124,19 +132,12 @@ def refit_series(stretch: Stretch, divergence: Divergence) -> tuple[Stretch, Arr
 Answer = tuple[Array, Array, Array, Trust | None]
 
 
-def _fit_piece(job: tuple[Stretch, Filled], adapt: bool, steady: bool, exact: bool) -> Answer:
-    """`adapt` scales the prior to each time; a `steady` one knows nothing of single times."""
-    stretch, filled = job
-    operator, prior = stretch.operator, stretch.prior
-    if adapt:
-        prior = scaled(operator, filled.values, prior)
-    if adapt and steady and stretch.trust is None and (gappy := filled.gappy).any():
-        # What the neighbouring times say of a missing reading goes into the prior.
-        near = fit_closely(operator, filled.values[gappy], prior[gappy], filled.distance[gappy])[0]
-        prior[gappy] = 0.999 * near + 0.001 * prior[gappy]
+def _fit_piece(job: tuple[Stretch, Array], scale: bool, exact: bool) -> Answer:
+    stretch, readings = job
+    prior = scaled(stretch.operator, readings, stretch.prior) if scale else stretch.prior
     trust, start = stretch.trust, None
     if trust is None and not exact:
-        trust, start = weigh(operator, stretch.loads, prior)
+        trust, start = weigh(stretch.operator, stretch.loads, prior, stretch.guesses)
     return _solve_piece(replace(stretch, prior=prior, trust=trust, multipliers=start))
 
 

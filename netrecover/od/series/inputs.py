@@ -71,7 +71,7 @@ def read_series(table: pd.DataFrame, from_first_reading: bool) -> Readings:
     readings = Readings(times, times, places, loads)
     order = np.argsort(clock(times), kind="stable")
     if from_first_reading:
-        order = order[np.logical_or.accumulate(~np.isnan(loads.readings).all(axis=1)[order])]
+        order = order[np.logical_or.accumulate(~np.isnan(loads.readings[order]).all(axis=1))]
     return readings.take(order)
 
 

@@ -71,9 +71,9 @@ class Filled:
         return Filled(self.values[times], self.distance[times])
 
     @property
-    def gappy(self) -> Mask:
-        """The times at which some value was filled in."""
-        return ((self.distance > 0) & (self.distance < np.inf)).any(axis=1)
+    def gaps(self) -> Mask:
+        """The values that were filled in."""
+        return (self.distance > 0) & (self.distance < np.inf)
 
 
 def fill_gaps(readings: Array, causal: bool) -> Filled:

@@ -12,7 +12,7 @@ from netrecover.inverse.batch import solve_batch
 from netrecover.inverse.batch_linear import BatchOperator
 from netrecover.inverse.operators import Array, Mask
 from netrecover.inverse.problem import Problem
-from netrecover.od.series.loads import Loads
+from netrecover.od.series.loads import Filled, Loads
 
 ENTROPY = CressieRead(0)
 
@@ -77,13 +77,16 @@ def fit_closely(
     return solve_batch(Problem(operator, readings, prior, ENTROPY, variance), None, tolerance)
 
 
-def weigh(operator: BatchOperator, loads: Loads, prior: Array) -> tuple[Trust, Array]:
+def weigh(
+    operator: BatchOperator, loads: Loads, prior: Array, guesses: Filled | None
+) -> tuple[Trust, Array]:
     """The trust that each time's readings earn by agreeing, and multipliers to start from.
 
     What a close fit leaves over is noise; how far it had to move is the prior's error.
     """
     readings, expected = loads.readings, operator.forward(prior)
-    x, multipliers = fit_closely(operator, readings, prior, tolerance=1e-5)
+    values, distance = (readings, 0.0) if guesses is None else (guesses.values, guesses.distance)
+    x, multipliers = fit_closely(operator, values, prior, distance, 1e-5)
     known = ~np.isnan(readings)
     counted, size = np.maximum(known.sum(axis=1), 1), _sizes(readings, expected)
     left = np.where(known & (expected > 0), readings - operator.forward(x), 0.0)
@@ -91,7 +94,8 @@ def weigh(operator: BatchOperator, loads: Loads, prior: Array) -> tuple[Trust, A
     moved = 2 * entropy_distance(x, prior)
     if loads.sd is not None:
         moved = np.maximum(moved - np.nansum(loads.sd**2 / size, axis=1), moved / 10)
-    dispersion = moved / ((1 - _REDUNDANT) * counted) + 1e-12 * size.mean(axis=1)
+    rows = np.maximum(np.count_nonzero(~np.isnan(values), axis=1), 1)
+    dispersion = moved / ((1 - _REDUNDANT) * rows) + 1e-12 * size.mean(axis=1)
     # The close fit gives way a little itself, which is no noise.
     ratio = np.clip(noise / dispersion - 1e3 * _CLOSE**2, _CLOSEST, 1.0)
     variance = ratio[:, None] * size
@@ -115,6 +119,15 @@ def pose(
     prior = np.where(operator.forced_zeros(np.where(believed, loads.count, np.nan)), 0.0, prior)
     variance = trust.variance
     return Problem(operator, loads.count, prior, divergence, variance, loads.lower, loads.upper)
+
+
+def with_guesses(problem: Problem, guesses: Filled) -> Problem:
+    """The problem in which the neighbouring times give a noisy reading for each missing one."""
+    gaps = guesses.gaps
+    sizes = _sizes(guesses.values, problem.operator.forward(problem.prior))
+    doubt = _PER_STEP_OF_GAP * np.where(gaps, guesses.distance, 0.0) * sizes
+    variance = np.where(gaps, doubt, 0.0 if problem.variance is None else problem.variance)
+    return problem.but(target=np.where(gaps, guesses.values, problem.target), variance=variance)
 
 
 def entropy_distance(x: Array, prior: Array) -> Array:

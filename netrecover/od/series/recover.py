@@ -67,7 +67,7 @@ def recover_series(
 
     operator, filled = BatchOperator(evidence.operator(routes)), fill_gaps(loads.readings, causal)
     if given is None:
-        setting = Setting(operator, *routes.pairs.codes, routes.routed)
+        setting = Setting(operator, routes.pairs.codes[0], routes.pairs.codes[1], routes.routed)
         priors = learn_priors(setting, filled, causal, progress)
     else:
         source = "given" if prior is not None else "gravity"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -20,11 +22,14 @@ _MOST_PAIRED_ROWS = 3_000
 
 def recovery_of(one: Stretch, pairs: pd.Index, structural: int) -> Recovery:
     """The recovery at a stretch of one time, whose last `structural` rows are no counts."""
-    assert one.multipliers is not None
-    problem = member(one.problem, 0)
+    start = None if one.multipliers is None else one.multipliers[0]
+    solution = solve(member(one.problem, 0), start, one.labels)
+    # A guess at a missing reading shapes the estimate, but is no evidence for its bounds.
+    problem = member(replace(one, guesses=None).problem, 0)
+    guessed = False if one.guesses is None else one.guesses.gaps[0] & np.isnan(problem.target)
     return Recovery(
         problem,
-        solve(problem, one.multipliers[0], one.labels),
+        replace(solution, multipliers=np.where(guessed, 0.0, solution.multipliers)),
         one.labels[: len(one.labels) - structural],
         pairs,
         dispersion=None if one.trust is None else float(one.trust.dispersion[0]),
@@ -36,7 +41,7 @@ def recovery_of(one: Stretch, pairs: pd.Index, structural: int) -> Recovery:
 
 def score_of(one: Stretch, pairs: pd.Index, structural: int) -> Score:
     """The held-out score at a stretch of one time."""
-    return recovery_of(one, pairs, structural).score()
+    return recovery_of(replace(one, guesses=None), pairs, structural).score()
 
 
 def _partners(problem: Problem) -> Positions | None:

@@ -82,7 +82,7 @@ def mean_moves(operator: BatchOperator, changes: Array, volatility: Volatility) 
     for _ in range(_SHARPENING_ROUNDS):
         covariances = operator.gram(local)
         add_to_diagonal(covariances, volatility.floor)
-        inverses = np.linalg.inv(covariances)
+        inverses = np.asarray(np.linalg.inv(covariances), float)
         pulls, fitted = stacked @ inverses, local
         seen = local * np.maximum(operator.quadratic_forms(pulls.mT @ pulls), 0) + 1e-9
         expected = lengths * local * np.maximum(operator.quadratic_forms(inverses), 0) + 1e-9

@@ -161,3 +161,18 @@ def test_a_forecast_needs_whole_steps(fit, steps):
 )
 def test_the_next_labels(times, expected):
     assert list(following(pd.Index(times), 2)) == list(expected)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_missing_reading_keeps_the_doubt_and_the_divergence(small, exact):
+    loads = small.loads.copy()
+    loads.iloc[30, 0], loads.iloc[31] = np.nan, np.nan
+    whole, gappy = (
+        nr.recover_od(small.routing, table, exact=exact) for table in (small.loads, loads)
+    )
+    sd = whole.at(30).intervals()["sd"].sum()
+    assert gappy.at(30).intervals()["sd"].sum() == pytest.approx(sd, rel=0.2)
+    assert gappy.at(31).intervals()["sd"].sum() > sd / 2
+    np.testing.assert_allclose(gappy.at(31).x, gappy.table.loc[31], rtol=1e-5)
+    moves = [abs(fit.refit(1).table - fit.table).loc[30].sum() for fit in (whole, gappy)]
+    assert moves[1] == pytest.approx(moves[0], rel=0.3)
