@@ -23,5 +23,4 @@ def run():
     step, _ = timed(lambda: Cholesky(SparseOperator(A).gram(prior), 1e-11)(y), 1)
     detail = f"(5 dense steps; our residual {np.max(abs(fit.residuals) / y):.0e})"
     yield speedup("20,000 x 2,000,810, against dense Cholesky steps", ours, 5 * step, 3, detail)
-    del A, fit
     yield Line("The same: peak memory in GB, routing included", peak_gigabytes(solve_once), 6, True)

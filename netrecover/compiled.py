@@ -10,6 +10,8 @@ from typing import Any
 
 # Loading numba and a cached kernel takes about as long as interpreting this many loop passes.
 _WORTH_COMPILING = 200_000
+# A first compilation takes far longer, so a run of small jobs is given more time to finish.
+_WORTH_COMPILING_IN_ALL = 1_500_000
 
 
 class kernel:  # named as a decorator
@@ -31,7 +33,8 @@ class kernel:  # named as a decorator
         Small jobs add up, so a process that runs many of them goes over to compiled code.
         """
         cls._work_done += work
-        return cls._work_done >= _WORTH_COMPILING or "numba" in sys.modules
+        large = work >= _WORTH_COMPILING or cls._work_done >= _WORTH_COMPILING_IN_ALL
+        return large or "numba" in sys.modules
 
     def sized(self, work: float) -> Callable[..., Any]:
         """The quicker form of this kernel for a job of about `work` inner loop passes."""

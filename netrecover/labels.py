@@ -19,8 +19,8 @@ _WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*)?")
 def show(label: Hashable) -> str:
     """A label as a user would write it: a pair reads `a->b`."""
     if isinstance(label, tuple):
-        head = "->".join(show(part) for part in label[:2])
-        return head + "".join(f" [{show(part)}]" for part in label[2:])
+        head = "->".join(str(part) for part in label[:2])
+        return head + "".join(f" [{part}]" for part in label[2:])
     return str(label)
 
 

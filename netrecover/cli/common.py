@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -34,6 +35,9 @@ Output = Annotated[
 ]
 Report = Annotated[Path | None, Parameter(name="--report", help="Write an HTML report here.")]
 Json = Annotated[bool, Parameter(name="--json", negative="", help="Print the summary as JSON.")]
+Flag = Annotated[bool, Parameter(negative="")]
+
+_collected: ContextVar[list[Any] | None] = ContextVar("collected", default=None)
 
 
 def finish(
@@ -50,6 +54,11 @@ def finish(
 
     from netrecover.formats.output import staged, table_writer, write_table
 
+    if (collected := _collected.get()) is not None:
+        if unwritten := [str(path) for path in outputs if path is not None]:
+            raise nr.InputError(f"{unwritten[0]} is the output of one fit, not of a comparison.")
+        collected.append((result, inputs, settings or {}))
+        return
     summary = result.summary()
     given = {name: path for name, path in inputs.items() if path is not None}
     with staged(protect=given.values()) as stage:
@@ -65,6 +74,17 @@ def finish(
         if report is not None:
             nr.write_report(result, stage(report), inputs=given, settings=settings)
     print(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
+
+
+@contextmanager
+def collecting() -> Iterator[list[Any]]:
+    """Within this, `finish` only hands over a command's result, inputs and settings."""
+    collected: list[Any] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
 
 
 @contextmanager

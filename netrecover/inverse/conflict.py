@@ -138,23 +138,35 @@ class _Search:
 def _greatest_miss(
     matrix: sp.csc_array, floor: Array, ceiling: Array, lower: Array, upper: Array
 ) -> tuple[float, Array]:
-    """The least that the worst row must miss by (NaN if the program fails), and the duals."""
+    """The least that the worst row must miss by (NaN if the program fails), and the duals.
+
+    An optimum moves few unknowns off their floors, so they join the program as the duals ask.
+    """
     from scipy.optimize import linprog
 
-    sides = np.concatenate([-lower, upper])
+    base = matrix @ floor
+    sides = np.concatenate([base - lower, upper - base])
     given = np.isfinite(sides)
-    both = sp.vstack([-matrix, matrix], format="csr")[given]
-    answer = linprog(
-        np.append(np.zeros(both.shape[1]), 1.0),
-        A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
-        b_ub=sides[given],
-        bounds=np.column_stack([np.append(floor, 0), np.append(ceiling, np.inf)]),
-        options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
-    )
-    if answer.status != 0:
-        return np.nan, np.zeros(lower.size)
-    duals = scatter(-answer.ineqlin.marginals, given)
-    return answer.fun, duals[: lower.size] - duals[lower.size :]
+    batch = 500 + 5 * lower.size
+    joined = np.arange(floor.size) % -(-floor.size // batch) == 0
+    while True:
+        both = sp.vstack([-matrix[:, joined], matrix[:, joined]], format="csr")[given]
+        answer = linprog(
+            np.append(np.zeros(both.shape[1]), 1.0),
+            A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
+            b_ub=sides[given],
+            bounds=np.append((ceiling - floor)[joined], np.inf)[:, None].clip([0, 0], [0, np.inf]),
+            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+        )
+        if answer.status != 0:
+            return np.nan, np.zeros(lower.size)
+        duals = scatter(-answer.ineqlin.marginals, given)
+        weights = duals[: lower.size] - duals[lower.size :]
+        wanted = np.where(joined | (ceiling == floor), 0.0, weights @ matrix)
+        if answer.fun < _LEAST_CONFLICT or wanted.max() <= 1e-13:
+            return answer.fun, weights
+        best = np.argsort(-wanted)[:batch]
+        joined[best[wanted[best] > 0]] = True
 
 
 def _squared_miss(

@@ -86,7 +86,7 @@ class _Watch:
                 self.tighter = tighten(self.problem, x, self.best.position, vanishing)
 
     def _worth_a_look(self, vanishing: Mask) -> bool:
-        """A proof is dear on a large problem, so there an unknown must be about as small as the error."""
+        """A proof is dear on a large problem, so there an unknown must be as small as the error."""
         x, prior = self.best.state.x, self.problem.prior
         least = (x[vanishing] / prior[vanishing]).min() * prior.sum() / x.sum()
         return least < max(30 * self.best.error, 1e-6) or fits_dense(self.problem.operator, 0.02)

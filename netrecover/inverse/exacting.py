@@ -87,10 +87,16 @@ class _Objective(DualObjective):
         if self.least > -np.inf:
             width = softness * self.divergence.curvature(np.array(softness))
             shifted, share = _soft_clip(shifted, self.least, np.inf, width)
+        elif self.box is not None and self.most < np.inf:
+            # Near the pole, a whole range of ratios up to a ceiling lies in a sliver of slopes.
+            capped = self.box[1] < np.inf
+            top = self.divergence.slope(2 * self.box[1]) - self.divergence.origin
+            shifted, share = _soft_clip(shifted, -np.inf, np.where(capped, top, np.inf), softness)
         ratio, rate, conjugate = self.divergence.response(shifted)
         if self.box is not None:
-            floor, ceiling = np.where(self.box[0] > 0, self.box[0], -np.inf), self.box[1]
-            width = np.nan_to_num(np.minimum(abs(floor), ceiling - self.box[0]), posinf=0)
+            floor, ceiling = self.box
+            width = np.minimum(np.where(floor > 0, floor, np.inf), ceiling - floor)
+            width[width == np.inf] = 0
             ratio, inside = _soft_clip(ratio, floor, ceiling, min(softness, 0.5) * width)
             rate = np.where(inside > 0, rate * inside, 0.0)
         return ratio, rate * share, conjugate

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
@@ -10,20 +12,24 @@ from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky
 from netrecover.inverse.operators import Array, Mask, Positions, scatter
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
+from netrecover.inverse.solve import solve
 from netrecover.inverse.uncertainty import check_rows, flexibility
+from netrecover.parallel import parallel_map
 
 # With this ridge, a row that the others imply has an inverse near its reciprocal.
 _RIDGE = 1e-10
 _ALIKE = 0.95
+_FOLDS = 8
+_ENOUGH_GROUPS = 400
 
 
 def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
-    """Per row, by one Newton step from the fit: what leaving it out does, per unit dispersion.
+    """Per row, to first order: what leaving it out does, per unit dispersion.
 
     Rows with no target get NaN.
     """
     check_rows(len(problem.target), "leaving measurements out")
-    rows, inverse = _inverse_hessian(problem, solution)
+    rows, inverse = _inverse_gram(problem, solution)
     variance = np.where(problem.noisy, 0.0 if problem.variance is None else problem.variance, 0)[
         rows
     ]
@@ -48,7 +54,7 @@ def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
 def held_out_score(
     problem: Problem, solution: Solution, structural: int = 0, together: Positions | None = None
 ) -> Score:
-    """The error in predicting each group of measurements from the others, in prior sds.
+    """The error in predicting groups of measurements from refits without them, in prior sds.
 
     A measurement that the others imply is predicted alike by every divergence, so only groups
     whose removal lowers the rank count. Rows that are nearly the same leave together, and so do
@@ -56,39 +62,60 @@ def held_out_score(
     """
     if len(problem.target) > MOST_DENSE_ROWS:
         return Score([], f"more than {MOST_DENSE_ROWS:,} measurements are too many to hold out")
-    weights = np.where(solution.held, 0.0, problem.prior)
+    weights = np.where(np.less(*problem.unknown_limits()), problem.prior, 0.0)
     gram = problem.operator.gram(weights if problem.spread is None else weights * problem.spread)
-    scale = np.sqrt(gram.diagonal())
-    groups = _informative_groups(
-        gram, ~np.isnan(problem.target) & (scale > 0), structural, together
-    )
+    variance = gram.diagonal().copy()
+    measured = ~np.isnan(problem.target) & (variance > 0)
+    groups = _informative_groups(gram, measured, structural, together)
     if len(groups) < 2:
         return Score([], "too few measurements add anything that the others do not imply")
     if problem.variance is not None:
-        scale = np.sqrt(scale**2 + np.where(problem.noisy, problem.variance, 0))
+        variance += np.where(problem.noisy, problem.variance, 0)
+    # With a typical cell as the dispersion, the losses have no unit.
+    sd = np.sqrt(variance * (problem.prior @ (problem.prior / problem.prior.sum())))
 
-    rows, inverse = _inverse_hessian(problem, solution)
-    place = np.cumsum(rows) - 1
-    losses = []
-    for group in groups:
-        block = inverse[np.ix_(place[group], place[group])]
-        losses.append(
-            np.mean(abs(np.linalg.solve(block, solution.multipliers[group])) / scale[group])
-        )
-    # Dividing by the root of a typical cell leaves no unit.
-    typical = np.sqrt(problem.prior @ (problem.prior / problem.prior.sum()))
-    return Score(
-        np.array(losses) / typical, f"{len(groups):,} groups of measurements, left out in turn"
-    )
+    # Many groups settle the score in fewer refits.
+    count = min(len(groups), _FOLDS, -(-_FOLDS * _ENOUGH_GROUPS // len(groups)))
+    folds = [groups[first::_FOLDS] for first in range(count)]
+    misses = parallel_map(partial(_misses, problem, solution), map(np.concatenate, folds))
+    losses = [
+        np.mean(miss[group] / sd[group])
+        for fold, miss in zip(folds, misses, strict=True)
+        for group in fold
+    ]
+    return Score(losses, f"{len(losses):,} groups of measurements, held out in {count} refits")
 
 
-def _inverse_hessian(problem: Problem, solution: Solution) -> tuple[Mask, Array]:
-    """The rows that bind, and the inverse of the dual's Hessian over them."""
+def _misses(problem: Problem, solution: Solution, rows: Positions) -> Array:
+    """How far each row is missed by a refit without `rows`."""
+    out = np.isin(np.arange(len(problem.target)), rows)
+    absent = {"target": np.nan, "lower": -np.inf, "upper": np.inf}
+    fields = {
+        name: np.where(out, none, values)
+        for name, none in absent.items()
+        if (values := getattr(problem, name)) is not None
+    }
+    return abs(solve(problem.but(**fields), solution.multipliers).fitted - problem.target)
+
+
+def _inverse_gram(problem: Problem, solution: Solution) -> tuple[Mask, Array]:
+    """The rows that bind, and the inverse of their Gram matrix under the secants."""
     rows = ~np.isnan(problem.target) | (solution.multipliers != 0)
-    hessian = problem.operator.gram(flexibility(problem, solution, 1e-6))[np.ix_(rows, rows)]
+    hessian = problem.operator.gram(_secants(problem, solution))[np.ix_(rows, rows)]
     if problem.variance is not None:
         hessian += np.diag(np.where(problem.noisy, problem.variance, 0)[rows])
     return rows, Cholesky(hessian, _RIDGE).inverse()
+
+
+def _secants(problem: Problem, solution: Solution) -> Array:
+    """Each unknown's move from the prior, per unit of slope.
+
+    The fit is the least-squares one under these weights. Leaving a row out moves unknowns back
+    towards the prior, which the tangents at the fit would predict badly for extreme ratios.
+    """
+    slopes, move = problem.operator.adjoint(solution.multipliers), solution.x - problem.prior
+    moved = (abs(move) > 1e-6 * problem.prior) & (move * slopes > 0) & ~solution.held
+    return np.divide(move, slopes, out=flexibility(problem, solution, 1e-6), where=moved)
 
 
 def _informative_groups(

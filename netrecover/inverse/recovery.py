@@ -17,7 +17,7 @@ from netrecover.inverse.bounds import data_bounds
 from netrecover.inverse.dispersion import estimate_dispersion
 from netrecover.inverse.heldout import held_out_score, leave_one_out
 from netrecover.inverse.linear_forms import as_sums, positions_of
-from netrecover.inverse.operators import Array, Positions
+from netrecover.inverse.operators import Array, Mask, Positions
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.rank import independent
 from netrecover.inverse.selection import Score
@@ -63,7 +63,8 @@ class Recovery(Result):
     solver: Callable[[Problem], Solution] | None = None
 
     def __repr__(self) -> str:
-        return f"<Recovery of {len(self.columns):,} unknowns from {len(self.rows):,} rows, {self.divergence}>"
+        size = f"{len(self.columns):,} unknowns from {len(self.rows):,} rows"
+        return f"<Recovery of {size}, {self.divergence}>"
 
     @property
     def x(self) -> pd.Series:
@@ -228,48 +229,60 @@ class Recovery(Result):
 
     def summary(self) -> Summary:
         problem, count = self.problem, len(self.rows)
-        floor, ceiling = problem.unknown_limits()
-        free, noisy = int((floor < ceiling).sum()), problem.noisy[:count]
+        free = np.less(*problem.unknown_limits())
         limited = np.isnan(problem.target) & np.isfinite(problem.row_limits()).any(axis=0)
+        kinds = {"exact": problem.exact, "noisy": problem.noisy, "within limits": limited}
+        tally = [
+            f"{rows[:count].sum():,} {kind}" for kind, rows in kinds.items() if rows[:count].any()
+        ]
+        rank = "not counted" if self.rank is None else f"{self.rank:,}"
+        included = ", the total included" if self.structural else ""
         facts: dict[str, Any] = {
             "Divergence": str(self.divergence),
             "Unknowns": len(self.columns),
-            "Measurements": f"{problem.exact[:count].sum():,} exact, {noisy.sum():,} noisy, "
-            f"{limited.sum():,} within limits",
-            "Independent measurements": f"{'not counted' if self.rank is None else f'{self.rank:,}'}"
-            f" for {free:,} unknowns{', the total included' if self.structural else ''}",
+            "Measurements": ", ".join(tally) or "none",
+            "Independent measurements": f"{rank} for {free.sum():,} unknowns{included}",
             "Total": self.solution.x.sum(),
             "Divergence reached": self.distance,
             "Normalised entropy": self.normalized_entropy,
         }
-        notes, tables = [], {}
-        if noisy.any():
-            misses = (self.residuals / np.where(noisy, self._sd[:count], np.nan)).dropna()
+        if problem.noisy.any():
             facts[f"Dispersion ({'estimated' if self.estimated else 'given'})"] = self._dispersion
-            facts["Root mean square miss, in sds"] = np.sqrt((misses**2).mean())
-            if (far := misses[abs(misses) > 3].sort_values(key=abs, ascending=False)).size:
-                notes.append(f"Missed by more than 3 sds: {listing(far.index)}.")
-        if self.rank is not None and self.rank < free:
-            notes.append(
-                f"The data leave {free - self.rank:,} of {free:,} directions open, and the prior "
-                "settles those. The bounds say what the data alone allow."
-            )
-        if (forced := self.solution.held & (floor < ceiling) & (self.solution.x == 0)).any():
-            notes.append(f"The data force these to zero: {listing(self.columns[forced])}.")
-        seen = problem.operator.magnitude().adjoint(
-            np.append(
-                limited[:count] | ~np.isnan(problem.target[:count]), np.zeros(self.structural)
-            )
-        )
-        if (unseen := (seen == 0) & (floor < ceiling)).any():
-            notes.append(f"No measurement sees these: {listing(self.columns[unseen])}.")
+            facts["Root mean square miss, in sds"] = np.sqrt((self._misses**2).mean())
+
         top = np.sort(np.argsort(-self.solution.x, kind="stable")[:12])
-        caption = "Unknowns" if top.size == len(self.columns) else "Largest unknowns"
         names = self.columns[top].to_flat_index().astype(object)
-        tables[caption] = pd.DataFrame(
-            {"prior": problem.prior[top], "x": self.solution.x[top]}, names
+        table = pd.DataFrame({"prior": problem.prior[top], "x": self.solution.x[top]}, names)
+        caption = "Unknowns" if top.size == len(self.columns) else "Largest unknowns"
+        measured = (limited | ~np.isnan(problem.target)) & (np.arange(limited.size) < count)
+        return Summary(
+            "Recovery from linear measurements",
+            facts,
+            {caption: table},
+            self._notes(free, measured),
         )
-        return Summary("Recovery from linear measurements", facts, tables, notes)
+
+    def _notes(self, free: Mask, measured: Mask) -> list[str]:
+        seen = self.problem.operator.magnitude().adjoint(1.0 * measured) > 0
+        forced = self.solution.held & (self.solution.x == 0)
+        named = {
+            "Missed by more than 3 sds": self._misses.index[self._misses > 3],
+            "The data force these to zero": self.columns[free & forced],
+            "No measurement sees these": self.columns[free & ~seen],
+        }
+        notes = [f"{what}: {listing(labels)}." for what, labels in named.items() if len(labels)]
+        if self.rank is not None and self.rank < free.sum():
+            notes.append(
+                f"The data leave {free.sum() - self.rank:,} of {free.sum():,} directions open, and "
+                "the prior settles those. The bounds say what the data alone allow."
+            )
+        return notes
+
+    @cached_property
+    def _misses(self) -> pd.Series:
+        """How far each noisy row is missed, in its sds; the worst first."""
+        sd = np.where(self.problem.noisy, self._sd, np.nan)[: len(self.rows)]
+        return abs(self.residuals / sd).dropna().sort_values(ascending=False)
 
     def _by_row(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values[: len(self.rows)], self.rows, name=name, copy=True)

@@ -106,7 +106,10 @@ def scored(candidate: Candidate) -> Candidate:
 def best(candidates: Sequence[Candidate]) -> Candidate | None:
     """The candidate with the least score, or None if the data cannot choose."""
     judged = [c for c in candidates if c.score is not None and np.isfinite(c.score)]
-    return min(judged, key=lambda candidate: candidate.score or 0.0, default=None)
+    scores = np.array([candidate.score for candidate in judged], dtype=float)
+    if not judged or (len(judged) > 1 and np.ptp(scores) <= 1e-6 * scores.max() + 1e-12):
+        return None
+    return judged[scores.argmin()]
 
 
 def fit_or_choose(

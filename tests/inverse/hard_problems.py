@@ -139,7 +139,7 @@ def generate_with_limits(seed):
 
 
 def duality_gap(problem, x, multipliers):
-    """The primal value less the dual value, relative to their terms; infinite if `x` is not allowed."""
+    """The primal value less the dual, relative to their terms; infinite if `x` is not allowed."""
     A, q, y, weight = (problem[name] for name in ("A", "prior", "y", "confidence"))
     divergence, variance = problem["divergence"], problem["sd"] ** 2 / problem["dispersion"]
     exact = ~np.isnan(y) & (variance == 0)

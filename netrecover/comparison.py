@@ -1,0 +1,272 @@
+"""Any fit across divergences: how each does, which is best, and whether it matters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.divergence import Divergence, DivergenceLike, as_divergence
+from netrecover.errors import InputError
+from netrecover.inverse.operators import Array
+from netrecover.inverse.selection import (
+    DEFAULT_GAMMAS,
+    Candidate,
+    best,
+    refit_path,
+    scored,
+    standard_error,
+)
+from netrecover.labels import align, listing, locate
+from netrecover.parallel import parallel_map
+from netrecover.summary import Result, Summary
+
+_CLEAR = 2.0  # standard errors of a paired difference
+_RESAMPLES = 400
+
+
+def compare(
+    fit: Any,
+    divergences: Iterable[DivergenceLike] = DEFAULT_GAMMAS,
+    truth: Any = None,
+    seed: int = 0,
+) -> Comparison:
+    """Refit under several divergences, and score each on data that it did not see.
+
+    Parameters
+    ----------
+    fit
+        A recovery, a flow estimate or series, an MPD fit, a discrete update or a balanced table.
+    divergences
+        Gammas, names or `Divergence` objects. One that fails is shown as failed.
+    truth
+        The true unknowns, flows, parameters or probabilities, if a simulation knows them.
+    seed
+        For the resampling behind the weights of the convex combination.
+    """
+    if not (hasattr(fit, "refit") and hasattr(fit, "score")):
+        raise InputError(
+            f"A {type(fit).__name__} has no divergence to vary. Compare a result of recover, "
+            "recover_od, fit_mpd, Discrete.update or balance."
+        )
+    one = isinstance(divergences, str) or not isinstance(divergences, Iterable)
+    wanted = list(dict.fromkeys(map(as_divergence, [divergences] if one else divergences)))  # type: ignore[arg-type]
+    if not wanted:
+        raise InputError("There are no divergences to compare.")
+    true = None if truth is None else _true_values(fit, truth)
+    return Comparison(fit, tuple(parallel_map(scored, refit_path(fit, wanted))), true, seed)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Result):
+    """One problem, solved under several divergences."""
+
+    _first: Any
+    _candidates: tuple[Candidate, ...]
+    _truth: Array | None
+    _seed: int
+
+    def __repr__(self) -> str:
+        choice = "no choice" if self.best is None else f"best {self.best}"
+        return f"<Comparison of {len(self._candidates)} divergences, {choice}>"
+
+    @property
+    def fits(self) -> dict[Divergence, Any]:
+        """The fits that succeeded."""
+        return {c.divergence: c.fit for c in self._candidates if c.fit is not None}
+
+    @property
+    def best(self) -> Divergence | None:
+        """The divergence with the least score; None if the data cannot choose."""
+        return None if self._winner is None else self._winner.divergence
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row per divergence.
+
+        `fit` is the relative miss of the data (for MPD, the LR statistic). `score` is the loss
+        on held-out data (for MPD, the estimated risk), with its `score_se`. `distance` is the
+        divergence from the prior. `true_error` is `sum |error| / sum truth` (for MPD, the root
+        mean square error in standard errors). `status` says how it stands against the best.
+        """
+        rows = {str(c.divergence): self._row(c) for c in self._candidates}
+        columns = ["gamma", "fit", "score", "score_se", "distance"]
+        columns += ["status"] if self._truth is None else ["true_error", "status"]
+        table = pd.DataFrame.from_dict(rows, orient="index")
+        return table.reindex(index=list(rows), columns=columns).rename_axis("divergence")
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """A row per unknown, and a column per divergence that succeeded."""
+        values = {
+            str(divergence): _estimate(fit).to_numpy() for divergence, fit in self.fits.items()
+        }
+        return pd.DataFrame(values, _estimate(self._first).index).rename_axis(columns="divergence")
+
+    def sensitive(self, n: int = 10) -> pd.DataFrame:
+        """The `n` unknowns that depend most on the divergence, with their range.
+
+        The `spread` is in the unknowns' own units; for MPD, in standard errors.
+        """
+        least, greatest = self.estimates.min(axis=1), self.estimates.max(axis=1)
+        spread = (greatest - least) / (self._first.std_errors if self._is_model else 1)
+        table = pd.DataFrame({"least": least, "greatest": greatest, "spread": spread})
+        return table.nlargest(n, "spread")
+
+    @cached_property
+    def weights(self) -> pd.Series:
+        """The convex combination's weights.
+
+        For MPD they minimise the estimated risk. Otherwise each is the share of resamples of the
+        held-out losses in which that divergence is best; with no scores they are equal.
+        """
+        weights = pd.Series(0.0, self.estimates.columns, name="weight")
+        if self._is_model and self.fits:
+            from netrecover.mpd.combine import combine_mpd
+
+            mixed = combine_mpd(self._first, gammas=list(self.fits), shrink=False)
+            for name, fit in mixed.fits.items():
+                weights[str(fit.divergence)] = mixed.weights[name]
+            return weights
+        if self._winner is None:
+            return weights + 1 / max(weights.size, 1)
+        judged = [c for c in self._candidates if c.score is not None and np.isfinite(c.score)]
+        losses = np.array([c.score.losses for c in judged if c.score is not None])
+        rng = np.random.default_rng(self._seed)
+        wins = [
+            (losses @ rng.exponential(size=losses.shape[1])).argmin() for _ in range(_RESAMPLES)
+        ]
+        shares = np.bincount(wins, minlength=len(judged)) / _RESAMPLES
+        weights[[str(c.divergence) for c in judged]] = shares
+        return weights
+
+    @property
+    def combined(self) -> pd.Series:
+        """The convex combination of the estimates. It meets every exact measurement."""
+        return (self.estimates @ self.weights).rename("combined")
+
+    @cached_property
+    def verdict(self) -> str:
+        """Which divergence to take, and whether it matters, in plain words."""
+        if not self.fits:
+            return "Every divergence failed."
+        return f"{self._choice()} {self._effect()}".strip()
+
+    def summary(self) -> Summary:
+        table = self.table.drop(columns="gamma")
+        failed = table["status"].str.startswith("failed")
+        notes = [f"{name} {status}" for name, status in table["status"][failed].items()]
+        tables = {"Divergences": table.assign(status=table["status"].mask(failed, "failed"))}
+        facts = {"Best": "the data cannot choose" if self.best is None else str(self.best)}
+        if self._winner is not None and self._winner.score is not None:
+            facts["Scored on"] = self._winner.score.basis
+        if len(self.fits) > 1:
+            tables["Most dependent on the divergence"] = self.sensitive(5)
+        return Summary("Comparison of divergences", facts, tables, [self.verdict, *notes])
+
+    @cached_property
+    def _winner(self) -> Candidate | None:
+        return best(self._candidates)
+
+    @property
+    def _is_model(self) -> bool:
+        return hasattr(self._first, "params")
+
+    def _row(self, candidate: Candidate) -> dict[str, Any]:
+        row = {
+            "gamma": getattr(candidate.divergence, "gamma", np.nan),
+            "status": self._status(candidate),
+        }
+        if (fit := candidate.fit) is not None:
+            row |= {"fit": _misfit(fit), "distance": fit.distance}
+            if self._truth is not None:
+                error = _estimate(fit).to_numpy() - self._truth
+                if self._is_model:
+                    row["true_error"] = np.sqrt(np.mean((error / self._first.std_errors) ** 2))
+                else:
+                    row["true_error"] = abs(error).sum() / self._truth.sum()
+        if (score := candidate.score) is not None:
+            row |= {"score": float(score), "score_se": score.standard_error}
+        return row
+
+    def _status(self, candidate: Candidate) -> str:
+        winner = self._winner
+        if candidate.error is not None:
+            return f"failed: {candidate.error}"
+        if winner is None or winner.score is None or candidate.score is None:
+            return "not scored"
+        if candidate is winner:
+            return "best"
+        if not np.isfinite(candidate.score):
+            return "not scored" if np.isnan(candidate.score) else "worse"
+        behind = candidate.score.losses - winner.score.losses
+        return "worse" if behind.mean() > _CLEAR * standard_error(behind) else "within noise"
+
+    def _choice(self) -> str:
+        if self.best is None:
+            scores = [c.score for c in self._candidates if c.score is not None]
+            reasons = [score.basis for score in scores if np.isnan(score)]
+            reason = reasons[0].rstrip(".") if reasons else "nothing scores differently"
+            return f"The data cannot choose a divergence: {reason[:1].lower()}{reason[1:]}."
+        status = self.table["status"]
+        close, worse = (status.index[status == word] for word in ("within noise", "worse"))
+        lead = f"The best score is that of {self.best}"
+        if close.empty:
+            return f"{lead}, clearly." if len(worse) else f"{lead}, the only one that was scored."
+        if worse.empty:
+            return f"{lead}, but all the differences are within noise."
+        return f"{lead}. Within noise of it: {listing(close)}. Clearly worse: {listing(worse)}."
+
+    def _effect(self) -> str:
+        if len(self.fits) < 2:
+            return ""
+        spread = self.sensitive(len(self.estimates))["spread"]
+        if self._is_model:
+            moved, little = spread.max(), 0.25
+            size = f"no parameter moves by more than {moved:.2g} standard errors"
+        else:
+            moved, little = spread.sum() / (self.estimates.sum().mean() or 1), 0.05
+            size = f"the estimates' ranges sum to {moved:.1%} of their total"
+        return f"The choice {'matters little' if moved < little else 'matters'}: {size}."
+
+
+def _estimate(fit: Any) -> pd.Series:
+    """What a fit estimates, as one labelled vector."""
+    if hasattr(fit, "times"):
+        return fit.flows.set_index(["time", "origin", "destination"])["flow"]
+    return next(
+        getattr(fit, name) for name in ("params", "x", "probabilities") if hasattr(fit, name)
+    )
+
+
+def _misfit(fit: Any) -> float:
+    if hasattr(fit, "overid"):
+        return float(fit.overid.stat)
+    if hasattr(fit, "moments"):
+        moments = fit.moments.reindex(columns=["target", "after"])
+        misses, sizes = moments["target"] - moments["after"], moments["after"]
+    else:
+        misses, sizes = fit.residuals, fit.fitted if hasattr(fit, "fitted") else fit.x
+    return float(np.nansum(np.abs(misses)) / (np.nansum(np.abs(sizes)) or 1))
+
+
+def _true_values(fit: Any, truth: Any) -> Array:
+    """The truth in the order of the fit's estimate. A table of flows may leave out its zeros."""
+    labels = _estimate(fit).index
+    if not hasattr(fit, "matrix") or isinstance(truth, np.ndarray | list):
+        truth = np.ravel(truth) if isinstance(truth, np.ndarray | list) else truth
+        return align(truth, labels, "The truth")
+    from netrecover.columns import demand_table
+
+    table = demand_table(truth, "The truth")
+    keys = ["time", "origin", "destination"][-labels.nlevels :]
+    if ("time" in table) != ("time" in keys):
+        raise InputError("The truth must have times if, and only if, the fit has.")
+    positions = locate(pd.MultiIndex.from_frame(table[keys]), labels)
+    if (positions < 0).all():
+        raise InputError("The truth has none of the fit's pairs.")
+    return np.bincount(positions[positions >= 0], table["flow"][positions >= 0], len(labels))
