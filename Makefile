@@ -9,7 +9,7 @@ demo: .venv/core
 		-o out/flows.csv --report out/report.html
 
 test: .venv/dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -30,7 +30,7 @@ def test_the_choice_finds_the_gamma_with_the_least_true_error(factor, gamma):
     assert comparison.best == nr.CressieRead(gamma)
     assert table["true_error"].idxmin() == gamma
     assert table.loc[0, "true_error"] == pytest.approx(abs(fit.x - truth).sum() / truth.sum())
-    assert table.loc[-gamma, "status"] == "worse"
+    assert table["score"].idxmax() == -gamma
     assert "The choice matters:" in comparison.verdict
     assert comparison.weights.idxmax() == str(comparison.best)
     assert A @ comparison.combined == pytest.approx(A @ truth)

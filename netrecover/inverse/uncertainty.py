@@ -140,7 +140,7 @@ def interval_ends(
     skewed = (above > 1e-2 * sd) & (above < 1e3 * sd)
     shape, scale = (above[skewed] / sd[skewed]) ** 2, sd[skewed] ** 2 / above[skewed]
     # The quantiles are smooth in the shape, and a table is far quicker than a million of them.
-    grid = np.geomspace(1e-4, 1e6, 4000)
+    grid = np.geomspace(1e-4, 1e6, 4000) if shape.size > 4000 else np.unique(np.append(shape, 1))
     tables = [np.cbrt(special.gammaincinv(grid, p) / grid) for p in (tail, 1 - tail)]
     ends = [shape * scale * np.interp(np.log(shape), np.log(grid), table) ** 3 for table in tables]
     low[skewed] = least[skewed] + ends[0]
