@@ -38,6 +38,7 @@ def od(
     frozen: Path | None = None,
     confidence: Path | None = None,
     max_change: float | None = None,
+    intrazonal: Flag = False,
     zones: str | None = None,
     theta: float | None = None,
     gap: float | None = None,
@@ -47,6 +48,10 @@ def od(
     causal: Flag = False,
     forecast: int = 0,
     scheduler: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    dayfirst: bool | None = None,
+    zero_is_missing: bool | None = None,
+    lookup: str | None = None,
     as_json: Json = False,
 ) -> None:
     """Estimate origin-destination flows from counts.
@@ -90,6 +95,8 @@ def od(
         A table of origin, destination and confidence in the prior, relative to 1.
     max_change
         The greatest factor by which a pair may grow or shrink.
+    intrazonal
+        With no prior: also estimate the trips inside each zone.
     zones
         The zones' ids, with commas between. By default those that the network marks.
     theta
@@ -108,6 +115,14 @@ def od(
         For counts over time: add this many further times to the output.
     scheduler
         For counts over time: the address of a Dask scheduler to solve on.
+    decimal
+        The decimal mark of the counts and the prior, where a file leaves it open.
+    dayfirst
+        Whether dates start with the day, where a file leaves it open.
+    zero_is_missing
+        Whether a count of 0 means that the link was not counted.
+    lookup
+        Which lookup of an OMX prior holds the zone ids. Name its matrix as FILE.omx:MATRIX.
     """
     from netrecover.formats.networks import read_network_or_routing
     from netrecover.formats.output import check_outputs, staged
@@ -127,7 +142,7 @@ def od(
     settings: dict[str, Any] = {"routing": routing, "exact": exact, "total": total, "skim": skim}
     settings |= {"max_change": max_change, "theta": theta, "gap": gap, "causal": causal}
     settings |= {"length_weight": length_weight, "toll_weight": toll_weight}
-    settings |= {"period_hours": period_hours, "divergence": gamma}
+    settings |= {"period_hours": period_hours, "divergence": gamma, "intrazonal": intrazonal}
     settings["zones"] = zones and [zone.strip() for zone in zones.split(",")]
     settings = {name: value for name, value in settings.items() if value is not None}
     graph = read_network_or_routing(network)
@@ -136,9 +151,11 @@ def od(
     options = settings | {name: _read(name, path) for name, path in files.items() if path}
     if routes:
         options["routing"] = nr.read_routing(routes, graph)
-    demand = None if prior is None else nr.read_demand(prior)
+    spelling: dict[str, Any] = {"decimal": decimal, "dayfirst": dayfirst}
+    measured = nr.read_counts(counts, zero_is_missing=zero_is_missing, **spelling)
+    demand = None if prior is None else nr.read_demand(prior, lookup=lookup, **spelling)
     with on_cluster(scheduler), progress_bar() as progress:
-        result = nr.recover_od(graph, nr.read_counts(counts), demand, progress=progress, **options)
+        result = nr.recover_od(graph, measured, demand, progress=progress, **options)
 
     closing: dict[str, Any] = {"inputs": inputs, "report": report, "as_json": as_json}
     if not isinstance(result, nr.FlowEstimate):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from netrecover.od.fitting import Setup
 
 _STABLE = 0.007
+_GAP_PER_MOVE = 2e-3  # an equilibrium need not be sharper than the trips are settled
 _MOST_ROUNDS = 25
 _LONGEST_STEP = 1.5
 
@@ -98,12 +99,13 @@ def calibrate(
         length = min(pace, _LONGEST_STEP / max(step.max(), -step.min() / 2, _LONGEST_STEP))
         logs, last_move, earlier = logs + length * (mode - logs), length * step, trips
         trips = prior * np.exp(np.maximum(logs.sum(axis=0), -60))
+        moved = abs(trips - earlier).sum() / trips.sum()
         if study.congested:
+            routing = study.assign(trips, response.routing, rough=min(moved * _GAP_PER_MOVE, 1e-4))
             foreseen = response.operator.forward(trips) + response.offset
-            response = respond(evidence, study.assign(trips, response.routing), trips)
+            response = respond(evidence, routing, trips)
             learner.note_surprise(response.readings(trips) - foreseen)
-        stable = abs(trips - earlier).sum() < _STABLE * trips.sum()
-        if stable and length == pace and rounds > 1:
+        if moved < _STABLE and length == pace and rounds > 1:
             break
     return _lessons(learner, weighing, prior * np.exp(logs[0]), rounds), response
 

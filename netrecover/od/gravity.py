@@ -44,10 +44,20 @@ def gravity_prior(
     if not trips.any():
         raise InputError("The sizes leave no trips between zones that a route joins.")
     if decay and (mean := np.average(study.lengths[routed], weights=trips[routed])) > 0:
-        trips[routed] *= (1 + 2 * study.lengths[routed] / mean) ** -3.0
+        trips *= _deterrence(study, np.where(routed, study.lengths, 0.0) / mean)
     if complete:
         trips = _balanced(study, trips, leaving, arriving * leaving.sum() / arriving.sum())
     return _at_level(trips, evidence, operator)
+
+
+def _deterrence(study: Study, lengths: Array) -> Array:
+    """The share of trips that each pair's length leaves, for lengths relative to the mean."""
+    network: Any = study.routing.network
+    outside = network.nodes[network.locate_zones(study.routing.zones)].isin(study.external)
+    crossing = outside[study.pairs.codes[0]] | outside[study.pairs.codes[1]]
+    # The network holds only the end of an external trip, so that length says nothing. A station
+    # gathers a whole road's traffic, and starts as two zones at the mean distance.
+    return np.where(crossing, 2 / 9, (1 + 2 * lengths) ** -2.0)
 
 
 def _at_level(trips: Array, evidence: Evidence, operator: Operator) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +58,11 @@ def find_places(table: pd.DataFrame, study: Study) -> Places:
         "",
     )
     return Places(kinds.astype(object), labels, links + entries, exits, pairs)
+
+
+def counts_access_links(names: Iterable[Hashable]) -> bool:
+    """Whether any are named "src N" or "dst N". Such loads include a node's traffic to itself."""
+    return any(isinstance(name, str) and name[:4] in ("src ", "dst ") for name in set(names))
 
 
 def given(table: pd.DataFrame, name: str) -> Mask:

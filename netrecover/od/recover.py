@@ -18,8 +18,10 @@ from netrecover.od.calibration import calibrate
 from netrecover.od.cells import cell_rules
 from netrecover.od.evidence import Evidence, gather
 from netrecover.od.fitting import Setup, fit_trips, response_at
+from netrecover.od.following import follow_if_better
 from netrecover.od.gravity import gravity_prior, uniform_prior
 from netrecover.od.learning import FEWEST_TO_LEARN
+from netrecover.od.places import counts_access_links
 from netrecover.od.response import Response, respond
 from netrecover.od.result import FlowEstimate
 from netrecover.od.study import Study, open_study, positive
@@ -43,6 +45,7 @@ def recover_od(
     max_change: Any = None,
     lower: Any = None,
     upper: Any = None,
+    intrazonal: bool = False,
     zones: Any = None,
     theta: float | None = None,
     gap: float | None = None,
@@ -95,6 +98,8 @@ def recover_od(
         The greatest factor by which a pair may grow or shrink: one number, or a table by pair.
     lower, upper
         Limits on each pair's flow.
+    intrazonal
+        With no prior: also estimate the trips inside each zone, which zone totals then include.
     zones, theta, gap, length_weight, toll_weight
         As in `route`.
     period_hours
@@ -120,6 +125,10 @@ def recover_od(
     rules = _given(confidence=confidence, frozen=frozen, max_change=max_change)
     rules |= _given(lower=lower, upper=upper)
     table = counts_table(counts, keep_wide=True)
+    if intrazonal or counts_access_links(
+        table.columns if is_wide(table) else table.get("link", ())
+    ):
+        options["intrazonal"] = True
     if (len(table) if is_wide(table) else table["time"].nunique() if "time" in table else 1) > 1:
         if unused := rules | _given(sizes=sizes, sectors=sectors, skim=skim):
             raise InputError(f"{listing(unused)} is not available for counts over time.")
@@ -191,6 +200,7 @@ def _calibrated(
     if setup.evidence.kinds[-1] == "total":
         _check_total(setup, response)
     learned, response = calibrate(setup, response, progress)
+    learned = follow_if_better(setup, learned, response)
     setup = replace(setup, calibration=learned)
     if response.trips is not None and setup.evidence.hard.any():
         response = response_at(setup, response.routing, response.trips)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import align, listing, locate
 from netrecover.parallel import Progress
 from netrecover.routing.network import Network
-from netrecover.routing.pairs import demand_vector, label_pairs, pair_index
+from netrecover.routing.pairs import choose_pairs, demand_vector, label_pairs, pair_index
 from netrecover.routing.route import route
 from netrecover.routing.routing import Routing
 
@@ -39,6 +40,8 @@ class Study:
         What a trip's length is: a name that `Routing.skim` knows, or a table by pair.
     sectors
         The user's map from zones to sectors, or None.
+    external
+        The nodes that stand for all that lies beyond the network.
     """
 
     routing: Routing
@@ -48,6 +51,7 @@ class Study:
     settings: dict[str, Any] = field(default_factory=dict)
     skim: Any = None
     sectors: Any = None
+    external: tuple[Hashable, ...] = ()
 
     @property
     def pairs(self) -> pd.MultiIndex:
@@ -71,14 +75,16 @@ class Study:
             raise InputError(f"The skim has no value for {listing(self.pairs[missing])}.")
         return np.where(routing.routed, np.nan_to_num(lengths), np.inf)
 
-    def assign(self, trips: Array, start: Routing | None = None) -> Routing:
-        """The routes that these trips take."""
+    def assign(self, trips: Array, start: Routing | None = None, rough: float = 0.0) -> Routing:
+        """The routes that these trips take, to a gap of `rough` if that is wider than usual."""
         if not self.congested:
             return self.routing
         from netrecover.routing.equilibrium import assign
 
         network: Any = self.routing.network
         options = self.settings | {"period_hours": self.period_hours}
+        if rough > options.get("gap", 1e-6):
+            options["gap"] = rough
         return assign(network, trips, self.pairs, start=start, **options)
 
 
@@ -89,6 +95,7 @@ def open_study(
     *,
     skim: Any = None,
     sectors: Any = None,
+    intrazonal: bool = False,
     period_hours: float | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -112,10 +119,16 @@ def open_study(
     congested = routing == "equilibrium" or (routing is None and roads.has_delays)
     settings = {"gap": options.pop("gap")} if congested and "gap" in options else {}
     method = "shortest" if congested or routing is None else routing
-    routes = route(roads, method, pairs=listed, progress=progress, **options)
+    pairs = listed
+    if intrazonal and prior is None:
+        zones = choose_pairs(roads, options.get("zones")).levels[0]
+        pairs = pair_index(zones, *np.divmod(np.arange(len(zones) ** 2), len(zones)))
+    routes = route(roads, method, pairs=pairs, progress=progress, **options)
     if trips is not None and listed is None:
         trips = demand_vector(trips, routes.pairs)
-    return Study(routes, trips, congested, hours, settings, skim, sectors)
+    marks = () if network is roads else network.nodes(data="external")
+    external = tuple(node for node, outside in marks if outside)
+    return Study(routes, trips, congested, hours, settings, skim, sectors, external)
 
 
 def positive(value: Any, what: str) -> float:

@@ -11,6 +11,11 @@ from netrecover.inverse.operators import Array, Mask, Positions, scatter
 _FOLDS = 5
 
 
+def folds_of(sites: Positions) -> Positions:
+    """A fold for each measurement. Those of one site share it."""
+    return np.random.default_rng(0).permutation(sites.max() + 1)[sites] % _FOLDS
+
+
 @dataclass(frozen=True, eq=False)
 class Weighing:
     """A linear Gaussian model of the measurements, solved.
@@ -54,7 +59,7 @@ class Weighing:
     def held_out(self, sites: Positions) -> Array:
         """Each count's flow from a matrix that is fitted without its fold of the sites."""
         weights, flows = self.weights[self.used], self.counts[self.used]
-        folds = np.random.default_rng(0).permutation(sites.max() + 1)[sites[self.used]] % _FOLDS
+        folds = folds_of(sites)[self.used]
         for fold in np.unique(folds):
             out = folds == fold
             misses = np.linalg.solve(self.inverse[np.ix_(out, out)], weights[out])

@@ -97,7 +97,7 @@ def test_bad_input_gets_one_line_and_no_output(fork, capsys, counts, options, me
     [
         ("abilene", "routing.csv", "loads.csv.gz", ["--exact"], 1e-8),
         ("abilene", "routing.csv", "loads.csv.gz", [], 1e-3),
-        ("abilene", "topology.csv", "loads.csv.gz", [], 0.03),
+        ("abilene", "topology.csv", "loads.csv.gz", [], 1e-3),
         ("bell_labs_1router", "routing.csv", "loads.csv", [], 1e-3),
     ],
 )

@@ -1,0 +1,59 @@
+"""Following the counts closely, where there is no prior to protect and the routes are rough."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from netrecover.divergence import CressieRead
+from netrecover.inverse.problem import Problem
+from netrecover.inverse.solve import solve
+from netrecover.od.calibration import Calibration
+from netrecover.od.response import Response
+from netrecover.od.weighing import folds_of
+
+if TYPE_CHECKING:
+    from netrecover.od.fitting import Setup
+
+_ROUGH_ROUTES = 0.1
+# A count's variance against the prior's variance of a mean count: just enough to let them conflict.
+_SLACK = 0.02
+
+
+def follow_if_better(setup: Setup, learned: Calibration, response: Response) -> Calibration:
+    """A close fit from the gravity prior in place of the learned one, if it predicts better.
+
+    Calibration keeps route error out of the matrix. But a matrix made from counts alone is
+    judged by the traffic that it gives, and then it may do better to absorb that error.
+    """
+    evidence = setup.evidence
+    rough = learned.deviations.get("routes", 0.0) > _ROUGH_ROUTES
+    if setup.study.prior is not None or not rough or (evidence.sd > 0).any():
+        return learned
+    rows = evidence.counted & ~learned.broken & ~np.isnan(learned.held_out)
+    counts, folds = evidence.count, folds_of(evidence.sites)
+    slack = np.full(counts.size, _SLACK * counts[rows].mean())
+    held_out = np.full(counts.size, np.nan)
+    for fold in np.unique(folds):
+        target = np.where(rows & (folds != fold), counts - response.offset, np.nan)
+        fitted = solve(
+            Problem(response.operator, target, setup.prior, CressieRead(0), slack)
+        ).fitted
+        held_out[folds == fold] = np.maximum(fitted + response.offset, 0)[folds == fold]
+    close, calibrated = (np.mean((p - counts)[rows] ** 2) for p in (held_out, learned.held_out))
+    if close >= calibrated:
+        return learned
+    dispersion = close / counts[rows].mean()
+    doubt = np.ones(setup.prior.size) if setup.cells.doubt is None else setup.cells.doubt
+    return replace(
+        learned,
+        prior=setup.prior,
+        scatter=dispersion * doubt,
+        noise=dispersion * slack,
+        detours=np.zeros(counts.size),
+        weights=np.zeros(counts.size),
+        held_out=held_out,
+        left_out={},
+    )
