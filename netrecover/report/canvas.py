@@ -130,7 +130,7 @@ def hover(chart: Any, marks: Sequence[Any], fields: Mapping[str, str], **options
 def legend(chart: Any, entries: Mapping[str, Any], columns: int = 3) -> None:
     """A key above the chart, where it hides no mark. A click on an entry hides its marks."""
     items = [
-        models.LegendItem(label={"value": clip(name)}, renderers=[marks])
+        models.LegendItem(label={"value": clip(name)}, renderers=[marks], index=_last(marks))
         for name, marks in entries.items()
     ]
     key = models.Legend(
@@ -146,3 +146,8 @@ def legend(chart: Any, entries: Mapping[str, Any], columns: int = 3) -> None:
         spacing=4,
     )
     chart.add_layout(key, "above")
+
+
+def _last(marks: Any) -> int | None:
+    """The mark that stands for the rest in a key: the last is drawn on top."""
+    return marks.data_source.length - 1 if isinstance(marks.glyph, models.Segment) else None

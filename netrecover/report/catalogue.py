@@ -11,6 +11,22 @@ from netrecover.report.view import View
 # By name, so that one report does not import every kind of result.
 VIEWS = {
     "FlowEstimate": "flows:FlowView",
+    "FlowSeries": "series:SeriesView",
+    "TimedFlows": "series:TimedView",
+    "Recovery": "recoveries:RecoveryView",
+    "BalancedTable": "recoveries:BalanceView",
+    "Routing": "routes:RoutingView",
+    "Loading": "routes:LoadingView",
+    "PathEnsemble": "routes:PathView",
+    "MpdFit": "models:FitView",
+    "Combination": "models:CombinationView",
+    "HypothesisTest": "significance:HypothesisView",
+    "WeakInstrumentInterval": "significance:IntervalView",
+    "EnsembleTest": "significance:EnsembleTestView",
+    "Ensemble": "ensembles:EnsembleView",
+    "Dirichlet": "beliefs:DirichletView",
+    "Discrete": "beliefs:DiscreteView",
+    "Comparison": "comparisons:ComparisonView",
     "Result": "view:View",
 }
 

@@ -32,7 +32,11 @@ _BINS = 40
 
 
 def against(
-    title: str, x: pd.Series, y: Any, axes: tuple[str, str], flagged: Mapping[str, Any] = {}
+    title: str,
+    x: pd.Series,
+    y: Any,
+    axes: tuple[str, str],
+    flagged: Mapping[str, Any] | None = None,
 ) -> Any:
     """Points that lie on the diagonal where `y` equals `x`. `flagged` names masks of odd ones."""
     across, up = x.to_numpy(dtype=float), np.asarray(y, dtype=float)
@@ -46,7 +50,7 @@ def against(
     ends = [both.min(), both.max()]
     chart.line(ends, ends, color=GREY, line_dash="dashed")
 
-    odd = {name: np.asarray(mask)[shown] for name, mask in flagged.items()}
+    odd = {name: np.asarray(mask)[shown] for name, mask in (flagged or {}).items()}
     usual = ~np.any([np.zeros(shown.size, dtype=bool), *odd.values()], axis=0)
     size, alpha = (7, 0.7) if shown.size < 300 else (4, 0.4)
     styles = [(BLUE, "circle", size, alpha), (RED, "triangle", 11, 0.9), (ORANGE, "square", 9, 0.9)]
@@ -89,7 +93,7 @@ def dots(
     """
     chart, rows = _rows(title, values, axis, keyed=beside is not None)
     columns = {"value": values.astype(float), "row": rows, "name": names(values.index)}
-    fields = {"Name": "name", axis: "value"}
+    fields = {"Name": "name", "Value": "value"}
     if reference is not None:
         chart.scatter([reference], [0], alpha=0)  # A span alone would not widen the axis.
         chart.vspan(x=reference, color=GREY, line_dash="dashed")
@@ -137,12 +141,10 @@ def _rows(title: str, values: pd.Series, axis: str, keyed: bool = False) -> tupl
     return chart, np.arange(size, dtype=float)
 
 
-def lines(
-    title: str, table: pd.DataFrame, axes: tuple[str, str], *, wide: bool = False, **style: Any
-) -> Any:
+def lines(title: str, table: pd.DataFrame, axes: tuple[str, str], **options: Any) -> Any:
     """A line per column, along an index of numbers, times or labels. Peaks survive thinning."""
     index, dated = table.index, isinstance(table.index, pd.DatetimeIndex)
-    chart = canvas(title, *axes, wide=wide, x_axis_type="datetime" if dated else "linear")
+    chart = canvas(title, *axes, x_axis_type="datetime" if dated else "linear", **options)
     if dated:
         along = index.tz_localize(None).as_unit("ms").to_numpy().astype(float)
     elif pd.api.types.is_numeric_dtype(index):
@@ -157,10 +159,11 @@ def lines(
         kept = _peaks(values)
         data = source(x=along[kept], y=values[kept])
         width = 2 if kept.size < 500 else 1.2
-        marks[name] = chart.line("x", "y", source=data, color=colour, line_width=width, **style)
+        marks[name] = chart.line("x", "y", source=data, color=colour, line_width=width)
         if kept.size <= 30:
             points = chart.scatter("x", "y", source=data, color=colour, size=5)
             marks[name].js_link("visible", points, "visible")
+            hover(chart, [points], {axes[1]: "y"})
     if len(marks) > 1:
         legend(chart, marks, columns=2)
     return chart
@@ -185,8 +188,8 @@ def band(chart: Any, lower: pd.Series, upper: pd.Series) -> Any:
 
 def mark(chart: Any, x: float, name: str) -> Any:
     """Draw a named vertical line."""
-    chart.scatter([x], [np.nan])  # A span alone would not widen the axis.
-    legend(chart, {name: chart.vspan(x=x, color=RED, line_width=2, line_dash="dashed")})
+    style = {"color": RED, "line_width": 2, "line_dash": "dashed"}
+    legend(chart, {name: chart.ray([x], [0], length=0, angle=np.pi / 2, **style)})
     return chart
 
 

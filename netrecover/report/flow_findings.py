@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from netrecover.inverse.operators import Array
 from netrecover.labels import listing
-from netrecover.report.view import Finding, Grade, count, graded, percent, relative_miss
+from netrecover.report.view import Finding, Grade, blemish, count, graded, percent, relative_miss
 from netrecover.report.yardsticks import Yardstick
+from netrecover.summary import format_value
 
 if TYPE_CHECKING:
     from netrecover.od.result import FlowEstimate
@@ -22,9 +24,9 @@ def flow_findings(od: FlowEstimate, yardstick: Yardstick) -> Iterator[Finding]:
     """The fit, the fit out of sample, the counts left out, and what rests on the prior."""
     counts = od.counts[od.counts["kind"] != "total"].dropna(subset="count")
     used = counts[counts["status"] != "suspect"]
-    determined = od.rank is not None and od.rank >= np.count_nonzero(od.prior)
+    determined = is_determined(od)
     if len(used):
-        yield _fit(used, yardstick)
+        yield fit_finding(used["flow"].to_numpy(), used["count"].to_numpy(), yardstick)
     if not determined:
         yield _held_out(used.dropna(subset="held_out"), yardstick)
     yield from _odd_counts(od, len(counts))
@@ -32,15 +34,20 @@ def flow_findings(od: FlowEstimate, yardstick: Yardstick) -> Iterator[Finding]:
     yield from _checks(od, yardstick)
 
 
-def _fit(used: pd.DataFrame, yardstick: Yardstick) -> Finding:
-    flows, counts = used["flow"].to_numpy(), used["count"].to_numpy()
+def is_determined(od: FlowEstimate) -> bool:
+    """Whether there are as many independent counts as pairs that may have trips."""
+    return od.rank is not None and od.rank >= np.count_nonzero(od.prior[od.routing.routed])
+
+
+def fit_finding(flows: Array, counts: Array, yardstick: Yardstick) -> Finding:
+    """How many of the counts are met, and how closely."""
     met, miss = int((yardstick(flows, counts) < 5).sum()), relative_miss(flows, counts)
-    share = met / len(used)
+    share = met / counts.size
     grade = Grade.GOOD if share > 0.85 else Grade.DOUBTFUL if share >= 0.6 else Grade.POOR
     return Finding(
         max(grade, graded(miss, 0.15, 0.3)),
-        f"The flows match {met:,} of the {count(len(used), 'count')} used ({percent(share)}) "
-        f"{yardstick.rule}; the guideline is over 85%. "
+        f"The flows match {met:,} of the {count(counts.size, 'count')} used ({percent(share)}) "
+        f"{yardstick.rule}; the aim is over 85%. "
         + ("Each is met exactly." if miss < 1e-7 else f"On average they miss by {percent(miss)}."),
     )
 
@@ -67,9 +74,8 @@ def _odd_counts(od: FlowEstimate, total: int) -> Iterator[Finding]:
         (od.unused, "Not met, since no route with trips passes there"),
     ):
         if len(labels):
-            grade = graded(len(labels) / max(total, 1), 0.05, 0.25)
             yield Finding(
-                Grade.NOTE if grade == Grade.GOOD else grade,
+                blemish(len(labels) / max(total, 1), 0.05, 0.25),
                 f"{text}: {len(labels):,} of {count(total, 'count')} ({listing(labels, 4)}).",
             )
 
@@ -88,14 +94,14 @@ def _coverage(od: FlowEstimate, determined: bool) -> Iterator[Finding]:
     if len(od.unseen):
         share = flows.iloc[flows.index.get_indexer(od.unseen)].sum() / trips
         yield Finding(
-            Grade.DOUBTFUL if share > 0.5 else Grade.NOTE,
+            blemish(share, 0.5),
             f"No count sees {percent(share)} of the trips ({count(len(od.unseen), 'pair')}), so "
             "those rest on the prior.",
         )
     if len(od.unrouted):
         share = od.unrouted.sum() / od.prior.sum()
         yield Finding(
-            max(Grade.DOUBTFUL, graded(share, 0.01, 0.1)) if share > 0.01 else Grade.NOTE,
+            blemish(share, 0.01, 0.1),
             f"No route exists for {percent(share)} of the prior's trips: check the network.",
         )
 
@@ -111,7 +117,10 @@ def _checks(od: FlowEstimate, yardstick: Yardstick) -> Iterator[Finding]:
         return
     of_change = met.drop(of_fit.index).loc[lambda rest: ~rest.index.str.startswith("Held-out")]
     before, after = od.prior.sum(), od.x.sum()
-    text = f"The total went from {before:,.6g} in the prior to {after:,.6g} ({after / before - 1:+.1%})."
+    text = (
+        f"The total went from {format_value(before)} in the prior to {format_value(after)} "
+        f"({after / before - 1:+z.1%})."
+    )
     if not of_change.all():
         text += (
             f" The matrix moved further than {(~of_change).sum()} of {len(of_change)} guidelines "

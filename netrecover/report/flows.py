@@ -12,7 +12,7 @@ import pandas as pd
 from netrecover.report import charts, matrices, uncertainty
 from netrecover.report.flow_findings import flow_findings
 from netrecover.report.maps import map_section
-from netrecover.report.view import Finding, Grade, Section, View, count, largest
+from netrecover.report.view import Finding, Grade, Section, View, count, in_step, largest, percent
 from netrecover.report.yardsticks import Yardstick
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class FlowView(View):
 
     @property
     def summary_tables(self) -> Mapping[str, pd.DataFrame]:
-        return {name: table for name, table in self.summary.tables.items() if "prior" in table}
+        return {name: in_step(t) for name, t in self.summary.tables.items() if "prior" in t}
 
     @cached_property
     def counts(self) -> pd.DataFrame:
@@ -43,13 +43,27 @@ class FlowView(View):
 
     @cached_property
     def yardstick(self) -> Yardstick:
-        od = self.result
-        return Yardstick.of(
-            od.routing, self.counts["count"].to_numpy(), od.setup.study.period_hours
-        )
+        hours = self.result.setup.study.period_hours
+        return Yardstick.of(self.result.routing, self.counts["count"].to_numpy(), hours)
+
+    @cached_property
+    def too_dear(self) -> str:
+        return uncertainty.too_dear(len(self.result.counts), len(self.result.routing.pairs))
+
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        """Of the largest flows."""
+        flows = self.result.x
+        return self.result.intervals(pairs=flows.index[largest(flows)])
 
     def findings(self) -> Iterable[Finding]:
-        return flow_findings(self.result, self.yardstick)
+        yield from flow_findings(self.result, self.yardstick)
+        if not self.too_dear and (reach := uncertainty.reach(self.intervals)) > 0.01:
+            yield Finding(
+                Grade.NOTE,
+                "Single flows are less sure than the traffic on links: the largest are known to "
+                f"about ±{percent(reach)} (90% intervals).",
+            )
 
     def map(self) -> Section:
         od, links = self.result, self.result.links
@@ -66,51 +80,46 @@ class FlowView(View):
             return None
         flagged = {name.capitalize(): counts["status"] == name for name in _STATUS}
         text = "A point on the dashed line is a count that the flows reproduce."
-        axes = ("Count", "Fitted flow")
-        drawn = [
-            charts.against(
-                "Counts against fitted flows", counts["count"], counts["flow"], axes, flagged
-            )
-        ]
+        pictures = {"flow": ("Counts against fitted flows", "Fitted flow")}
         if counts["held_out"].notna().any():
-            text += " The second chart is the sterner test: each count is predicted without its own help."
-            title, axes = (
-                "Counts against held-out predictions",
-                ("Count", "Predicted from the others"),
-            )
-            drawn.append(charts.against(title, counts["count"], counts["held_out"], axes, flagged))
+            text += " The second chart is the sterner test: it predicts each count from the rest."
+            pictures["held_out"] = ("Counts against held-out predictions", "Predicted flow")
+        drawn = [
+            charts.against(title, counts["count"], counts[column], ("Count", axis), flagged)
+            for column, (title, axis) in pictures.items()
+        ]
         return Section("Fit to the counts", text, drawn)
 
     def suspects(self) -> Section | None:
         counts = self.counts
         if counts.empty:
             return None
-        misses = self.yardstick(counts["flow"].to_numpy(), counts["count"].to_numpy())
-        table = pd.DataFrame(
-            {"Count": counts["count"], "Flow": counts["flow"], self.yardstick.name: misses.round(1)}
-        ).rename_axis("Place")
-        odd = counts["status"].isin(list(_STATUS)).to_numpy()
-        flagged = table.assign(Finding=counts["status"].map(_STATUS))[odd]
-        missed = ~odd & (misses >= 0.05)
+        misses = self.yardstick(counts["flow"], counts["count"])
+        odd = counts["status"].isin(list(_STATUS))
+        flagged = self._worst(misses[odd], _MOST_FLAGGED)
         tables = {
-            "Counts to check at their source": flagged.iloc[largest(misses[odd], _MOST_FLAGGED)],
-            "The largest misses among the counts used": table[missed].iloc[
-                largest(misses[missed], 8)
-            ],
+            "Counts to check at their source": flagged.assign(
+                finding=counts["status"].map(_STATUS).reindex(flagged.index)
+            ),
+            "The largest misses among the counts used": self._worst(misses[~odd & (misses > 1)], 8),
         }
-        text = "No count looks broken, and a route passes each of them."
+        text = "No count was found to be broken, and a route passes each of them."
         if odd.any():
-            text = f"{count(len(flagged), 'count')} did not shape the estimate."
-            text += f" The worst {_MOST_FLAGGED} are listed." * (len(flagged) > _MOST_FLAGGED)
+            text = f"{count(odd.sum(), 'count')} did not shape the estimate."
+            text += f" The worst {_MOST_FLAGGED} are listed." * (len(flagged) < odd.sum())
         return Section("Suspect counts", text, tables=tables)
 
+    def _worst(self, misses: pd.Series, most: int) -> pd.DataFrame:
+        worst = misses.iloc[largest(misses, most)]
+        table = in_step(self.counts[["count", "flow"]].reindex(worst.index))
+        table[self.yardstick.name] = [f"{miss:,.1f}" for miss in worst]
+        return table.rename_axis("Place")
+
     def matrix(self) -> Section:
-        flows, prior = self.result.x, self.result.prior
-        text = "Darker cells hold more trips. In the change, blue is a rise and orange a fall."
-        if self.result.setup.study.prior is None:
-            text += " No prior was given, so the one shown is the pattern that was assumed."
-        tables = {"The largest changes": matrices.largest_changes(flows, prior)}
-        return Section("The matrix", text, matrices.change_charts(flows, prior), tables)
+        od = self.result
+        remark = "No prior was given, so the one shown is the pattern that was assumed."
+        assumed = od.setup.study.prior is None
+        return matrices.matrix_section("The matrix", od.x, od.prior, remark * assumed)
 
     def lengths(self) -> Section | None:
         bands, study = self.result.trip_lengths, self.result.setup.study
@@ -133,19 +142,16 @@ class FlowView(View):
         )
 
     def uncertainty(self) -> Section:
-        od, flows, prior = self.result, self.result.x, self.result.prior
-        if reason := uncertainty.too_dear(len(od.counts), len(flows)):
-            return Section("Uncertainty", reason)
-        top = largest(flows)
-        pairs = od.intervals(pairs=flows.index[top])
-        origins = od.intervals(sums="origins")
+        if self.too_dear:
+            return Section("Uncertainty", self.too_dear)
+        prior, origins = self.result.prior, self.result.intervals(sums="origins")
         busiest = largest(origins["estimate"])
-        before = np.bincount(prior.index.codes[0], prior, len(origins))[busiest]
+        of_pairs = prior.iloc[largest(self.result.x)]
+        of_origins = np.bincount(prior.index.codes[0], prior, len(origins))[busiest]
+        origins = origins.iloc[busiest]
         drawn = [
-            uncertainty.interval_chart("The largest flows", pairs, prior.iloc[top], "Trips"),
-            uncertainty.interval_chart(
-                "The largest origins", origins.iloc[busiest], before, "Trips"
-            ),
+            uncertainty.interval_chart("The largest flows", self.intervals, of_pairs, "Trips"),
+            uncertainty.interval_chart("The largest origins", origins, of_origins, "Trips"),
         ]
         return Section("Uncertainty", uncertainty.MEANING, drawn)
 

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from bokeh import models
 
 from netrecover.inverse.operators import Array, Mask, Positions
-from netrecover.report.canvas import BLUE, INK, canvas, clip, hover, legend, names, source
+from netrecover.report.canvas import BLUE, INK, RED, canvas, clip, hover, legend, names, source
 from netrecover.report.view import Section, largest
 from netrecover.routing.network import Network
 
@@ -20,8 +20,11 @@ MOST_LINKS = 60_000
 MOST_NODES_IN_DIAGRAM = 500
 _MOST_NAMED = 40
 
-Layers = Mapping[str, tuple[Mask, str, str]]
-"""Links that stand out, by their name in the key: which they are, their colour and their dash."""
+Layers = Mapping[str, tuple[Mask, str]]
+"""Links that stand out, by their name in the key: which they are, and their colour."""
+
+SUSPECT = "Suspect"
+"""The layer whose links are also crossed out."""
 
 
 @dataclass(frozen=True)
@@ -41,35 +44,41 @@ def map_section(
     links: pd.DataFrame,
     values: Mapping[str, Any],
     zones: pd.Index,
-    layers: Layers = {},
+    layers: Layers | None = None,
+    others: str = "Not counted",
 ) -> Section:
     """The links, as wide as the first of `values`; all of those show under the pointer."""
     plan = plan_of(network, links)
     if plan is None:
         return Section("The network", "There is no map, since the nodes have no coordinates.")
+    layers = layers or {}
     values = {name: np.asarray(column, dtype=float) for name, column in values.items()}
     sizes = np.nan_to_num(next(iter(values.values())), posinf=0.0)
     placed = np.isfinite(plan.points[plan.tail] + plan.points[plan.head]).all(axis=1)
-    marked = np.any([np.zeros(len(links), bool), *(mask for mask, *_ in layers.values())], axis=0)
+    marked = np.any([np.zeros(len(links), bool), *(mask for mask, _ in layers.values())], axis=0)
     shown = np.flatnonzero(placed)
     shown = shown[largest(np.where(marked, np.inf, sizes)[shown], MOST_LINKS)][::-1]
 
-    chart = _sheet("The network" if plan.to_scale else "The network, as a diagram")
+    chart = _sheet(f"{next(iter(values))} on each link{'' if plan.to_scale else ', as a diagram'}")
     columns = _strokes(plan, shown, sizes)
     columns |= {f"v{n}": column[shown].astype("f4") for n, column in enumerate(values.values())}
     labels = np.array(_link_names(plan, links, shown), dtype=object)
-    rest = {"Not counted" if layers else "Links": (~marked, "#b9c1c8" if layers else BLUE, "solid")}
+    rest = {others: (~marked, "#b9c1c8" if layers else BLUE)}
     marks = {}
-    for name, (mask, colour, dash) in (rest | dict(layers)).items():
+    for name, (mask, colour) in (rest | dict(layers)).items():
         if (rows := mask[shown]).any():
             part = {key: column[rows] for key, column in columns.items()}
             part["width"] += 0 if name in rest else 1.5
             data = source(name=labels[rows].tolist(), **part)
-            style = {"color": colour, "line_width": "width", "line_dash": dash}
+            style = {"color": colour, "line_width": "width"}
             marks[name] = chart.segment("x0", "y0", "x1", "y1", source=data, **style)
     if marks:
         fields = {"Link": "name"} | {name: f"v{n}" for n, name in enumerate(values)}
         hover(chart, list(marks.values()), fields, line_policy="interp")
+    if SUSPECT in marks:
+        ends = marks[SUSPECT].data_source.data
+        middle = (ends["x0"] + ends["x1"]) / 2, (ends["y0"] + ends["y1"]) / 2
+        marks[SUSPECT] = chart.scatter(*middle, marker="x", size=14, color=RED, line_width=3)
     if layers:
         legend(chart, marks)
     _draw_zones(chart, plan, network, zones)

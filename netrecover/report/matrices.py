@@ -12,22 +12,25 @@ from netrecover.inverse.operators import Array
 from netrecover.labels import show
 from netrecover.report.canvas import canvas, hover, label_ticks, number_ticks, source
 from netrecover.report.charts import against
-from netrecover.report.view import largest
+from netrecover.report.view import Section, in_step, largest
 
 _MOST_BLOCKS = 60
 _DARKENING = palettes.interp_palette(palettes.Blues9[-2::-1], 64)
 _DIVERGING = palettes.interp_palette(["#8c3b04", "#e69f00", "#f7f7f7", "#56b4e9", "#08457e"], 65)
 
 
-def heat_map(title: str, cells: pd.Series, signed: bool = False) -> Any:
-    """The cells of a Series by (origin, destination). Many zones are summed in blocks."""
+def heat_map(title: str, cells: pd.Series, signed: bool = False, mean: bool = False) -> Any:
+    """The cells of a Series by (origin, destination). Many zones are shown in blocks."""
     (row, origins), (column, destinations) = (
         _blocks(level, codes)
         for level, codes in zip(cells.index.levels, cells.index.codes, strict=True)
     )
     if (len(origins), len(destinations)) != cells.index.levshape:
-        title += ", summed in blocks"
-    sums = np.bincount(row * len(destinations) + column, cells.to_numpy())
+        title += f", {'averaged' if mean else 'summed'} in blocks of zones"
+    block = row * len(destinations) + column
+    sums = np.bincount(block, cells.to_numpy())
+    if mean:
+        sums /= np.maximum(np.bincount(block), 1)
     filled = np.flatnonzero(sums)
     row, column = np.divmod(filled.astype(np.int32), len(destinations))
     data = source(
@@ -70,22 +73,25 @@ def _scale(values: Array, signed: bool) -> Any:
     return models.LinearColorMapper(_DARKENING, low=0, high=top)
 
 
-def change_charts(flows: pd.Series, prior: pd.Series) -> list[Any]:
+def matrix_section(heading: str, flows: pd.Series, prior: pd.Series, remark: str = "") -> Section:
     """The matrix, its change, and its cells and row totals against the prior's."""
     zones, origins = flows.index.levels[0], flows.index.codes[0]
     before, after = (np.bincount(origins, cells, len(zones)) for cells in (prior, flows))
     used = ((prior > 0) | (flows > 0)).to_numpy()
     axes = ("Prior", "Estimate")
-    return [
+    drawn = [
         heat_map("Estimated flows", flows),
         heat_map("Change from the prior", flows - prior.to_numpy(), signed=True),
         against("Each cell, before and after", prior[used], flows[used], axes),
         against("Each origin's total, before and after", pd.Series(before, zones), after, axes),
     ]
+    text = "Darker cells hold more. In the change, blue is a rise and orange a fall. " + remark
+    return Section(heading, text, drawn, {"The largest changes": _largest_changes(flows, prior)})
 
 
-def largest_changes(flows: pd.Series, prior: pd.Series) -> pd.DataFrame:
+def _largest_changes(flows: pd.Series, prior: pd.Series) -> pd.DataFrame:
     """The cells that moved most."""
     top = largest(abs(flows.to_numpy() - prior.to_numpy()), 10)
     table = pd.DataFrame({"Prior": prior.iloc[top], "Estimate": flows.iloc[top]})
-    return table.assign(Change=table["Estimate"] - table["Prior"]).rename_axis(["From", "To"])
+    table["Change"] = table["Estimate"] - table["Prior"]
+    return in_step(table).rename_axis(["From", "To"])

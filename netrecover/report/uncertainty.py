@@ -27,6 +27,12 @@ def too_dear(measurements: int, unknowns: int) -> str:
     )
 
 
+def reach(intervals: pd.DataFrame) -> float:
+    """Half the intervals' width, as a share of the estimates."""
+    width = (intervals["upper"] - intervals["lower"]).sum()
+    return float(width / 2 / (intervals["estimate"].sum() or 1.0))
+
+
 def interval_chart(title: str, intervals: pd.DataFrame, prior: Any, axis: str) -> Any:
     """The estimates with their intervals, and the prior beside them."""
     estimates = intervals["estimate"].rename("Estimate")

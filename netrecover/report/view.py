@@ -89,6 +89,11 @@ def graded(value: float, doubtful: float, poor: float = np.inf) -> Grade:
     return Grade.POOR if value > poor else Grade.DOUBTFUL if value > doubtful else Grade.GOOD
 
 
+def blemish(value: float, doubtful: float, poor: float = np.inf) -> Grade:
+    """The grade of something that is no merit however small it is."""
+    return graded(value, doubtful, poor) if value > doubtful else Grade.NOTE
+
+
 def largest(values: Any, most: int = MOST_ROWS) -> Positions:
     """The positions of the greatest values, greatest first. NaN comes last."""
     keys = -np.asarray(values, dtype=float)
@@ -103,15 +108,29 @@ def relative_miss(fitted: Array, measured: Array) -> float:
     return float(abs(fitted - measured)[known].sum() / scale)
 
 
+def in_step(table: pd.DataFrame) -> pd.DataFrame:
+    """Amounts in one unit as text, all with the same decimals, so that their digits line up."""
+    top = np.nanmax(abs(table.to_numpy(dtype=float)), initial=0.0)
+    if not 1e-4 < top < 1e12:
+        return table
+    decimals = max(0, 3 - int(np.floor(np.log10(top))))
+    return table.map(lambda value: f"{value:z,.{decimals}f}", na_action="ignore")
+
+
 def count(number: int, noun: str) -> str:
     """A number with its noun: `1 count`, `1,200 counts`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def p_value(value: float) -> str:
+    """A p-value in a sentence."""
+    return "p under 0.0001" if value < 1e-4 else f"p = {value:.3g}"
+
+
 def percent(share: float) -> str:
     """A share that is never rounded to all or to nothing."""
-    if 0 < share < 0.001:
-        return "under 0.1%"
+    if share < 0.001:
+        return "under 0.1%" if share else "0%"
     if 0.995 <= share < 1:
         return "over 99%"
-    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:,.0%}"
+    return f"{share:.1%}" if share < 0.0995 else f"{share:,.0%}"

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from netrecover.inverse.operators import Array, Mask
 from netrecover.od.validation import geh
-from netrecover.report.canvas import BLUE, ORANGE, RED
-from netrecover.report.maps import Layers
+from netrecover.report.canvas import BLUE, INK, ORANGE, RED
+from netrecover.report.maps import SUSPECT, Layers
 from netrecover.routing.routing import Routing
 
 _HOURLY_TRAFFIC = (10, 10_000)
@@ -57,7 +58,7 @@ class Yardstick:
             "than GEH: of the count, or of a tenth of the median count if that is more."
         )
 
-    def __call__(self, flows: Array, counts: Array) -> Array:
+    def __call__(self, flows: Any, counts: Any) -> Any:
         if self.by_geh:
             return geh(flows / self.hours, counts / self.hours)
         return 100 * abs(flows - counts) / np.maximum(counts, self.floor)
@@ -67,8 +68,8 @@ class Yardstick:
         kept = True if left_out is None else ~left_out
         word, unit = ("GEH", "") if self.by_geh else ("Miss", "%")
         layers = {
-            f"{word} under 5{unit}": (kept & (misses < 5), BLUE, "solid"),
-            f"{word} 5 to 10{unit}": (kept & (misses >= 5) & (misses < 10), ORANGE, "solid"),
-            f"{word} 10{unit} or more": (kept & (misses >= 10), RED, "solid"),
+            f"{word} under 5{unit}": (kept & (misses < 5), BLUE),
+            f"{word} 5 to 10{unit}": (kept & (misses >= 5) & (misses < 10), ORANGE),
+            f"{word} 10{unit} or more": (kept & (misses >= 10), RED),
         }
-        return layers if left_out is None else layers | {"Suspect": (left_out, "#000", "dotted")}
+        return layers if left_out is None else layers | {SUSPECT: (left_out, INK)}

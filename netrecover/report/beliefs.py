@@ -1,0 +1,128 @@
+"""The reports on a prior or a posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from netrecover.labels import listing, show
+from netrecover.report import charts
+from netrecover.report.canvas import clip
+from netrecover.report.view import Finding, Grade, Section, View, count, largest, percent
+
+if TYPE_CHECKING:
+    from netrecover.updating.dirichlet import Dirichlet
+    from netrecover.updating.discrete import Discrete
+
+_MOST_MARGINALS = 6
+_MOST_VALUES = 20
+_FEWEST_EFFECTIVE = 30
+
+
+class BeliefsView(View):
+    """What both kinds of belief share."""
+
+    verdicts: ClassVar = View.verdicts | {Grade.GOOD: "The update meets all that it was given."}
+
+    @property
+    def name(self) -> str:
+        return "Prior" if self.result.prior is None else "Posterior"
+
+    def findings(self) -> Iterator[Finding]:
+        post = self.result
+        if post.prior is None:
+            yield Finding(Grade.NOTE, "These are prior beliefs: no evidence has updated them.")
+            return
+        moments = len(post.multipliers)
+        met = f"The posterior meets {count(moments, 'moment condition')}. " if moments else ""
+        gain = f"The evidence adds {post.information_gain:.3g} nats of information to the prior."
+        yield Finding(Grade.GOOD, met + gain)
+        if len(edge := post.multipliers.index[np.isinf(post.multipliers)]):
+            text = f"At the very end of its range, which rules outcomes out: {listing(edge)}."
+            yield Finding(Grade.DOUBTFUL, text)
+
+
+class DirichletView(BeliefsView):
+    result: Dirichlet
+    parts = ("shares", "marginals")
+
+    def findings(self) -> Iterator[Finding]:
+        yield from super().findings()
+        ((name, top),) = self.result.intervals(outcomes=self._largest(1)).iterrows()
+        yield Finding(
+            Grade.NOTE,
+            f"The largest share is that of {show(name)}: {percent(top['mean'])}, and with 90% "
+            f"probability from {percent(top['lower'])} to {percent(top['upper'])}.",
+        )
+
+    def shares(self) -> Section:
+        post, chosen = self.result, self._largest(15)
+        limits = post.intervals(outcomes=chosen)
+        before = None if post.prior is None else post.prior.mean().reindex(chosen).rename("Prior")
+        title = "The shares" if len(chosen) == len(post.outcomes) else "The largest shares"
+        means = limits["mean"].rename(self.name)
+        chart = charts.dots(title, means, "Share", limits=limits, beside=before)
+        return Section("Shares", "Dots are means, and bars are 90% credible intervals.", [chart])
+
+    def marginals(self) -> Section:
+        drawn = [self._density(outcome) for outcome in self._largest(_MOST_MARGINALS)]
+        text = "A narrow peak is a share that is well known."
+        return Section(f"{self.name} marginals", text, drawn)
+
+    def _density(self, outcome: Hashable) -> Any:
+        post = self.result
+        curves = post.density(outcome).to_frame(self.name)
+        if post.prior is not None:
+            curves["Prior"] = post.prior.density(outcome, curves.index).to_numpy()
+        chart = charts.lines(clip(show(outcome), 60), curves, ("Share", "Density"), height=250)
+        chart.y_range.start = 0
+        return chart
+
+    def _largest(self, most: int) -> pd.Index:
+        return self.result.outcomes[np.sort(largest(self.result.mean(), most))]
+
+
+class DiscreteView(BeliefsView):
+    result: Discrete
+    parts = ("marginals",)
+
+    def findings(self) -> Iterator[Finding]:
+        yield from super().findings()
+        post = self.result
+        if post.prior is not None:
+            after, before = post.effective_sample_size, post.prior.effective_sample_size
+            thin = after < min(_FEWEST_EFFECTIVE, before / 10)
+            yield Finding(
+                Grade.DOUBTFUL if thin else Grade.NOTE,
+                f"The weight is spread over about {after:,.5g} outcomes, against {before:,.5g} "
+                "before." + " If they are draws or grid points, that is too few to trust." * thin,
+            )
+
+    def marginals(self) -> Section:
+        variables = self.result.variables
+        text = "The probability of each value, or of each band of values."
+        if len(variables) > _MOST_MARGINALS:
+            text += f" These are the first {_MOST_MARGINALS} of {len(variables):,} variables."
+        drawn = [self._marginal(variable) for variable in variables[:_MOST_MARGINALS]]
+        return Section(f"{self.name} marginals", text, drawn)
+
+    def _marginal(self, variable: Hashable) -> Any:
+        post, title = self.result, clip(show(variable), 60)
+        chances = post.marginal(variable).to_frame(self.name)
+        if post.prior is not None:
+            chances["Prior"] = post.prior.marginal(variable)
+        if len(chances) > _MOST_VALUES and pd.api.types.is_numeric_dtype(chances.index):
+            chances = chances[np.isfinite(chances.index)]
+            values = chances.index.to_numpy(dtype=float)
+            edges = charts.bands(values)
+            heights = {
+                name: np.histogram(values, edges, weights=p)[0] for name, p in chances.items()
+            }
+            return charts.columns(title, edges, heights, (title, "Probability"))
+        title += f" (the {_MOST_VALUES} likeliest values)" * (len(chances) > _MOST_VALUES)
+        chances = chances.iloc[np.sort(largest(chances[self.name], _MOST_VALUES))]
+        before = chances["Prior"] if post.prior is not None else None
+        return charts.dots(title, chances[self.name], "Probability", beside=before, reference=0)

@@ -1,0 +1,226 @@
+"""The reports on a moment model's fit, and on a combination of fits."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from netrecover.inverse.selection import refit_path
+from netrecover.labels import show
+from netrecover.mpd.linear import WEAK_F
+from netrecover.report import charts
+from netrecover.report.canvas import clip
+from netrecover.report.view import (
+    Finding,
+    Grade,
+    Section,
+    View,
+    blemish,
+    count,
+    graded,
+    largest,
+    p_value,
+    percent,
+)
+
+if TYPE_CHECKING:
+    from netrecover.mpd.combine import Combination
+    from netrecover.mpd.result import MpdFit
+
+GAMMAS = (-1.0, -0.5, 0.0, 0.5, 1.0)
+MOST_CELLS_FOR_PATHS = 2_000_000
+_MOST_PARAMETERS = 30
+_MOST_PATHS = 6
+
+
+class ModelView(View):
+    """What a fit and a combination share."""
+
+    verdicts: ClassVar = {
+        Grade.GOOD: "The checks find nothing against this model.",
+        Grade.DOUBTFUL: "Use these estimates with care.",
+        Grade.POOR: "Do not rely on these estimates as they stand.",
+    }
+
+    @property
+    def summary_tables(self) -> Mapping[str, pd.DataFrame]:
+        return {name: table for name, table in self.summary.tables.items() if name != "Parameters"}
+
+    @cached_property
+    def fits(self) -> dict[float, MpdFit]:
+        """The model under several gammas, in order."""
+        return {}
+
+    @cached_property
+    def spread(self) -> pd.Series:
+        """Each parameter's range across `fits`, in standard errors."""
+        ranges = np.ptp([fit.params for fit in self.fits.values()], axis=0)
+        return (ranges / self.result.std_errors.where(lambda errors: errors > 0)).fillna(0.0)
+
+    def findings(self) -> Iterator[Finding]:
+        model = self.result
+        if len(stage := model.first_stage):
+            strength = stage.iloc[:, 2:].min(axis=1)
+            least, weak = strength.min(), strength.min() < WEAK_F
+            yield Finding(
+                Grade.POOR if least < WEAK_F / 3 else Grade.DOUBTFUL if weak else Grade.GOOD,
+                f"The instruments are {'weak' if weak else 'strong enough'}: the first-stage F of "
+                f"{show(strength.idxmin())} is {least:,.1f}, against a usual minimum of {WEAK_F:g}."
+                + " The intervals may be too narrow."
+                * bool(weak),
+            )
+        if len(self.fits) > 1:
+            gammas, moved = list(self.fits), self.spread.max()
+            yield Finding(
+                graded(moved, 1),
+                f"From gamma {gammas[0]:g} to {gammas[-1]:g}, the estimate that moves most is that "
+                f"of {show(self.spread.idxmax())}, by {moved:.2g} standard errors.",
+            )
+        if dropped := len(model.dropped):
+            text = f"{count(dropped, 'row')} with a missing value had to be left out."
+            yield Finding(blemish(dropped / (dropped + model.nobs), 0.5), text)
+
+    def coefficients(self) -> Section:
+        model = self.result
+        rows = np.sort(largest(model.tstats.abs(), _MOST_PARAMETERS))
+        limits, errors = model.conf_int().iloc[rows], model.std_errors.iloc[rows]
+        pictures = {
+            "Estimates": (model.params.iloc[rows], limits, "Estimate"),
+            "In standard errors": (model.tstats.iloc[rows], limits.div(errors, axis=0), "T-stat"),
+        }
+        drawn = [
+            charts.dots(title, values, axis, limits=ends, reference=0)
+            for title, (values, ends, axis) in pictures.items()
+        ]
+        text = "The bars are 95% intervals. One that crosses the dashed line includes zero."
+        if rows.size < len(model.params):
+            text += f" The charts show the {rows.size} estimates that differ most clearly from it."
+        tables = {"Parameters": self.summary.tables["Parameters"]}
+        return Section("Estimates", text, drawn, tables)
+
+    def paths(self) -> Section | None:
+        if len(self.fits) < 2:
+            return None
+        frames = {gamma: fit.to_frame() for gamma, fit in self.fits.items()}
+        instrumented = self.spread.index.isin(self.result.first_stage.index)
+        chosen = largest(np.where(instrumented, np.inf, self.spread), _MOST_PATHS)
+        drawn = [_path(frames, position, self.spread.index[position]) for position in chosen]
+        text = "A flat line means that the choice of divergence does not matter. The band is the "
+        text += "95% interval. Gamma -1 is empirical likelihood, and 0 is exponential tilting."
+        return Section("Coefficients across gamma", text, drawn)
+
+
+def _path(frames: dict[float, pd.DataFrame], position: int, name: Hashable) -> Any:
+    path = pd.DataFrame({gamma: frame.iloc[position] for gamma, frame in frames.items()}).T
+    title = clip(show(name), 60)
+    chart = charts.lines(title, path[["estimate"]], ("Gamma", "Estimate"), height=220)
+    return charts.band(chart, path["lower"], path["upper"])
+
+
+def _test_of_moments(fit: MpdFit) -> Finding:
+    test = fit.overid
+    if not test.df:
+        text = "The model is exactly identified, so the data cannot test its moments."
+        return Finding(Grade.NOTE, text)
+    grade = graded(1 - test.pvalue, 0.95, 0.99)
+    return Finding(
+        grade,
+        f"The data {'do not reject' if grade == Grade.GOOD else 'reject'} the model's "
+        f"{count(test.df, 'over-identifying restriction')} at the 5% level "
+        f"(LR {test.stat:.3g}, {p_value(test.pvalue)}).",
+    )
+
+
+class FitView(ModelView):
+    result: MpdFit
+    parts = ("coefficients", "paths", "probabilities")
+
+    @property
+    def too_dear(self) -> bool:
+        fit = self.result
+        return fit.nobs * (len(fit.params) + fit.overid.df) > MOST_CELLS_FOR_PATHS
+
+    @cached_property
+    def fits(self) -> dict[float, MpdFit]:
+        if self.too_dear or not self.result.overid.df:
+            return {}
+        path = zip(GAMMAS, refit_path(self.result, GAMMAS), strict=True)
+        return {gamma: candidate.fit for gamma, candidate in path if candidate.fit is not None}
+
+    @cached_property
+    def weights(self) -> pd.Series:
+        """Each row's implied probability over its reference."""
+        reference = self.result.reference
+        used = reference.to_numpy() > 0
+        return self.result.probabilities[used] / reference.to_numpy()[used]
+
+    def findings(self) -> Iterator[Finding]:
+        fit = self.result
+        yield _test_of_moments(fit)
+        yield from super().findings()
+        if fit.overid.df:
+            moved = float(abs(fit.probabilities.to_numpy() - fit.reference.to_numpy()).sum() / 2)
+            yield Finding(
+                graded(moved, 0.25),
+                f"To meet the moments, {percent(moved)} of the weight moves among the "
+                f"{count(fit.nobs, 'row')}. No row gets over {self.weights.max():.3g} times its "
+                "share.",
+            )
+
+    def paths(self) -> Section | None:
+        if self.too_dear and self.result.overid.df:
+            text = "Refitting this many rows would take too long here; netrecover compare does it."
+            return Section("Coefficients across gamma", text)
+        return super().paths()
+
+    def probabilities(self) -> Section:
+        weights, axis = self.weights, "Implied probability over the reference"
+        if not self.result.overid.df:
+            text = "The model is exactly identified, so every row keeps its own weight."
+            return Section("Implied probabilities", text)
+        farthest = weights.iloc[largest((weights - 1).abs(), 12)]
+        drawn = [
+            charts.histogram("All rows", weights, (axis, "Rows")),
+            charts.dots("The rows that are reweighted most", farthest, axis, reference=1),
+        ]
+        text = "The fit reweights the rows until the moments hold. A row far from 1 sits badly "
+        return Section("Implied probabilities", text + "with the model.", drawn)
+
+
+class CombinationView(ModelView):
+    result: Combination
+    parts = ("coefficients", "candidates", "paths")
+
+    @cached_property
+    def fits(self) -> dict[float, MpdFit]:
+        fits = self.result.fits.values()
+        by_gamma = {getattr(fit.divergence, "gamma", None): fit for fit in fits if fit.overid.df}
+        return {gamma: by_gamma[gamma] for gamma in sorted(set(by_gamma) - {None})}  # type: ignore
+
+    def findings(self) -> Iterator[Finding]:
+        mix = self.result
+        if mix.fits:
+            yield _test_of_moments(next(iter(mix.fits.values())))
+        yield from super().findings()
+        weights = self._by_name(mix.weights)
+        text = f"Of {count(len(weights), 'candidate')}, {weights.idxmax()} has the most weight"
+        yield Finding(Grade.NOTE, f"{text}: {percent(min(weights.max(), 1.0))}.")
+        if mix.failed:
+            text = f"{count(len(mix.failed), 'divergence')} gave no estimate."
+            yield Finding(Grade.NOTE if mix.fits else Grade.DOUBTFUL, text)
+
+    def candidates(self) -> Section:
+        mix = self.result
+        drawn = [
+            charts.bars("Weights", self._by_name(mix.weights), "Weight"),
+            charts.dots("Estimated risks", self._by_name(mix.risks), "Risk", reference=mix.risk),
+        ]
+        text = "The weights minimise the estimated risk. The dashed line is the combination's."
+        return Section("Candidates", text, drawn)
+
+    def _by_name(self, values: pd.Series) -> pd.Series:
+        return values.set_axis(self.summary.tables["Candidates"].index)
