@@ -14,6 +14,7 @@ from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem
 
 _TO_BOUNDARY = 0.95
+_DAMPING = 1e-5
 
 
 @dataclass(slots=True)
@@ -33,6 +34,7 @@ class DualState:
     variance: Array | None
     lagged: Array | None = None
     stride: Array | None = None
+    damping: Any = _DAMPING
     weights: Any = None
     change: Any = None
 
@@ -107,9 +109,8 @@ class DualObjective(Objective):
             weights = weights * problem.spread
         variance = state.variance
         if problem.lower is not None:  # rows at their limits may be redundant, and disagree
-            variance = variance + 1e-7 * min(point.error, 1) * problem.operator.gram_diagonal(
-                weights
-            )
+            ridge = 0.01 * state.damping * min(point.error, 1)
+            variance = variance + ridge * problem.operator.gram_diagonal(weights)
         direction = self.stepper(weights, variance, -point.gradient, point.error)
         state.change = self._slopes(direction)
         return direction
@@ -118,13 +119,13 @@ class DualObjective(Objective):
         state = point.state
         if self.most < np.inf:
             room = _TO_BOUNDARY * (self.most - state.shifted)
-            if self.box:
-                room = np.where(self.box[1] < np.inf, np.inf, room)
         elif self.least == -np.inf:
             # The ratio grows exponentially, so a step that is far too long tells nothing.
             room = 5 + np.maximum(-state.shifted, 0)
         else:
             return 1.0
+        if self.box:
+            room = np.where(self.box[1] < np.inf, np.inf, room)
         return 1 / (state.change / room).max(axis=-1, initial=1.0)
 
     def advance(self, point: Point, direction: Array, length: Any) -> Point:
@@ -141,6 +142,8 @@ class DualObjective(Objective):
             moved.state.lagged = np.clip(aimed, 1e-2 * moved.state.x, 1e4 * moved.state.x)
         elif self.kinked:
             moved.state.stride = length * state.change
+            timid = (length[..., 0] >= 1) & (moved.error > 0.5 * point.error)
+            moved.state.damping = np.minimum(state.damping * np.where(timid, 0.01, 3), _DAMPING)
         return moved
 
     def _across_kinks(self, point: Point) -> Array:
@@ -154,9 +157,10 @@ class DualObjective(Objective):
             )
             crossing = ((low == 0) | (high == 0)) & (above > below) & (above < np.inf)
             rate = np.where(crossing, (above - below) / (2 * reach), rate)
-        # An unknown at a limit has no curvature, which would leave its rows singular.
+        # An unknown at a limit has no curvature, which would leave its rows singular. It gets a
+        # little, and less whenever a whole step proves too timid.
         typical = np.vecdot(rate, state.x) / (state.x.sum(axis=-1) + 1e-300)
-        floor = 1e-5 * np.minimum(point.error, 1.0) * np.where(typical > 0, typical, 1.0)
+        floor = state.damping * np.minimum(point.error, 1.0) * np.where(typical > 0, typical, 1.0)
         return np.where(rate > 0, rate, floor[..., None])
 
     def _slopes(self, multipliers: Array) -> Array:

@@ -24,7 +24,7 @@ def exactingly(problem: Problem, start: Point | Array | None) -> Run:
     )
     objective = _Objective(problem, stepper)
     if not objective.kinked and problem.lower is None:
-        return iterate(objective, start, most_steps=600, patience=150)
+        return iterate(objective, start, most_steps=1000, patience=300)
     run = None if start is None else iterate(objective, start, most_steps=50, patience=20)
     for first in (0, 3):
         if run is None or not (run.converged or run.tighter):
@@ -37,7 +37,7 @@ def _from_smooth(problem: Problem, stepper: Any, first: int) -> Run:
     """Follow the answer while the kinks, at first rounded to a softness of `10^first`, sharpen."""
     point, steps = None, 0
     for softness in 10.0 ** np.arange(first, -9, -0.5):
-        run = iterate(_Objective(problem, stepper, softness), point, 200, 100, tolerance=1e-3)
+        run = iterate(_Objective(problem, stepper, softness), point, 1000, 500, tolerance=1e-3)
         point, steps = run.point, steps + run.steps
         if run.error > 0.1:
             break

@@ -98,6 +98,7 @@ class Stepper:
         self._wants_neighbours = (self._budget > 300 and dense > 20 * gram) or (
             not self._may_factor and gram < 1000 * products
         )
+        self._patience = int(max(25, 3 * gram / products))
         self._neighbours: Neighbours | None = None
         self._precondition: Solver | None = None
         self._built_for: Array | None = None  # the weights of an approximate preconditioner
@@ -118,7 +119,7 @@ class Stepper:
             return conjugate_gradients(multiply, rhs, precondition, accuracy, most)
 
         if self._precondition is None and self._wants_neighbours:
-            step, _, reached = attempt(self._diagonal(weights, variance), 25)
+            step, _, reached = attempt(self._diagonal(weights, variance), self._patience)
             if reached:
                 return step
         if self._precondition is None or self._is_stale(weights):

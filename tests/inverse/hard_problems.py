@@ -121,10 +121,11 @@ def generate_with_limits(seed):
     prior = truth * rng.lognormal(0, rng.choice([0.3, 1.5]), n) * rng.choice([0.02, 1, 1, 50])
     loads, size, kind = A @ truth, abs(A) @ truth + truth.mean(), rng.integers(0, 6, m)
     sd = np.where((kind == 1) | (kind == 2), size * 10 ** rng.uniform(-4, -1), 0)
+    wild = np.where(kind == 1, rng.choice([1, 1, 0, 10], m), 1)  # readings that limits keep unmet
     some = rng.random((2, n)) < rng.choice([0, 0.3, 1])
     return {
         "A": A,
-        "y": np.where(kind <= 2, loads + sd * rng.normal(size=m), np.nan),
+        "y": np.where(kind <= 2, wild * loads + sd * rng.normal(size=m), np.nan),
         "sd": sd,
         "lower": np.where(np.isin(kind, (2, 3, 4)), loads - 0.1 * size * rng.random(m), -np.inf),
         "upper": np.where(np.isin(kind, (2, 3, 5)), loads + 0.1 * size * rng.random(m), np.inf),

@@ -221,3 +221,10 @@ def test_a_small_problem_loads_nothing_heavy():
         "print({'cvxpy', 'numba', 'networkx'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@every_divergence
+@pytest.mark.parametrize("sd", [1, 1e-4])
+def test_a_limit_holds_against_a_precise_reading(divergence, sd):
+    fit = nr.recover([[1]], [100], [10], divergence, None, sd=sd, dispersion=10, maximum=20)
+    assert fit.x[0] == pytest.approx(20)
