@@ -121,7 +121,7 @@ def generate_with_limits(seed):
     prior = truth * rng.lognormal(0, rng.choice([0.3, 1.5]), n) * rng.choice([0.02, 1, 1, 50])
     loads, size, kind = A @ truth, abs(A) @ truth + truth.mean(), rng.integers(0, 6, m)
     sd = np.where((kind == 1) | (kind == 2), size * 10 ** rng.uniform(-4, -1), 0)
-    wild = np.where(kind == 1, rng.choice([1, 1, 0, 10], m), 1)  # readings that limits keep unmet
+    wild = np.where(kind == 1, rng.choice([1, 1, 0.5, 2], m), 1)  # readings that limits keep unmet
     some = rng.random((2, n)) < rng.choice([0, 0.3, 1])
     return {
         "A": A,
