@@ -1,5 +1,7 @@
 """Flows over time: accuracy on three measured series and on simulated ones, and speed."""
 
+import warnings
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -75,7 +77,7 @@ def gravity_error(routing, loads, truth):
 
 
 def cvxpy_loop(routing, loads, prior):
-    """The exact entropy projections by one parametrised problem, in its quickest solver."""
+    """Entropy projections by a parametrised problem in its quickest solver; NaN if it fails."""
     import cvxpy as cp
 
     matrix, unit = routing.matrix.toarray(), prior.mean()
@@ -86,8 +88,12 @@ def cvxpy_loop(routing, loads, prior):
     flows = []
     for readings in loads[routing.links].to_numpy(float):
         y.value = readings[rows] / unit
-        problem.solve(solver="CLARABEL")
-        flows.append(x.value * unit)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                problem.solve(solver="CLARABEL")
+            flows.append(x.value * unit)
+        except cp.SolverError:
+            flows.append(np.full(len(prior), np.nan))
     return np.array(flows)
 
 
@@ -132,7 +138,9 @@ def _speed():
     prior = fit.prior.mean()
     ours, projected = timed(lambda: nr.recover_od(routing, loads, prior, exact=True))
     theirs, flows = timed(lambda: cvxpy_loop(routing, loads, prior.to_numpy()), 1)
-    apart = f"(answers {error(projected.table, flows):.0e} apart)"
+    solved = ~np.isnan(flows[:, 0])
+    gap = error(projected.table[solved], flows[solved])
+    apart = f"({gap:.0e} apart; cvxpy failed on {sum(~solved)} times)"
     yield speedup(
         "series: projecting Abilene's 2,016 times, against cvxpy", ours, theirs, 30, apart
     )

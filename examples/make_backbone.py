@@ -3,6 +3,7 @@
 Run it from the project's folder: python examples/make_backbone.py
 """
 
+from itertools import product
 from pathlib import Path
 
 import networkx as nx
@@ -56,7 +57,7 @@ def readings(routing, flows, random):
 
 def main(folder=Path("data/backbone")):
     random, graph = np.random.default_rng(6), backbone()
-    routing = nr.route(graph, "shortest")
+    routing = nr.route(graph, "shortest", pairs=list(product(sorted(graph), repeat=2)))
     times = pd.date_range("2026-03-02", periods=144, freq="30min", name="time")
     flows = traffic(routing, times, random)
     folder.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,8 @@ from netrecover.inverse.batch import solve_batch
 from netrecover.inverse.batch_linear import BatchOperator
 from netrecover.inverse.operators import Array, Positions
 from netrecover.inverse.problem import Problem
-from netrecover.od.series.learning import Lesson, Setting, learn
+from netrecover.od.series.gravity import Setting
+from netrecover.od.series.learning import Lesson, learn
 from netrecover.od.series.loads import Filled, Loads, even_runs, pieces
 from netrecover.od.series.projection import Trust, pose, scaled, weigh, with_guesses
 from netrecover.parallel import Progress, parallel_map

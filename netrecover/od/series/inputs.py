@@ -112,14 +112,16 @@ def _from_long(table: pd.DataFrame) -> tuple[pd.Index, pd.DataFrame, Loads]:
 
 def read_timed_prior(prior: Any, readings: Readings) -> TimedPrior | None:
     """The prior, if it changes with time: long, a column per pair, or an array of those rows."""
-    if isinstance(prior, np.ndarray | list) and np.ndim(prior) == 2 and _is_numeric(prior):
+    if isinstance(prior, np.ndarray) and prior.ndim == 2:
         if len(prior) != len(readings.given):
+            if len(prior) == prior.shape[1]:
+                return None  # origins by destinations
             raise InputError(
                 f"A prior without labels needs a flow per pair, or a row of them for each of the "
-                f"{len(readings.given):,} times, but has shape {np.shape(prior)}."
+                f"{len(readings.given):,} times, but has shape {prior.shape}."
             )
         times, pairs, flows = readings.given, None, as_numbers(prior, "The prior")
-    elif isinstance(prior, pd.DataFrame) and any(map(is_pair, prior.columns)):
+    elif isinstance(prior, pd.DataFrame) and _has_a_column_per_pair(prior):
         times, pairs, flows = _wide_prior(prior)
     elif isinstance(prior, pd.DataFrame | pd.Series):
         table = demand_table(prior, "prior")
@@ -133,9 +135,9 @@ def read_timed_prior(prior: Any, readings: Readings) -> TimedPrior | None:
     return TimedPrior(pairs, flows[_rows_for(readings.times, times, "The prior")])
 
 
-def _is_numeric(prior: Any) -> bool:
-    """Whether this is an array of flows, and not a list of (origin, destination, flow)."""
-    return isinstance(prior, np.ndarray) or not isinstance(prior[0], tuple)
+def _has_a_column_per_pair(prior: pd.DataFrame) -> bool:
+    # The columns of a square table look like pairs if its zones are tuples, as on a grid.
+    return any(map(is_pair, prior.columns)) and set(prior.columns).isdisjoint(prior.index)
 
 
 def _wide_prior(prior: pd.DataFrame) -> tuple[pd.Index, pd.MultiIndex, Array]:

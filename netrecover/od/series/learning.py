@@ -8,28 +8,18 @@ import numpy as np
 import pandas as pd
 
 from netrecover.inverse.batch_linear import BatchOperator
-from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.inverse.operators import Array
+from netrecover.od.series.gravity import Setting, fit_gravity, gravity_of
 from netrecover.od.series.loads import Filled, pieces, spread_evenly
 from netrecover.od.series.projection import entropy_distance, fit_closely
 from netrecover.od.series.volatility import estimate_volatility, mean_moves
 
 _POWERS = np.arange(0.25, 2.3, 0.25)
 _FEWEST_CHANGES = 3
-_GRAVITY_ROUNDS = 4
 _POOLING_ROUNDS = 4
 _POOLED_CELLS = 500_000
 _SPARSE_SCATTER = 1.9, 2.3  # of log variances; smooth traffic stays below, bursty traffic above
 _SPIKE = 6  # median changes
-
-
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """What all times share: the measurements, each pair's two zones, and if it has a route."""
-
-    operator: BatchOperator
-    origins: Positions
-    destinations: Positions
-    routed: Mask
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +45,7 @@ def learn(setting: Setting, filled: Filled) -> Lesson:
     """The prior for these times: gravity, reshaped by the flows' volatility, then pooled."""
     operator = setting.operator
     filled = Filled(filled.values / (np.nanmax(filled.values, initial=0.0) or 1.0), filled.distance)
-    gravity = _gravity(setting, _mean(filled))
+    gravity = fit_gravity(setting, _mean(filled))
     if operator.matrix is None or len(filled) <= _FEWEST_CHANGES:
         return Lesson(gravity)
     sound, changes, noise = _changes(operator, filled, gravity)
@@ -115,23 +105,6 @@ def _floored(prior: Array, gravity: Array) -> Array:
     return np.where(gravity > 0, shares / shares.sum(), 0.0)
 
 
-def _gravity(setting: Setting, mean: Array) -> Array:
-    """The product of an origin's and a destination's size that comes nearest the mean loads."""
-    gravity = even = setting.routed.astype(float)
-    for _ in range(_GRAVITY_ROUNDS):
-        flows = fit_closely(setting.operator, mean[None], gravity)[0][0]
-        gravity = _gravity_of(setting, flows, gravity)
-    return gravity / (gravity.sum() or 1.0) + 1e-5 * even / even.size
-
-
-def _gravity_of(setting: Setting, flows: Array, start: Array) -> Array:
-    """`start`, scaled by origin and by destination towards the totals of `flows`."""
-    for zones in (setting.origins, setting.destinations) * 2:
-        has = np.bincount(zones, start)
-        start = start * (np.bincount(zones, flows) / np.where(has > 0, has, np.inf))[zones]
-    return start
-
-
 def _changes(operator: BatchOperator, filled: Filled, prior: Array) -> tuple[Filled, Array, Array]:
     """The sound times, the steps between their loads made consistent, and the steps' noise."""
     filled = filled[(filled.distance == 0).any(axis=1)]
@@ -154,7 +127,7 @@ def _best_power(setting: Setting, mean: Array, values: Array, gravity: Array) ->
     fits = fit_closely(setting.operator, np.tile(mean, (len(priors), 1)), priors)[0]
     misfits = [_distance(*pair) for pair in zip(fits, priors, strict=True)]
     best = int(np.argmin(misfits))
-    news = _distance(fits[best], _gravity_of(setting, fits[best], gravity))
+    news = _distance(fits[best], gravity_of(setting, fits[best], gravity))
     return _Candidate(float(_POWERS[best]), priors[best], fits[best], misfits[best], news)
 
 

@@ -16,8 +16,8 @@ from netrecover.od.evidence import gather
 from netrecover.od.recover import recover_od
 from netrecover.od.series import roads
 from netrecover.od.series.fitting import Priors, Stretch, fit_series, learn_priors
+from netrecover.od.series.gravity import Setting
 from netrecover.od.series.inputs import read_series, read_timed_prior, read_totals
-from netrecover.od.series.learning import Setting
 from netrecover.od.series.loads import fill_gaps
 from netrecover.od.series.result import FlowSeries
 from netrecover.od.study import open_study

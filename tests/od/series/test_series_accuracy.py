@@ -98,3 +98,11 @@ def test_noisy_road_counts_improve_the_prior(shared):
     days = [counts.assign(time=day, count=counts["count"] * k) for day, k in enumerate(noisy)]
     flows = nr.recover_od(real.graph, pd.concat(days), prior).flows.query("time == 1")
     assert scenarios.matrix_error(real, flows) < 0.7 * scenarios.matrix_error(real, prior)
+
+
+def test_gravity_is_found_from_inner_links_alone():
+    routing, loads, truth = simulated("gravity", 16, 2, 2)
+    links = loads.iloc[:, :64]
+    assert error(nr.recover_od(routing, links).table, truth) < 0.6 * gravity_error(
+        routing, links, truth
+    )
