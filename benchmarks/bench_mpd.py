@@ -10,12 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 
 import netrecover as nr
 from benchmarks.harness import Line, peak_gigabytes, speedup, timed
-from netrecover.parallel import parallel_map
+from netrecover.parallel import cores, parallel_map
 
 INSTRUMENTS = [f"z{j}" for j in range(6)]
 FORMULA = f"y ~ 1 + a + b + c + [x ~ {' + '.join(INSTRUMENTS)}]"  # 5 regressors, 10 instruments
@@ -123,7 +124,7 @@ def one_design(job):
         slopes = mix.estimates["x1"].reindex([-1.0, -0.5, 0.0, 1.0, "2SLS"]).to_dict()
         row = slopes | {"combination": mix.params["x1"], "combination covers": covers(mix)}
         if fit := mix.fits.get(-1.0):
-            alone = nr.combine_mpd(fit, shrink=False)
+            alone = nr.combine_mpd(mix, shrink=False)
             row |= {"gammas alone": alone.params["x1"], "gamma -1 covers": covers(fit)}
         rows.append(row | {"set covers": 1 in nr.weak_instrument_interval(y, x, instruments=z)})
     return pd.DataFrame(rows, dtype=float)
@@ -138,7 +139,8 @@ def monte_carlo(samples):
     for offset, (kind, strength) in enumerate(STRENGTHS.items()):
         designs = itertools.product([strength], (50, 100, 250), (5, 10), (0.3, 0.7), ERRORS)
         jobs = [(48 * offset + j, design, samples) for j, design in enumerate(designs)]
-        results = list(parallel_map(one_design, jobs))
+        with joblib.parallel_config(n_jobs=cores()):
+            results = list(parallel_map(one_design, jobs))
         rules = [-1.0, -0.5, 0.0, 1.0, "2SLS", "combination", "gammas alone"]
         logs = np.log([trimmed_mse(result[rules]) for result in results]).mean(axis=0)
         mse = pd.Series(np.exp(logs - logs[0]), rules)

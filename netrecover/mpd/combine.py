@@ -117,7 +117,7 @@ def combine_mpd(
     Parameters
     ----------
     model, data
-        As for `fit_mpd`. Or give an `MpdFit` alone, to reuse its model and data.
+        As for `fit_mpd`. Or give an earlier fit or combination alone, to reuse its work.
     gammas
         The candidate divergences. One that has no estimate is reported and left out.
     loss
@@ -130,39 +130,51 @@ def combine_mpd(
         As for `fit_mpd`.
     """
     options = (data, weights, clusters, instruments, start, jacobian, blocks, smoothing)
-    if not isinstance(model, MpdFit):
+    if not isinstance(model, MpdFit | Combination):
         sampling = Sampling(weights, clusters, blocks, smoothing)
         read = read_model(model, data, instruments, start, jacobian, sampling, callers_scope())
-        given = None
+        known = []
     elif any(option is not None for option in options):
         raise InputError("A fit brings its own data. Add only gammas=, loss= or shrink=.")
     else:
-        read, given = model.profile.model, None if model.profile.units.adjustment else model
+        read = model._model
+        known = [model] if isinstance(model, MpdFit) else list(model.fits.values())
     root = loss_root(read, loss)
-    fits, failed = _fit_each(read, gammas, given)
-    shrink = shrink and isinstance(read, LinearModel)
-    if not (fits or shrink):
-        raise next(iter(failed.values()))
-
-    positions = [fit.estimate.position for fit in fits.values()]
-    errors = judged = [jackknife(fit.profile, fit.estimate) for fit in fits.values()]
+    fits, failed = _fit_each(read, gammas, known)
     if shrink and isinstance(read, LinearModel):
-        positions.append(np.zeros(read.basis.shape[1]))
-        errors.append(jackknife_2sls(read))
-    else:
+        return _combine(read, fits, failed, loss, root, jackknife_2sls(read))
+    if not fits:
+        raise next(iter(failed.values()))
+    return _combine(read, fits, failed, loss, root, None)
+
+
+def _combine(
+    model: Model,
+    fits: dict[Hashable, MpdFit],
+    failed: dict[Hashable, NetrecoverError],
+    loss: Any,
+    root: Array,
+    two_stage: Errors | None,
+) -> Combination:
+    labels, positions = list(fits), [fit.estimate.position for fit in fits.values()]
+    errors = [jackknife(fit.profile, fit.estimate) for fit in fits.values()]
+    if two_stage is None:
         judged = [among_divergences(fit.profile, fit.estimate) for fit in fits.values()]
-    names = as_index([*fits, *["2SLS"] * shrink]).rename("candidate")
-    risks = _risk_matrix(judged, root)
-    best = simplex_minimum(risks) if read.freedom else np.full(len(names), 1 / len(names))
-    spreads = [np.linalg.norm(read.basis @ error.shifts, axis=1) for error in errors]
+    else:
+        labels.append("2SLS")
+        positions.append(np.zeros(model.basis.shape[1]))
+        judged = errors = [*errors, two_stage]
+    names, risks = as_index(labels).rename("candidate"), _risk_matrix(judged, root)
+    best = simplex_minimum(risks) if model.freedom else np.full(len(names), 1 / len(names))
+    spreads = [np.linalg.norm(model.basis @ error.shifts, axis=1) for error in errors]
     return Combination(
-        read,
+        model,
         loss if isinstance(loss, str) else listing(np.atleast_1d(loss)),
         pd.Series(best, names, name="weight"),
         pd.Series(risks.diagonal(), names, name="risk"),
         float(best @ risks @ best),
-        pd.DataFrame([read.params(position) for position in positions], names, read.names),
-        pd.DataFrame(spreads, names, read.names),
+        pd.DataFrame([model.params(position) for position in positions], names, model.names),
+        pd.DataFrame(spreads, names, model.names),
         fits,
         {name: str(error) for name, error in failed.items()},
     )
@@ -186,16 +198,18 @@ def _risk_matrix(errors: list[Errors], root: Array) -> Array:
 
 
 def _fit_each(
-    model: Model, gammas: Any, near: MpdFit | None
+    model: Model, gammas: Any, known: list[MpdFit]
 ) -> tuple[dict[Hashable, MpdFit], dict[Hashable, NetrecoverError]]:
     listed = gammas if pd.api.types.is_list_like(gammas) else [gammas]
     if not (divergences := list(dict.fromkeys(map(as_divergence, listed)))):
         raise InputError("Give at least one gamma to combine.")
-    fits, failed = {}, {}
+    ready = {fit.divergence: fit for fit in known if not fit.profile.units.adjustment}
+    fits, failed, near = {}, {}, None
     for divergence in divergences:
         profile = Profile(model, model.units, divergence, np.eye(model.basis.shape[1]))
         try:
-            near = fits[_name(divergence)] = MpdFit.of(profile, near and near.estimate)
+            fits[_name(divergence)] = fit = ready.get(divergence) or MpdFit.of(profile, near)
+            near = fit.estimate
         except (ConvergenceError, InfeasibleError) as error:
             failed[_name(divergence)] = error
     return fits, failed

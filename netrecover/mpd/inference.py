@@ -122,7 +122,13 @@ class Sandwich:
         jacobian = self.estimate.jacobian[:-1]
         square = jacobian.shape[0] == jacobian.shape[1]
         weighted = np.eye(len(jacobian)) if square else self._factor(jacobian).T
-        return np.linalg.solve(weighted @ jacobian, weighted)
+        try:
+            return np.linalg.solve(weighted @ jacobian, weighted)
+        except np.linalg.LinAlgError:
+            raise InputError(
+                f"At {self.divergence} too few {self.units.kind} keep a probability to identify "
+                "the parameters. Use gamma -1, which keeps them all."
+            ) from None
 
     @cached_property
     def covariance(self) -> Array:

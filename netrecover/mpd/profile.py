@@ -152,11 +152,20 @@ class Profile(Objective):
                 "so the moments do not pin it down. With weak instruments, use "
                 "weak_instrument_interval or combine_mpd."
             )
-        advice = "The moments may be too weak, or not smooth in the parameters."
+        advice = "The sample may be too small for the moments: try fewer, or adjusted=True."
         return outcome.require(f"The fit at {self.divergence}", advice).state
 
     def _run(self, point: Point, start: Array, tolerance: float = _TOLERANCE) -> Outcome:
-        return minimize(self, point, tolerance, give_up=lambda at: _has_run_off(at, start))
+        values: list[float] = []
+
+        def hopeless(at: Point) -> bool:
+            # Against the edge of the convex hull the steps shrink to nothing, each at great cost.
+            values.append(at.value)
+            promised = at.error**2 / self.units.size
+            stuck = len(values) > 5 and values[-6] - at.value < 1e-3 * promised
+            return stuck or _has_run_off(at, start)
+
+        return minimize(self, point, tolerance, give_up=hopeless)
 
     def _inside_hull(self, start: Array, guess: Array | None) -> Point:
         """A point with a finite value, by way of adjusted profiles, which are always finite."""

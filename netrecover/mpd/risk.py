@@ -1,19 +1,20 @@
 """Estimates of quadratic risk, by a jackknife that needs no refit.
 
 An estimate and its multipliers solve a sum of equations with a term per unit. Leaving a unit out
-moves the solution by about one Newton step, and all those steps cost as much as one iteration.
+moves the solution by about one Newton step, `inv(J - J_i) t_i`, where `t_i` is its term and `J_i`
+its part of the Jacobian `J`. With `s_i = inv(J) t_i` that is close to `s_i + inv(J) J_i s_i`, which
+costs about one iteration for all units together.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array
+from netrecover.inverse.operators import Array, DenseOperator
 from netrecover.mpd.hypothesis import choose
 from netrecover.mpd.inference import Sandwich
 from netrecover.mpd.linear import LinearModel
@@ -45,23 +46,22 @@ def jackknife(profile: Profile, estimate: Estimate) -> Errors:
     model, units, tilt = profile.model, profile.units, estimate.tilt
     count, weights = model.count, units.spread(tilt.probabilities)
     levers = np.vstack([tilt.operator.matrix, estimate.slopes])
-    terms = levers * tilt.probabilities
-    terms[count] -= units.prior
-    matrix = (levers * tilt.rates) @ levers.T
+    matrix = DenseOperator(levers).gram(tilt.rates)
     inner, outer = slice(count + 1), slice(count + 1, None)
     matrix[inner, outer] += estimate.jacobian
     matrix[outer, inner] += estimate.jacobian.T
     matrix[outer, outer] += model.curvature(estimate.position, weights, tilt.multipliers[:-1])
 
-    def own_part(steps: Array) -> Array:
-        image = levers * (tilt.rates * np.einsum("ij,ij->j", levers, steps))
-        rows = units.to_rows(steps)
-        changes, slopes = model.row_derivatives(estimate.position, rows[outer], rows[:count])
-        image[:count] += units.collect(changes) * tilt.probabilities
-        image[outer] += units.collect(slopes) * tilt.probabilities
-        return image
-
-    return _leave_out(matrix, terms, own_part, outer, units.overlap)
+    inverse = np.linalg.pinv(matrix, hermitian=True)
+    steps = inverse @ levers
+    steps *= tilt.probabilities
+    steps -= inverse[:, [count]] * units.prior
+    rows = units.to_rows(steps)
+    changes, slopes = model.row_derivatives(estimate.position, rows[outer], rows[:count])
+    direct = inverse[outer, :count] @ units.collect(changes)
+    direct += inverse[outer, outer] @ units.collect(slopes)
+    tilted = inverse[outer] @ levers * (tilt.rates * np.einsum("ij,ij->j", levers, steps))
+    return _from_shifts(steps[outer] + direct * tilt.probabilities + tilted, units.overlap)
 
 
 def jackknife_2sls(model: LinearModel) -> Errors:
@@ -69,28 +69,26 @@ def jackknife_2sls(model: LinearModel) -> Errors:
     units, z, x, count = model.units, model.z, model.x, model.count
     shares = units.shares / units.spread(units.shares).sum()
     explained = model.instruments.products(model.residuals, z) @ z
-    terms = units.collect(np.vstack([z * (explained - model.residuals), x * explained])) * shares
     reach = model.instruments.products(x, z)
     matrix = np.block([[np.eye(count), reach.T], [reach, np.zeros((len(x), len(x)))]])
-
-    def own_part(steps: Array) -> Array:
-        rows = units.to_rows(steps)
-        by_z, by_x = (z * rows[:count]).sum(axis=0), (x * rows[count:]).sum(axis=0)
-        return units.collect(np.vstack([z * (by_z + by_x), x * by_z])) * shares
-
-    return _leave_out(matrix, terms, own_part, slice(count, None), units.overlap)
-
-
-def _leave_out(
-    matrix: Array, terms: Array, own_part: Callable[[Array], Array], wanted: slice, overlap: int
-) -> Errors:
-    """Each unit's `inv(matrix - own part) @ term`, to second order in the unit's own part."""
     inverse = np.linalg.pinv(matrix, hermitian=True)
-    shifts = inverse[wanted] @ (terms + own_part(inverse @ terms))
+
+    def solved(part: Array, along_z: Array, along_x: Array) -> Array:
+        terms = part[:, :count] @ (z * along_z)
+        terms += part[:, count:] @ (x * along_x)
+        return units.collect(terms) * shares
+
+    steps = solved(inverse, explained - model.residuals, explained)
+    rows = units.to_rows(steps)
+    by_z, by_x = np.einsum("ij,ij->j", z, rows[:count]), np.einsum("ij,ij->j", x, rows[count:])
+    return _from_shifts(steps[count:] + solved(inverse[count:], by_z + by_x, by_z), units.overlap)
+
+
+def _from_shifts(shifts: Array, overlap: int) -> Errors:
+    """The jackknife's formulas, given how far leaving out each unit moves the position."""
     centred = shifts - shifts.mean(axis=1, keepdims=True)
-    return Errors(
-        overlap * shifts.sum(axis=1), np.sqrt(overlap * (1 - 1 / terms.shape[1])) * centred
-    )
+    centred *= np.sqrt(overlap * (1 - 1 / shifts.shape[1]))
+    return Errors(overlap * shifts.sum(axis=1), centred)
 
 
 def among_divergences(profile: Profile, estimate: Estimate) -> Errors:

@@ -22,6 +22,10 @@ def coordinates(variables: Array, shares: Array) -> Array:
 
 def independent(columns: Array) -> list[int]:
     """The positions of the columns that are not combinations of earlier ones."""
+    if 0 < columns.shape[1] <= len(columns):
+        rests = lapack.dgeqrf(columns)[0].diagonal()
+        if (rests**2 > _DEPENDENT**2 * np.vecdot(columns.T, columns.T)).all():
+            return list(range(len(rests)))
     basis, kept = np.empty(columns.shape[::-1]), []
     for position, column in enumerate(columns.T):
         known = basis[: len(kept)]
@@ -37,7 +41,8 @@ def whitener(columns: Array, chosen: list[int]) -> Array:
     """The matrix that turns all variables into the `chosen` ones, made orthonormal in turn."""
     transform = np.zeros((len(chosen), columns.shape[1]))
     if chosen:
-        transform[:, chosen] = lapack.dtrtri(np.linalg.qr(columns[:, chosen], mode="r"))[0].T
+        triangle = np.triu(lapack.dgeqrf(columns[:, chosen])[0][: len(chosen)])
+        transform[:, chosen] = lapack.dtrtri(triangle)[0].T
     return transform
 
 

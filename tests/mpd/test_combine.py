@@ -85,6 +85,13 @@ def test_from_a_fit_and_with_other_candidates(data, formula):
     assert_allclose(mix.params, nr.combine_mpd(formula, data, gammas, blocks=2).params, atol=1e-5)
 
 
+def test_another_loss_reuses_the_fits(data, formula):
+    first = nr.combine_mpd(formula, data)
+    second = nr.combine_mpd(first, loss="x")
+    assert second.fits == first.fits
+    assert_allclose(second.weights, nr.combine_mpd(formula, data, loss="x").weights)
+
+
 def test_moment_function(data, formula, matrices):
     y, x, z = matrices(data)
     mix = nr.combine_mpd(lambda b, _: z * (y - x @ b)[:, None], start=[0, 0, 0])
