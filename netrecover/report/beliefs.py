@@ -12,6 +12,7 @@ from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
 from netrecover.report.view import Finding, Grade, Section, View, count, largest, percent
+from netrecover.summary import format_value
 
 if TYPE_CHECKING:
     from netrecover.updating.dirichlet import Dirichlet
@@ -94,11 +95,13 @@ class DiscreteView(BeliefsView):
         post = self.result
         if post.prior is not None:
             after, before = post.effective_sample_size, post.prior.effective_sample_size
-            thin = after < min(_FEWEST_EFFECTIVE, before / 10)
+            thin = bool(after < min(_FEWEST_EFFECTIVE, before / 10))
             yield Finding(
                 Grade.DOUBTFUL if thin else Grade.NOTE,
-                f"The weight is spread over about {after:,.5g} outcomes, against {before:,.5g} "
-                "before." + " If they are draws or grid points, that is too few to trust." * thin,
+                f"The weight is spread over the equivalent of {format_value(round(after, 1))} "
+                f"outcomes, against {format_value(round(before, 1))} before."
+                + " If they are draws or grid points, that is too few to trust."
+                * thin,
             )
 
     def marginals(self) -> Section:

@@ -123,8 +123,8 @@ def hover(chart: Any, marks: Sequence[Any], fields: Mapping[str, str], **options
         for caption, column in fields.items()
     ]
     formatters = {f"@{column}": number for column in numeric}
-    tool = models.HoverTool(renderers=list(marks), tooltips=tooltips, formatters=formatters)
-    chart.add_tools(tool.clone(visible=False, limit=4, **options))
+    options |= {"tooltips": tooltips, "formatters": formatters, "limit": 4, "visible": False}
+    chart.add_tools(models.HoverTool(renderers=list(marks), **options))
 
 
 def legend(chart: Any, entries: Mapping[str, Any], columns: int = 3) -> None:
@@ -143,7 +143,7 @@ def legend(chart: Any, entries: Mapping[str, Any], columns: int = 3) -> None:
         label_text_font_size="12px",
         margin=0,
         padding=2,
-        spacing=4,
+        spacing=10,
     )
     chart.add_layout(key, "above")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,6 @@ _MOST_PATHS = 6
 class ComparisonView(View):
     result: Comparison
     parts = ("scores", "paths")
-    verdicts: ClassVar = View.verdicts | {Grade.NOTE: "Which divergence, and does it matter?"}
 
     @property
     def summary_tables(self) -> Mapping[str, pd.DataFrame]:
@@ -52,7 +51,7 @@ class ComparisonView(View):
             )
         if "true_error" in table:
             drawn.append(charts.dots("Error against the truth", table["true_error"], "Error"))
-        else:
+        elif not drawn:
             drawn.append(charts.dots("Distance from the prior", table["distance"], "Divergence"))
         tables = {"Divergences": self.summary.tables["Divergences"].rename(columns=_heading)}
         return Section("Scores", text, drawn, tables)
@@ -73,7 +72,7 @@ class ComparisonView(View):
             else:
                 path = values.set_axis(gammas).sort_index().to_frame()
                 drawn.append(charts.lines(title, path, ("Gamma", "Estimate"), height=220))
-        text = "These estimates depend most on the divergence. The rest move less."
+        text = "These estimates depend most on the divergence. Each axis spans only its own range."
         return Section("Estimates across gamma", text, drawn, {"Their ranges": moving})
 
 

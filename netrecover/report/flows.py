@@ -99,19 +99,21 @@ class FlowView(View):
         flagged = self._worst(misses[odd], _MOST_FLAGGED)
         tables = {
             "Counts to check at their source": flagged.assign(
-                finding=counts["status"].map(_STATUS).reindex(flagged.index)
+                Finding=counts["status"].map(_STATUS).reindex(flagged.index)
             ),
             "The largest misses among the counts used": self._worst(misses[~odd & (misses > 1)], 8),
         }
         text = "No count was found to be broken, and a route passes each of them."
         if odd.any():
             text = f"{count(odd.sum(), 'count')} did not shape the estimate."
-            text += f" The worst {_MOST_FLAGGED} are listed." * (len(flagged) < odd.sum())
+        if odd.sum() > _MOST_FLAGGED:
+            text += f" The worst {_MOST_FLAGGED} are listed."
         return Section("Suspect counts", text, tables=tables)
 
     def _worst(self, misses: pd.Series, most: int) -> pd.DataFrame:
         worst = misses.iloc[largest(misses, most)]
         table = in_step(self.counts[["count", "flow"]].reindex(worst.index))
+        table.columns = pd.Index(["Count", "Flow"])
         table[self.yardstick.name] = [f"{miss:,.1f}" for miss in worst]
         return table.rename_axis("Place")
 
@@ -161,6 +163,7 @@ class FlowView(View):
             return None
         verdicts = ["" if pd.isna(met) else "met" if met else "NOT MET" for met in checks["met"]]
         table = checks.drop(columns="met").round(3).assign(result=verdicts)
+        table = table.rename(columns=str.capitalize).rename_axis("Check")
         text = (
             "The checks of the UK's TAG unit M3.1: the fit of the re-assigned matrix, and how far "
             "it moved from the prior. The guidelines are meant for hourly road traffic."

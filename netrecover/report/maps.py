@@ -120,9 +120,9 @@ def _strokes(plan: Plan, shown: Positions, sizes: Array) -> dict[str, Array]:
     along = end - start
     lengths = np.hypot(*along.T)
     usual = np.median(lengths) if lengths.size else 0.0
-    gap = np.minimum(min(0.006, 0.06 * usual), 0.2 * lengths)
+    gap = np.minimum(min(0.007, 0.06 * usual), 0.2 * lengths)
     aside = along[:, ::-1] * [1, -1] * (gap / np.where(lengths > 0, lengths, 1.0))[:, None]
-    widest = np.clip(120 / np.sqrt(shown.size + 1), 2.0, 4.5)
+    widest = np.clip(120 / np.sqrt(shown.size + 1), 2.0, 3.2)
     width = 0.4 + widest * np.sqrt(sizes[shown] / (sizes.max() or 1.0))
     parts = [*(start + aside).T, *(end + aside).T, width]
     return dict(zip(("x0", "y0", "x1", "y1", "width"), np.array(parts, dtype="f4"), strict=True))

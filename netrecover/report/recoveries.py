@@ -33,9 +33,7 @@ _MOST_CELLS_FOR_BOUNDS = 50_000
 class RecoveryView(View):
     result: Recovery
     parts = ("unknowns", "uncertainty", "fit")
-    verdicts: ClassVar = View.verdicts | {
-        Grade.GOOD: "The answer fits the measurements, and they pin it down well."
-    }
+    verdicts: ClassVar = View.verdicts | {Grade.GOOD: "The answer fits the measurements."}
 
     @cached_property
     def top(self) -> pd.Series:
@@ -74,7 +72,7 @@ class RecoveryView(View):
         elif not self.too_dear and (reach := uncertainty.reach(self.intervals)) > 1e-6:
             which = "unknowns" if len(self.top) == len(fit.columns) else "largest unknowns"
             text = f"The {which} are known to about ±{percent(reach)} (90% intervals)."
-            yield Finding(graded(reach, 0.5), text)
+            yield Finding(graded(reach, 0.25), text)
 
     def unknowns(self) -> Section:
         fit = self.result

@@ -59,7 +59,7 @@ class RoutingView(View):
             if self.trips is not None:
                 share = self.trips[lost].sum() / (self.trips.sum() or 1.0)
                 text += f", which hold {percent(share)} of the trips"
-            yield Finding(blemish(share, 0.01, 0.5) or Grade.GOOD, f"{text}.")
+            yield Finding(blemish(share, 0.01, 0.5), f"{text}.")
         if routing.method == "equilibrium":
             yield Finding(
                 graded(routing.gap, 1e-4, 1e-2),
@@ -91,7 +91,10 @@ class RoutingView(View):
             charts.bars("The busiest links", self.load.iloc[largest(self.load, 12)], axis),
             charts.histogram("All links", self.load, (axis, "Links")),
         ]
-        return Section("Use of the links", "A link counts a pair by its share of its trips.", drawn)
+        text = "The flows are those of the demand on these routes."
+        if axis == "Pairs":
+            text = "A pair counts on a link by the share of its trips that pass there."
+        return Section("Use of the links", text, drawn)
 
     def costs(self) -> Section | None:
         costs = self.routing.costs
@@ -142,7 +145,7 @@ class PathView(View):
         paths, network = self.result, self.result.network
         uses = paths.edge_probabilities.to_numpy()
         ends = network.zone_labels[network.nodes.isin(as_index([paths.source, paths.target]))]
-        layers = {"Used by 1% of trips or more": (uses >= 0.01, BLUE)}
+        layers = {"1% of trips or more": (uses >= 0.01, BLUE)}
         text, values = "Wider links are used by more trips.", {"Uses per trip": uses}
         return map_section(text, network, network.link_table, values, ends, layers, "Others")
 

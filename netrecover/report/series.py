@@ -17,7 +17,6 @@ from netrecover.report.canvas import names
 from netrecover.report.flow_findings import fit_finding, is_determined
 from netrecover.report.flows import FlowView
 from netrecover.report.view import Finding, Grade, Section, View, blemish, count, largest, percent
-from netrecover.report.yardsticks import Yardstick
 
 if TYPE_CHECKING:
     from netrecover.od.series.result import FlowSeries
@@ -82,7 +81,7 @@ class SeriesView(TimedView):
     def findings(self) -> Iterator[Finding]:
         series, (fitted, counts) = self.result, self.readings
         if (read := ~np.isnan(counts)).any():
-            yield fit_finding(fitted[read], counts[read], Yardstick.of(series.routing, counts))
+            yield fit_finding(fitted[read], counts[read], self.peak.yardstick)
         misses = self.misses(axis=1)
         if bad := np.count_nonzero(misses > _BAD_TIME):
             yield Finding(
@@ -114,12 +113,14 @@ class SeriesView(TimedView):
         by_place = pd.Series((100 * self.misses(axis=0)).round(1), places.rename("Place"))
         worst = by_place.iloc[largest(by_place, 8)]
         axes = ("Count", "Fitted flow")
+        course = charts.lines("The miss over time", by_time, ("Time", "Miss, % of the counts"))
+        course.y_range.start = 0
         return Section(
             "Fit to the counts",
             "A peak in the miss is a time at which the counts disagree with each other.",
             [
                 charts.against("Counts against fitted flows", measured, fitted.ravel(), axes),
-                charts.lines("The miss over time", by_time, ("Time", "Miss, % of the counts")),
+                course,
             ],
             {"The counts that are missed most": worst[worst > 0].to_frame("Miss, %")},
         )

@@ -52,12 +52,11 @@ class View:
     parts
         The names of the methods that each give a `Section`, or None where it does not apply.
     verdicts
-        What each overall grade means for this kind of result.
+        What each overall grade means for this kind of result. Notes alone make no grade.
     """
 
     parts: ClassVar[tuple[str, ...]] = ()
     verdicts: ClassVar[dict[Grade, str]] = {
-        Grade.NOTE: "What this result says.",
         Grade.GOOD: "The result passes the checks below.",
         Grade.DOUBTFUL: "Use this result with care.",
         Grade.POOR: "Do not rely on this result as it stands.",
