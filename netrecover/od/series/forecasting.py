@@ -27,8 +27,8 @@ def forecast_weights(clock: Array, loads: Array, steps: int) -> tuple[Array, int
     weights, fits = np.zeros((steps, len(clock))), {}
     for step in range(1, steps + 1):
         terms = _terms(step, period, len(grid))
-        # Nearby horizons share a trial, and none is tried farther than the history allows.
-        tried = min(round(1.3 ** round(np.log(step) / np.log(1.3))), max(1, len(grid) // 3))
+        # Far horizons are tried at the farthest that the history allows.
+        tried = min(step, max(1, len(grid) // 3))
         tried_terms = _terms(tried, period, len(grid))[: len(terms)]
         if (key := (tried, len(terms))) not in fits:
             fits[key] = _mixture(history, smoothed, tried_terms, tried)

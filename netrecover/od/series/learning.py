@@ -46,6 +46,7 @@ def learn(setting: Setting, filled: Filled) -> Lesson:
     operator = setting.operator
     filled = Filled(filled.values / (np.nanmax(filled.values, initial=0.0) or 1.0), filled.distance)
     gravity = fit_gravity(setting, _mean(filled))
+    filled = filled[(filled.distance == 0).any(axis=1)]
     if operator.matrix is None or len(filled) <= _FEWEST_CHANGES:
         return Lesson(gravity)
     sound, changes, noise = _changes(operator, filled, gravity)
@@ -107,7 +108,6 @@ def _floored(prior: Array, gravity: Array) -> Array:
 
 def _changes(operator: BatchOperator, filled: Filled, prior: Array) -> tuple[Filled, Array, Array]:
     """The sound times, the steps between their loads made consistent, and the steps' noise."""
-    filled = filled[(filled.distance == 0).any(axis=1)]
     parts = (filled[piece] for piece in pieces(len(filled), prior.size))
     fits = (fit_closely(operator, part.values, prior, part.distance, 1e-5)[0] for part in parts)
     loads = np.concatenate([operator.forward(flows) for flows in fits])
@@ -117,7 +117,7 @@ def _changes(operator: BatchOperator, filled: Filled, prior: Array) -> tuple[Fil
     sound = conflict <= 5 * np.median(conflict) + 1e-3
     filled, changes = filled[sound], np.diff(loads[sound], axis=0)
     changes[:, np.isinf(filled.distance).all(axis=0)] = 0
-    moved = (abs(np.diff(filled.values, axis=0)) > 1e-9).any(axis=1)
+    moved = (np.minimum(abs(np.diff(filled.values, axis=0)), abs(changes)) > 1e-9).any(axis=1)
     return filled, changes[moved], 8 * np.median(left**2, axis=0)
 
 

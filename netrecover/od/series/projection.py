@@ -71,9 +71,11 @@ def fit_closely(
     The prior is scaled to each time's level. A reading `distance` steps away counts for less.
     """
     prior = scaled(operator, readings, prior)
-    size = _sizes(readings, operator.forward(prior))
+    expected = operator.forward(prior)
     prior[operator.forced_zeros(np.where(distance == 0, readings, np.nan))] = 0
-    variance = size * np.where(np.isnan(readings), 0.0, _CLOSE + _PER_STEP_OF_GAP * distance)
+    variance = _CLOSE * _sizes(readings, expected)
+    if np.any(distance):
+        variance += _doubts(Filled(readings, np.asarray(distance)), expected)
     return solve_batch(Problem(operator, readings, prior, ENTROPY, variance), None, tolerance)
 
 
@@ -85,16 +87,19 @@ def weigh(
     What a close fit leaves over is noise; how far it had to move is the prior's error.
     """
     readings, expected = loads.readings, operator.forward(prior)
-    values, distance = (readings, 0.0) if guesses is None else (guesses.values, guesses.distance)
-    x, multipliers = fit_closely(operator, values, prior, distance, 1e-5)
-    known = ~np.isnan(readings)
-    counted, size = np.maximum(known.sum(axis=1), 1), _sizes(readings, expected)
+    x, multipliers = fit_closely(operator, readings, prior, tolerance=1e-5)
+    known, size = ~np.isnan(readings), _sizes(readings, expected)
     left = np.where(known & (expected > 0), readings - operator.forward(x), 0.0)
-    noise = (left**2 / size).sum(axis=1) / (_REDUNDANT * counted)
+    noise = (left**2 / size).sum(axis=1) / (_REDUNDANT * np.maximum(known.sum(axis=1), 1))
+    if guesses is not None and (sparse := known.mean(axis=1) < 0.5).any():
+        # Too few readings to show the prior's error: the guesses must.
+        filled = guesses[sparse]
+        x[sparse] = fit_closely(operator, filled.values, prior[sparse], filled.distance, 1e-5)[0]
+        known[sparse] |= filled.gaps
     moved = 2 * entropy_distance(x, prior)
     if loads.sd is not None:
         moved = np.maximum(moved - np.nansum(loads.sd**2 / size, axis=1), moved / 10)
-    rows = np.maximum(np.count_nonzero(~np.isnan(values), axis=1), 1)
+    rows = np.maximum(known.sum(axis=1), 1)
     dispersion = moved / ((1 - _REDUNDANT) * rows) + 1e-12 * size.mean(axis=1)
     # The close fit gives way a little itself, which is no noise.
     ratio = np.clip(noise / dispersion - 1e3 * _CLOSE**2, _CLOSEST, 1.0)
@@ -124,8 +129,7 @@ def pose(
 def with_guesses(problem: Problem, guesses: Filled) -> Problem:
     """The problem in which the neighbouring times give a noisy reading for each missing one."""
     gaps = guesses.gaps
-    sizes = _sizes(guesses.values, problem.operator.forward(problem.prior))
-    doubt = _PER_STEP_OF_GAP * np.where(gaps, guesses.distance, 0.0) * sizes
+    doubt = _doubts(guesses, problem.operator.forward(problem.prior))
     variance = np.where(gaps, doubt, 0.0 if problem.variance is None else problem.variance)
     return problem.but(target=np.where(gaps, guesses.values, problem.target), variance=variance)
 
@@ -134,6 +138,13 @@ def entropy_distance(x: Array, prior: Array) -> Array:
     """The entropy divergence of each row of `x` from the prior's."""
     ratio = np.divide(x, prior, out=np.ones_like(x), where=x > 0)
     return np.maximum(np.vecdot(x, np.log(ratio)) + (prior - x).sum(axis=-1), 0.0)
+
+
+def _doubts(guesses: Filled, expected: Array) -> Array:
+    """The variances of guessed readings. A small guess may be as wrong as a usual one."""
+    sizes = _sizes(guesses.values, expected)
+    sizes += 0.1 * sizes.mean(axis=1, keepdims=True)
+    return _PER_STEP_OF_GAP * np.where(guesses.gaps, guesses.distance, 0.0) * sizes
 
 
 def _sizes(readings: Array, expected: Array) -> Array:

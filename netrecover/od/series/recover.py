@@ -70,10 +70,8 @@ def recover_series(
         setting = Setting(operator, routes.pairs.codes[0], routes.pairs.codes[1], routes.routed)
         priors = learn_priors(setting, filled, causal, progress)
     else:
-        source = "given" if prior is not None else "gravity"
-        priors = Priors(
-            np.atleast_2d(given), np.arange(len(loads)) % len(np.atleast_2d(given)), source
-        )
+        shapes, source = np.atleast_2d(given), "gravity" if prior is None else "given"
+        priors = Priors(shapes, np.arange(len(loads)) % len(shapes), source)
     if causal:
         operator = BatchOperator(operator.single, sharing=False)
 

@@ -2,6 +2,8 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import netrecover as nr
 
@@ -182,3 +184,25 @@ def test_congested_roads_take_the_equilibrium_of_the_mean():
 def test_bad_input_is_named(small, change, message):
     with pytest.raises(nr.InputError, match=message):
         nr.recover_od(small.routing, **{"counts": small.loads} | change(small))
+
+
+@given(st.integers(0, 10**6))
+def test_any_tiny_sparse_series_is_met(seed):
+    random = np.random.default_rng(seed)
+    zones, links, times = random.integers([1, 1, 2], [5, 9, 14])
+    pairs = [f"{origin}->{destination}" for origin in range(zones) for destination in range(zones)]
+    matrix = (random.random((links, len(pairs))) < 0.4).astype(float)
+    matrix[0, 0] = 1
+    table = pd.DataFrame(matrix, pd.Index([f"link {i}" for i in range(links)], name="link"), pairs)
+    flows = random.poisson(random.lognormal(0, 2, len(pairs)), (times, len(pairs)))
+    loads = pd.DataFrame(flows @ matrix.T, columns=table.index)
+    loads.iloc[1:] = loads[1:].mask(random.random((times - 1, links)) < random.choice([0, 0.4]))
+    exact, causal = random.random(2) < 0.5
+    gamma = random.choice([-1, 0, 0, 1])
+    fit = nr.recover_od(
+        nr.Routing.from_frame(table), loads, None, gamma, exact=exact, causal=causal
+    )
+    assert (fit.table.to_numpy() >= 0).all() and np.isfinite(fit.forecast(2).table).all(axis=None)
+    assert np.nanmax(abs(fit.residuals)) <= 2e-3 * (1 + loads.max(axis=None))
+    assert "Flows over time" in fit.summary()
+    np.testing.assert_allclose(fit.at(1).x, fit.table.iloc[1], rtol=1e-3, atol=1e-3)
