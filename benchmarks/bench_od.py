@@ -5,6 +5,7 @@ import io
 import itertools
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -122,7 +123,8 @@ def abilene():
 
 def against_path4gmns():
     """Both tools read the same GMNS files, and write a matrix."""
-    import path4gmns as pg
+    with contextlib.redirect_stdout(io.StringIO()):
+        import path4gmns as pg
 
     source, rng = DATA / "gmns" / "chicago_sketch", np.random.default_rng(0)
     demand = nr.read_demand(source / "demand.csv").query("origin != destination and flow > 0")
@@ -150,7 +152,10 @@ def against_path4gmns():
             return od.summary() and od.flows
 
         def theirs():
-            with contextlib.redirect_stdout(io.StringIO()):
+            with (
+                contextlib.redirect_stdout(io.StringIO()),
+                warnings.catch_warnings(action="ignore"),
+            ):
                 network = pg.read_network(input_dir=name)
                 pg.read_demand(network, save_synthetic_data=False, input_dir=name)
                 pg.find_ue(network, 10, 10)

@@ -1,4 +1,4 @@
-"""Trials with a known truth: a real network, some counts, and a prior that is wrong in a set way."""
+"""Trials with a known truth: a real network, some counts, and a prior with a set error."""
 
 from dataclasses import dataclass
 from functools import cache

@@ -175,6 +175,7 @@ def od(
         fit: lambda: result.counts,
         next_counts: result.rank_measurements,
     }
+    outputs: dict[Path | None, pd.DataFrame]
     outputs = {path: make() for path, make in makers.items() if path}
     with staged() as stage:
         if mapped:

@@ -39,11 +39,8 @@ def summarise(od: FlowEstimate) -> Summary:
 def _facts(od: FlowEstimate) -> dict[str, Any]:
     setup, learned = od.setup, od.setup.calibration
     kinds = od.counts["kind"].value_counts(sort=False)
-    made = (
-        "uniform"
-        if np.ptp(setup.prior[setup.prior > 0] if setup.prior.any() else 0) == 0
-        else "gravity"
-    )
+    uniform = np.isin(setup.prior, [0, setup.prior.max()]).all()
+    made = "" if setup.study.prior is not None else "uniform " if uniform else "gravity "
     free = np.count_nonzero(np.less(*od.fit.problem.unknown_limits()))
     facts: dict[str, Any] = {
         "Routing": od.routing.method,
@@ -55,7 +52,7 @@ def _facts(od: FlowEstimate) -> dict[str, Any]:
             f"{'not counted' if od.rank is None else f'{od.rank:,}'} for {free:,} unknowns"
         ),
         "Trips": od.fit.solution.x.sum(),
-        f"Trips in the {'' if setup.study.prior is not None else made + ' '}prior": setup.prior.sum(),
+        f"Trips in the {made}prior": setup.prior.sum(),
     }
     counts = od.counts[(od.counts["status"] != "suspect") & (od.counts["kind"] != "total")]
     for name, column in (("Fit", "flow"), ("Held-out fit", "held_out")):
@@ -64,10 +61,7 @@ def _facts(od: FlowEstimate) -> dict[str, Any]:
             error = np.sqrt(np.mean(((rows[column] - rows["count"]) / rows["count"].mean()) ** 2))
             facts[f"{name}: RMSE, % of the mean count"] = round(100 * error, 2)
     if learned is not None and learned.patterns.loadings:
-        positive = counts[counts["count"] > 0]
-        facts["Error of a usual count, %"] = round(
-            100 * (positive["sd"] / positive["count"]).median(), 2
-        )
+        facts["Error of a usual count, %"] = round(100 * od.count_error, 2)
     facts["Divergence from the prior"] = od.distance
     facts["Normalised entropy"] = od.normalized_entropy
     return facts

@@ -72,6 +72,12 @@ class Calibration:
     corrections: dict[str, float]
     rounds: int
 
+    @property
+    def dispersion(self) -> float:
+        """The `scatter` of a usual trip's pair."""
+        weights = self.prior * (self.scatter > 0)
+        return float(np.average(self.scatter, weights=weights)) if weights.any() else 1.0
+
 
 def calibrate(
     setup: Setup, response: Response, progress: Progress | None = None

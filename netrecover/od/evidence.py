@@ -87,14 +87,16 @@ class Evidence:
 
     def with_total(self, total: float) -> Evidence:
         """The evidence and, last, the exact sum of all trips."""
-        last = {"kinds": "total", "count": total, "sd": 0.0, "lower": np.nan, "upper": np.nan}
+        last: dict[str, Any] = {"kinds": "total", "count": total, "sd": 0.0}
+        last |= {"lower": np.nan, "upper": np.nan}
         last |= {"table_rows": -1, "groups": None, "sites": self.sites.max() + 1}
+        longer: dict[str, Any] = {n: np.append(getattr(self, n), v) for n, v in last.items()}
         return replace(
             self,
             labels=_unique([*self.labels, "total"]),
             pair_rows=sp.vstack([self.pair_rows, np.ones((1, self.pair_rows.shape[1]))], "csr"),
             turn_sums=sp.vstack([self.turn_sums, np.zeros((1, self.turns[0].size))], "csr"),
-            **{name: np.append(getattr(self, name), value) for name, value in last.items()},
+            **longer,
         )
 
     def carriers(self, readings: Array, flows: Array) -> sp.csr_array:
@@ -139,7 +141,7 @@ def gather(table: pd.DataFrame, study: Study) -> Evidence:
     return Evidence(
         _unique([labels[row] for row in rows]),
         kinds[rows],
-        *values[rows].T,
+        **dict(zip(COUNT_VALUES, values[rows].T, strict=True)),
         table_rows=rows,
         groups=np.where(totalled, None, groups)[rows],  # type: ignore[call-overload]
         link_rows=first @ places.links,

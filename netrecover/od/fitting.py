@@ -37,11 +37,8 @@ class Setup:
 
     @property
     def dispersion(self) -> float | None:
-        """The prior's variance per unit of trips, for a usual pair."""
-        if (learned := self.calibration) is None:
-            return None
-        weights = learned.prior * (learned.scatter > 0)
-        return float(np.average(learned.scatter, weights=weights)) if weights.any() else 1.0
+        """The prior's variance per unit of trips, if it was learned."""
+        return None if self.calibration is None else self.calibration.dispersion
 
     def problem(self, response: Response, divergence: Divergence) -> Problem:
         """The divergence fit, for measurements that respond in this way."""
@@ -60,12 +57,12 @@ class Setup:
             problem = problem.but(lower=lower, upper=upper)
         if learned is None:
             return problem
-        spread = learned.scatter / self.dispersion
+        spread = learned.scatter / learned.dispersion
         return problem.but(
             target=np.where(learned.broken, np.nan, evidence.count)
             - (response.offset + learned.detours),
             prior=learned.prior,
-            variance=np.where(evidence.sd == 0, 0.0, learned.noise / self.dispersion),
+            variance=np.where(evidence.sd == 0, 0.0, learned.noise / learned.dispersion),
             spread=None if np.allclose(spread, 1) else spread,
         )
 
@@ -96,7 +93,7 @@ def fit_trips(
 ) -> Fit:
     """Fit, starting from this response; then re-route and refit until little moves."""
     study, evidence = setup.study, setup.evidence
-    fit, trips = None, response.trips
+    fit = None
     for rounds in range(1, _MOST_ROUNDS + 1):
         problem = setup.problem(response, divergence)
         try:
@@ -114,7 +111,8 @@ def fit_trips(
         fit, start = Fit(problem, solution, response, assignment, change), solution
         if change < (SETTLED / 10 if evidence.hard[evidence.on_roads].any() else SETTLED):
             break
-        trips = trips + (solution.x - trips) / rounds**0.5
+        assert response.trips is not None
+        trips = response.trips + (solution.x - response.trips) / rounds**0.5
         response = response_at(setup, study.assign(trips, assignment), trips)
     assert fit is not None
     return fit

@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from netrecover.od.fitting import Setup
 
 _ROUGH_ROUTES = 0.1
+_BEYOND_ROUTES = 6  # rough routes can miss a sound count by a smaller factor
 # A count's variance against the prior's variance of a mean count: just enough to let them conflict.
 _SLACK = 0.02
 
 
 def follow_if_better(setup: Setup, learned: Calibration, response: Response) -> Calibration:
-    """A close fit from the gravity prior in place of the learned one, if it predicts better.
+    """A close fit in place of the calibrated one, if it predicts better.
 
     Calibration keeps route error out of the matrix. But a matrix made from counts alone is
     judged by the traffic that it gives, and then it may do better to absorb that error.
@@ -32,8 +33,10 @@ def follow_if_better(setup: Setup, learned: Calibration, response: Response) -> 
     rough = learned.deviations.get("routes", 0.0) > _ROUGH_ROUTES
     if setup.study.prior is not None or not rough or (evidence.sd > 0).any():
         return learned
-    rows = evidence.counted & ~learned.broken & ~np.isnan(learned.held_out)
     counts, folds = evidence.count, folds_of(evidence.sites)
+    low, high = np.fmin(counts, learned.held_out), np.fmax(counts, learned.held_out)
+    broken = learned.broken & (high > _BEYOND_ROUTES * low)
+    rows = evidence.counted & ~broken & ~np.isnan(learned.held_out)
     slack = np.full(counts.size, _SLACK * counts[rows].mean())
     held_out = np.full(counts.size, np.nan)
     for fold in np.unique(folds):
@@ -49,7 +52,9 @@ def follow_if_better(setup: Setup, learned: Calibration, response: Response) -> 
     doubt = np.ones(setup.prior.size) if setup.cells.doubt is None else setup.cells.doubt
     return replace(
         learned,
-        prior=setup.prior,
+        # The patterns have absorbed some route error, so half of their correction is kept.
+        prior=np.sqrt(setup.prior) * np.sqrt(learned.prior),
+        broken=broken,
         scatter=dispersion * doubt,
         noise=dispersion * slack,
         detours=np.zeros(counts.size),

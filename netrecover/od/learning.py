@@ -41,8 +41,8 @@ class Learner:
         self.doubt = np.ones(prior.size) if doubt is None else doubt
         self.counts = np.nan_to_num(evidence.count)
         self.free = (prior > 0) & (self.doubt > 0)
-        self.seen = evidence.counted & (fixed.forward(self.free * 1.0) > 0)
-        unknowns = np.count_nonzero(self.free & (fixed.adjoint(self.seen * 1.0) > 0))
+        self.seen = evidence.counted & (fixed.forward(self.free.astype(float)) > 0)
+        unknowns = np.count_nonzero(self.free & (fixed.adjoint(self.seen.astype(float)) > 0))
         amount = min(int(self.seen.sum()), int(unknowns))
         self.few = amount < FEWEST_TO_LEARN
         self.patterns = Patterns.none(prior.size)
@@ -89,7 +89,7 @@ class Learner:
         fitted = response.readings(trips)
         residuals = self.counts - fitted + response.operator.forward(trips * logs.sum(axis=0))
         noises, known = self._noises(fitted)
-        rows = self._weighed & (response.readings(self.free * 1.0) > 0)
+        rows = self._weighed & (response.readings(self.free.astype(float)) > 0)
         sources = self._sources(response, corrected, trips, fitted, noises).take(
             rows[self._weighed]
         )

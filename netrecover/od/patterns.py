@@ -64,7 +64,7 @@ def find_patterns(study: Study, prior: Array, doubt: Array) -> Patterns:
     zones, (origin, destination) = len(study.routing.zones), study.pairs.codes
     live = (prior > 0) & study.routing.routed
     between = live & ~study.inside
-    leaving, arriving = (np.bincount(end, prior * between, zones) for end in (origin, destination))
+    leaving, arriving = study.trip_ends(prior * between)
     districts = find_districts(study, leaving + arriving)
     hats, knots = _length_hats(study.lengths, prior, between)
     blocks = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,9 +60,11 @@ def find_places(table: pd.DataFrame, study: Study) -> Places:
     return Places(kinds.astype(object), labels, links + entries, exits, pairs)
 
 
-def counts_access_links(names: Iterable[Hashable]) -> bool:
+def counts_access_links(names: Any) -> bool:
     """Whether any are named "src N" or "dst N". Such loads include a node's traffic to itself."""
-    return any(isinstance(name, str) and name[:4] in ("src ", "dst ") for name in set(names))
+    return any(
+        isinstance(name, str) and name[:4] in ("src ", "dst ") for name in pd.Index(names).unique()
+    )
 
 
 def given(table: pd.DataFrame, name: str) -> Mask:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,8 @@ from netrecover.od.response import Response, respond
 from netrecover.od.result import FlowEstimate
 from netrecover.od.study import Study, open_study, positive
 from netrecover.parallel import Progress
+
+_SHARP_GAP = 1e-10
 
 
 def recover_od(
@@ -175,23 +177,30 @@ def _prior(study: Study, evidence: Evidence, response: Response, sizes: Any, exa
 
 
 def _exactly(setup: Setup, response: Response) -> Callable[[Divergence], FlowEstimate]:
-    def fit_on(routed: Any, divergence: Divergence) -> FlowEstimate:
-        near = response
-        if setup.study.congested:
-            near = response_at(setup, setup.study.assign(routed), routed)
-        return FlowEstimate(setup, fit_trips(setup, divergence, near, None))
-
     def fit(divergence: Divergence) -> FlowEstimate:
-        try:
-            return fit_on(setup.prior, divergence)
-        except InfeasibleError:
-            if not setup.study.congested:
-                raise
-        # The prior's routes may miss counted links that a better matrix would use.
-        noisy = replace(setup.evidence, sd=np.full(len(setup.evidence), np.nan))
-        return fit_on(calibrate(replace(setup, evidence=noisy), response)[1].trips, divergence)
+        if not setup.study.congested:
+            return FlowEstimate(setup, fit_trips(setup, divergence, response, None))
+        for near in _likely_routes(setup, response):
+            try:
+                return FlowEstimate(setup, fit_trips(setup, divergence, near, None))
+            except InfeasibleError as error:
+                last = error
+        message = f"{last} This is on the equilibrium routes, which may not be the real ones."
+        raise InfeasibleError(message, last.rows, last.shortfall, last.certificate)
 
     return fit
+
+
+def _likely_routes(setup: Setup, free_flow: Response) -> Iterator[Response]:
+    """Routes on which to meet exact counts. The prior's may lack turns that real traffic takes."""
+    study, evidence = setup.study, setup.evidence
+    routing = study.assign(setup.prior)
+    yield response_at(setup, routing, setup.prior)
+    sharp = replace(study, settings={"gap": _SHARP_GAP} | study.settings)
+    yield response_at(setup, sharp.assign(setup.prior, routing), setup.prior)
+    noisy = replace(evidence, sd=np.where(evidence.on_roads, np.nan, evidence.sd))
+    near: Any = calibrate(replace(setup, evidence=noisy), free_flow)[1]
+    yield response_at(setup, near.routing, near.trips)
 
 
 def _calibrated(
@@ -204,7 +213,7 @@ def _calibrated(
     setup = replace(setup, calibration=learned)
     if response.trips is not None and setup.evidence.hard.any():
         response = response_at(setup, response.routing, response.trips)
-    start = learned.weights * setup.dispersion
+    start = learned.weights * learned.dispersion
 
     def fit(divergence: Divergence) -> FlowEstimate:
         return FlowEstimate(setup, fit_trips(setup, divergence, response, start))

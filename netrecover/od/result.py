@@ -177,6 +177,12 @@ class FlowEstimate(Result):
         learned = self.setup.calibration
         return pd.Series({} if learned is None else learned.deviations, name="sd", dtype=float)
 
+    @property
+    def count_error(self) -> float:
+        """The median of the counts' `sd`, relative to their values."""
+        sound = self.counts.query("count > 0 and status != 'suspect'")
+        return float(np.nan_to_num((sound["sd"] / sound["count"]).median()))
+
     @cached_property
     def validation(self) -> pd.DataFrame:
         """The checks of TAG unit M3.1 on the re-assigned matrix: `value, guideline, met`."""
@@ -273,7 +279,7 @@ class FlowEstimate(Result):
         return self._of_sums(lambda rows: self._with_patterns.intervals(level, pairs, rows), sums)
 
     def leave_one_out(self) -> pd.DataFrame:
-        """Each count's `residual` from what the others predict, its `z`, `leverage`, `influence`."""
+        """A count's `residual` from what the others predict; `z`, `leverage`, `influence`."""
         table = self.recovery.leave_one_out()
         if (learned := self.setup.calibration) is None:
             return table
@@ -302,9 +308,7 @@ class FlowEstimate(Result):
         if not chosen.size:
             raise InputError("There is no link to rank: each one in use has a count.")
         if sd is None:
-            positive = self.setup.evidence.count > 0
-            relative = self._on_routes_sd[positive] / self.setup.evidence.count[positive]
-            sd = flows[chosen] * (np.median(relative) if relative.size else 0.0)
+            sd = flows[chosen] * self.count_error
         rows = routing.operator(picker(chosen, flows.size)).tosparse()
         return self._with_patterns.rank_measurements(rows, routing.links[chosen], sd, picks)
 
@@ -344,21 +348,16 @@ class FlowEstimate(Result):
         counts = np.where(self._broken | self._unused, np.nan, self.setup.evidence.count)
         return in_conflict(self._operator, counts, self._trips, self.setup.prior)
 
-    @property
-    def _on_routes_sd(self) -> Array:
-        learned = self.setup.calibration
-        return np.zeros(len(self.setup.evidence)) if learned is None else learned.sd
-
     @cached_property
     def _on_routes(self) -> Recovery:
         """The fit as it stands on fixed routes, with their error as part of the noise."""
         recovery = self.recovery
-        if self.setup.calibration is None:
+        if (learned := self.setup.calibration) is None:
             return recovery
         problem = recovery.problem.but(
             operator=self._operator,
             target=np.where(self._broken, np.nan, self.setup.evidence.count),
-            variance=self._on_routes_sd**2 / recovery.dispersion,
+            variance=learned.sd**2 / learned.dispersion,
         )
         solution = replace(recovery.solution, fitted=self._readings)
         return replace(recovery, problem=problem, solution=solution)

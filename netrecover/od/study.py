@@ -75,6 +75,11 @@ class Study:
             raise InputError(f"The skim has no value for {listing(self.pairs[missing])}.")
         return np.where(routing.routed, np.nan_to_num(lengths), np.inf)
 
+    def trip_ends(self, trips: Array) -> Array:
+        """The trips that leave each zone and, in a second row, those that arrive."""
+        zones = len(self.routing.zones)
+        return np.array([np.bincount(end, trips, zones) for end in self.pairs.codes], dtype=float)
+
     def assign(self, trips: Array, start: Routing | None = None, rough: float = 0.0) -> Routing:
         """The routes that these trips take, to a gap of `rough` if that is wider than usual."""
         if not self.congested:
@@ -82,7 +87,7 @@ class Study:
         from netrecover.routing.equilibrium import assign
 
         network: Any = self.routing.network
-        options = self.settings | {"period_hours": self.period_hours}
+        options: dict[str, Any] = self.settings | {"period_hours": self.period_hours}
         if rough > options.get("gap", 1e-6):
             options["gap"] = rough
         return assign(network, trips, self.pairs, start=start, **options)
@@ -192,7 +197,7 @@ def _with_prior(
     if listed is None:
         return routing, demand_vector(trips, routing.pairs)
     found = locate(listed, routing.pairs)
-    aligned = np.bincount(found + 1, trips, len(routing.pairs) + 1)[1:]
+    aligned = np.bincount(found + 1, trips, len(routing.pairs) + 1)[1:].astype(float)
     if not (more := (found < 0) & (trips > 0)).any():
         return routing, aligned
     zones = locate(listed.levels[0], routing.zones)

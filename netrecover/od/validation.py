@@ -70,13 +70,12 @@ def screenlines(evidence: Evidence, flows: Array, used: Mask) -> pd.DataFrame:
 
 def change_checks(study: Study, prior: Array, trips: Array) -> list[Check]:
     """How far the estimate has moved from the prior: cells, trip ends, lengths and sectors."""
-    zones = len(study.routing.zones)
     checks = _regression("Cells", prior[prior > 0], trips[prior > 0], 0.02, 0.95)
-    for name, codes in zip(("Origin totals", "Destination totals"), study.pairs.codes, strict=True):
-        before, after = (np.bincount(codes, values, zones) for values in (prior, trips))
+    ends = ("Origin totals", "Destination totals"), study.trip_ends(prior), study.trip_ends(trips)
+    for name, before, after in zip(*ends, strict=True):
         checks += _regression(name, before[before > 0], after[before > 0], 0.01, 0.98)
-    before, after = (_moments(study, values) for values in (prior, trips))
-    for name, old, new in zip(("mean", "standard deviation"), before, after, strict=True):
+    moments = (_moments(study, values) for values in (prior, trips))
+    for name, old, new in zip(("mean", "standard deviation"), *moments, strict=True):
         if old > 0:
             change = 100 * (new / old - 1)
             checks.append(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,6 +105,7 @@ class _Likelihood(Objective):
         factor = Cholesky(covariance)
         inverse = factor.inverse()
         weights = inverse @ self.residuals
+        terms: dict[str, tuple[Any, Array]]
         terms = {n: (np.vdot(inverse @ b, b), b @ (weights @ b)) for n, b in sources.roots.items()}
         terms |= {n: (np.vdot(inverse, gram), gram @ weights) for n, gram in sources.grams.items()}
         terms |= {n: (inverse.diagonal() @ d, d * weights) for n, d in sources.diagonals.items()}

@@ -124,3 +124,15 @@ def test_anaheim_from_its_own_files(shared, tmp_path, capsys):
     run(capsys, *inputs, "-o", tmp_path / "flows.csv")
     true, flows = truth["flow"].to_numpy(), pd.read_csv(tmp_path / "flows.csv")["flow"].to_numpy()
     assert abs(flows - true).sum() < 0.7 * abs(prior["flow"].to_numpy() - true).sum()
+
+
+def test_berlin_center_with_its_parallel_links_and_ties(shared, tmp_path, capsys):
+    folder = shared / "data" / "tntp" / "Berlin-Center"
+    network, prior = folder / "berlin-center_net.tntp", folder / "berlin-center_trips.tntp"
+    demand = nr.read_demand(prior)
+    loads = nr.route(nr.read_network(network), pairs=demand).load(demand)
+    counts = loads.groupby(["source", "target"])["flow"].sum()[::100]
+    (1.5 * counts).to_csv(tmp_path / "counts.csv")
+    options = "--prior", prior, "--routing", "shortest"
+    summary = run(capsys, network, tmp_path / "counts.csv", *options)
+    assert summary["facts"]["Trips"] == approx(1.5 * demand["flow"].sum(), rel=0.01)
