@@ -95,14 +95,13 @@ class DiscreteView(BeliefsView):
         post = self.result
         if post.prior is not None:
             after, before = post.effective_sample_size, post.prior.effective_sample_size
-            thin = bool(after < min(_FEWEST_EFFECTIVE, before / 10))
-            yield Finding(
-                Grade.DOUBTFUL if thin else Grade.NOTE,
-                f"The weight is spread over the equivalent of {format_value(round(after, 1))} "
-                f"outcomes, against {format_value(round(before, 1))} before."
-                + " If they are draws or grid points, that is too few to trust."
-                * thin,
-            )
+            now, then = (format_value(round(size, 1)) for size in (after, before))
+            text = f"The weight is spread over the equivalent of {now} outcomes; it was {then}."
+            if after < min(_FEWEST_EFFECTIVE, before / 10):
+                text += " If they are draws or grid points, that is too few to trust."
+                yield Finding(Grade.DOUBTFUL, text)
+            else:
+                yield Finding(Grade.NOTE, text)
 
     def marginals(self) -> Section:
         variables = self.result.variables

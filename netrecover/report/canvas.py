@@ -23,17 +23,17 @@ WIDE = "wide"
 
 _FONT = "system-ui, sans-serif"
 _LONGEST_TICK = 26
-_NUMBER = "Number(%s.toPrecision(%d)).toLocaleString('en-US', {maximumSignificantDigits: 12})"
-_TICK = f"""
-const size = Math.abs(tick)
-if (size < 1e-9 * Math.max(...ticks.map(Math.abs)) && ticks[0] <= 0) return "0"
-if (size >= 1e7 || (size > 0 && size < 1e-4)) return Number(tick.toPrecision(8)).toExponential()
-return {_NUMBER % ("tick", 10)}
+_TICK = """
+const size = Math.abs(tick), reach = Math.max(...ticks.map(Math.abs))
+if (size < 1e-9 * reach && ticks[0] <= 0) return "0"
+if (size >= 1e15 || size < 1e-4) return Number(tick.toPrecision(10)).toExponential()
+const notation = reach >= 1e6 ? "compact" : "standard"
+return tick.toLocaleString("en-US", {notation, maximumSignificantDigits: 10})
 """
-_VALUE = f"""
+_VALUE = """
 if (!isFinite(value)) return "none"
-const size = Math.abs(value)
-return size > 0 && size < 1e-6 ? value.toExponential(3) : {_NUMBER % ("value", 5)}
+if (value != 0 && Math.abs(value) < 1e-6) return value.toExponential(3)
+return value.toLocaleString("en-US", {maximumSignificantDigits: 5})
 """
 
 

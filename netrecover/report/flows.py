@@ -152,13 +152,15 @@ class FlowView(View):
         of_origins = np.bincount(prior.index.codes[0], prior, len(origins))[busiest]
         origins = origins.iloc[busiest]
         drawn = [
-            uncertainty.interval_chart("The largest flows", self.intervals, of_pairs, "Trips"),
-            uncertainty.interval_chart("The largest origins", origins, of_origins, "Trips"),
+            uncertainty.interval_chart("The largest flows", self.intervals, of_pairs, "Flow"),
+            uncertainty.interval_chart("The largest origins", origins, of_origins, "Flow"),
         ]
         return Section("Uncertainty", uncertainty.MEANING, drawn)
 
     def validation(self) -> Section | None:
         checks = self.result.validation
+        if not self.yardstick.by_geh:
+            checks = checks.loc[[name for name in checks.index if not _for_hourly_traffic(name)]]
         if checks.empty:
             return None
         verdicts = ["" if pd.isna(met) else "met" if met else "NOT MET" for met in checks["met"]]
@@ -169,3 +171,7 @@ class FlowView(View):
             "it moved from the prior. The guidelines are meant for hourly road traffic."
         )
         return Section("Validation", text, tables={"Checks": table})
+
+
+def _for_hourly_traffic(check: str) -> bool:
+    return "GEH" in check or "flow band" in check

@@ -12,13 +12,22 @@ import scipy.sparse as sp
 from bokeh import models
 
 from netrecover.inverse.operators import Array, Mask, Positions
-from netrecover.report.canvas import BLUE, INK, RED, canvas, clip, hover, legend, names, source
+from netrecover.report.canvas import BLUE, INK, canvas, clip, hover, legend, names, source
 from netrecover.report.view import Section, largest
 from netrecover.routing.network import Network
 
 MOST_LINKS = 60_000
 MOST_NODES_IN_DIAGRAM = 500
 _MOST_NAMED = 40
+_MOST_ZONES = 200
+_CROWDED = 2000
+_PALE = "#b9c1c8"
+_PINS = (
+    {"marker": "circle", "size": 4},
+    {"marker": "square", "size": 6},
+    {"marker": "triangle", "size": 9},
+    {"marker": "x", "size": 15, "line_width": 3},
+)
 
 Layers = Mapping[str, tuple[Mask, str]]
 """Links that stand out, by their name in the key: which they are, and their colour."""
@@ -51,38 +60,44 @@ def map_section(
     plan = plan_of(network, links)
     if plan is None:
         return Section("The network", "There is no map, since the nodes have no coordinates.")
-    layers = layers or {}
-    values = {name: np.asarray(column, dtype=float) for name, column in values.items()}
-    sizes = np.nan_to_num(next(iter(values.values())), posinf=0.0)
+    numbers = pd.DataFrame({name: np.asarray(column, "f4") for name, column in values.items()})
+    sizes = np.nan_to_num(numbers.iloc[:, 0].to_numpy(float), posinf=0.0)
+    marked = np.any([np.zeros(len(links), bool), *(m for m, _ in (layers or {}).values())], axis=0)
     placed = np.isfinite(plan.points[plan.tail] + plan.points[plan.head]).all(axis=1)
-    marked = np.any([np.zeros(len(links), bool), *(mask for mask, _ in layers.values())], axis=0)
     shown = np.flatnonzero(placed)
     shown = shown[largest(np.where(marked, np.inf, sizes)[shown], MOST_LINKS)][::-1]
 
-    chart = _sheet(f"{next(iter(values))} on each link{'' if plan.to_scale else ', as a diagram'}")
-    columns = _strokes(plan, shown, sizes)
-    columns |= {f"v{n}": column[shown].astype("f4") for n, column in enumerate(values.values())}
-    labels = np.array(_link_names(plan, links, shown), dtype=object)
-    rest = {others: (~marked, "#b9c1c8" if layers else BLUE)}
-    marks = {}
-    for name, (mask, colour) in (rest | dict(layers)).items():
-        if (rows := mask[shown]).any():
-            part = {key: column[rows] for key, column in columns.items()}
-            part["width"] += 0 if name in rest else 1.5
-            data = source(name=labels[rows].tolist(), **part)
-            style = {"color": colour, "line_width": "width"}
-            marks[name] = chart.segment("x0", "y0", "x1", "y1", source=data, **style)
-    if marks:
-        fields = {"Link": "name"} | {name: f"v{n}" for n, name in enumerate(values)}
-        hover(chart, list(marks.values()), fields, line_policy="interp")
-    if SUSPECT in marks:
-        ends = marks[SUSPECT].data_source.data
-        middle = (ends["x0"] + ends["x1"]) / 2, (ends["y0"] + ends["y1"]) / 2
-        marks[SUSPECT] = chart.scatter(*middle, marker="x", size=14, color=RED, line_width=3)
+    strokes = pd.DataFrame(_strokes(plan, shown, sizes), shown)
+    strokes["width"] += 1.5 * marked[shown].astype("f4")
+    strokes["name"] = _link_names(plan, links, shown)
+    chart = _sheet(f"{numbers.columns[0]} on each link{'' if plan.to_scale else ', as a diagram'}")
+    background = {others: (~marked, _PALE if layers else BLUE)}
+    marks = _draw_links(chart, strokes, numbers, background | dict(layers or {}))
     if layers:
         legend(chart, marks)
     _draw_zones(chart, plan, network, zones)
     return Section("The network", text + _remarks(plan, placed, shown.size), [chart])
+
+
+def _draw_links(chart: Any, strokes: pd.DataFrame, numbers: pd.DataFrame, layers: Layers) -> Any:
+    """Draw the layers in order, and return the marks that stand for each in the key."""
+    fields = {name: f"v{number}" for number, name in enumerate(numbers)}
+    strokes = strokes.join(numbers.rename(columns=fields))
+    keys, pointable = {}, []
+    for place, (name, (mask, colour)) in enumerate(layers.items()):
+        if (part := strokes[mask[strokes.index]]).empty:
+            continue
+        data = source(name=part["name"].tolist(), **dict(part.drop(columns="name").items()))
+        line = chart.segment("x0", "y0", "x1", "y1", source=data, color=colour, line_width="width")
+        keys[name], pointable = line, [*pointable, line]
+        # In a large network a link is a few pixels long, and its colour would be lost.
+        if name == SUSPECT or (place and len(strokes) > _CROWDED > len(part)):
+            middle = source(x=(part["x0"] + part["x1"]) / 2, y=(part["y0"] + part["y1"]) / 2)
+            keys[name] = chart.scatter("x", "y", source=middle, **_PINS[place - 1], color=colour)
+            keys[name].js_link("visible", line, "visible")
+    if pointable:
+        hover(chart, pointable, {"Link": "name"} | fields, line_policy="interp")
+    return keys
 
 
 def _remarks(plan: Plan, placed: Mask, shown: int) -> str:
@@ -98,6 +113,7 @@ def _remarks(plan: Plan, placed: Mask, shown: int) -> str:
 
 def _sheet(title: str) -> Any:
     chart = canvas(title, height=560, wide=True, match_aspect=True)
+    chart.x_range.range_padding = 0.2  # Room for the zones' names.
     chart.axis.visible = chart.grid.visible = False
     chart.add_tools("zoom_in", "zoom_out")
     chart.select_one(models.BoxZoomTool).match_aspect = True
@@ -131,13 +147,13 @@ def _strokes(plan: Plan, shown: Positions, sizes: Array) -> dict[str, Array]:
 def _draw_zones(chart: Any, plan: Plan, network: Network | None, zones: pd.Index) -> None:
     labels = plan.nodes if network is None else network.zone_labels
     chosen = np.flatnonzero(labels.isin(zones))
-    if chosen.size > 2000:
+    if chosen.size > _MOST_ZONES:
         return
     spelled = names(labels[chosen])
     x, y = plan.points[chosen].T
     few = chosen.size <= _MOST_NAMED
     data = source(x=x, y=y, name=spelled, short=[clip(name) for name in spelled])
-    style = {"size": 8, "fill_color": "white"} if few else {"size": 2, "alpha": 0.4}
+    style = {"size": 8, "fill_color": "white"} if few else {"size": 3, "alpha": 0.4}
     points = chart.scatter("x", "y", source=data, color=INK, **style)
     hover(chart, [points], {"Zone": "name"})
     if few:

@@ -10,8 +10,7 @@ from typing import Any
 import pandas as pd
 
 from netrecover.errors import InputError
-from netrecover.formats.files import FilePath, reading, split_choice
-from netrecover.formats.output import _files_of as files_of
+from netrecover.formats.files import FilePath, files_of, reading, split_choice
 from netrecover.summary import format_value
 
 

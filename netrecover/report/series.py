@@ -38,7 +38,7 @@ class TimedView(View):
     def findings(self) -> Iterator[Finding]:
         yield Finding(
             Grade.NOTE,
-            f"The flows cover {count(len(self.totals), 'time')}. Their total is greatest at "
+            f"The flows cover {count(len(self.totals), 'time')}. Their total is greatest at time "
             f"{show(self.totals.idxmax())}, and least at {show(self.totals.idxmin())}.",
         )
 
@@ -57,7 +57,7 @@ class TimedView(View):
 
 class SeriesView(TimedView):
     result: FlowSeries
-    parts = ("times", "fit", "map", "matrix", "lengths", "uncertainty")
+    parts = ("times", "fit", "map", "matrix", "uncertainty")
     verdicts: ClassVar = FlowView.verdicts
 
     @cached_property
@@ -109,30 +109,23 @@ class SeriesView(TimedView):
         codes, unique = pd.factorize(places)
         every = pd.Categorical.from_codes(np.tile(codes, len(counts)), unique)
         measured = pd.Series(counts.ravel(), pd.CategoricalIndex(every))
-        by_time = pd.DataFrame((100 * self.misses(axis=1)).round(6), series.times)
+        by_time = pd.DataFrame((100 * self.misses(axis=1)).round(3), series.times)
         by_place = pd.Series((100 * self.misses(axis=0)).round(1), places.rename("Place"))
         worst = by_place.iloc[largest(by_place, 8)]
         axes = ("Count", "Fitted flow")
-        course = charts.lines("The miss over time", by_time, ("Time", "Miss, % of the counts"))
-        course.y_range.start = 0
-        return Section(
-            "Fit to the counts",
-            "A peak in the miss is a time at which the counts disagree with each other.",
-            [
-                charts.against("Counts against fitted flows", measured, fitted.ravel(), axes),
-                course,
-            ],
-            {"The counts that are missed most": worst[worst > 0].to_frame("Miss, %")},
-        )
+        drawn = [charts.against("Counts against fitted flows", measured, fitted.ravel(), axes)]
+        text = "A point on the dashed line is a reading that the flows reproduce."
+        if by_time.any(axis=None):
+            text += " A peak in the miss is a time at which the counts disagree with each other."
+            drawn.append(charts.lines("The miss over time", by_time, ("Time", "Miss, %")))
+        tables = {"The counts that are missed most": worst[worst > 0].to_frame("Miss, %")}
+        return Section("Fit to the counts", text, drawn, tables)
 
     def matrix(self) -> Section:
         return matrices.matrix_section("The mean matrix", self.means, _means(self.result.prior))
 
     def map(self) -> Section | None:
         return self._at_peak(self.peak.map())
-
-    def lengths(self) -> Section | None:
-        return self._at_peak(self.peak.lengths())
 
     def uncertainty(self) -> Section | None:
         return self._at_peak(self.peak.uncertainty())

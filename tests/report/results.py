@@ -1,0 +1,157 @@
+"""One small result of every kind. Each takes a `name`, which it uses as a label where it can."""
+
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+import netrecover as nr
+
+DATA = Path(__file__).parents[2] / "data"
+
+
+def town(counts=None, **options):
+    folder = DATA / "town"
+    counts = nr.read_counts(folder / "counts.csv") if counts is None else counts
+    options = {"prior": nr.read_demand(folder / "prior.csv")} | options
+    return nr.recover_od(nr.read_network(folder / "links.csv"), counts, **options)
+
+
+def wheel(name, placed=False):
+    graph = nx.relabel_nodes(nx.wheel_graph(6), {0: name, **{n: f"n{n}" for n in range(1, 6)}})
+    if placed:
+        for node, (x, y) in nx.shell_layout(graph, [[name], list(graph)[1:]]).items():
+            graph.add_node(node, x=x, y=y)
+    return graph.to_directed()
+
+
+def demand(routing, seed=0):
+    return pd.Series(
+        np.random.default_rng(seed).uniform(50, 400, len(routing.pairs)), routing.pairs
+    )
+
+
+def counted(routing, seed=0):
+    return routing.load(demand(routing, seed)).rename(columns={"flow": "count"})
+
+
+def flows(name):
+    routing = nr.route(wheel(name, placed=True))
+    return nr.recover_od(routing, counted(routing).iloc[:14], demand(routing, 1))
+
+
+def flows_without_coordinates(name):
+    routing = nr.route(wheel(name))
+    return nr.recover_od(routing, counted(routing), exact=True)
+
+
+def flows_without_a_network(name):
+    shares = [("l1", name, "b"), ("l2", name, "b"), ("l2", "b", "c"), (name, "c", "b")]
+    routing = nr.Routing.from_frame(pd.DataFrame(shares, columns=["link", "origin", "destination"]))
+    return nr.recover_od(routing, {"l1": 100, "l2": 250, name: 40})
+
+
+def series(name):
+    routing = nr.route(wheel(name))
+    times = pd.date_range("2026-03-02", periods=36, freq="h")
+    loads = [
+        counted(routing, hour).assign(time=time).eval(f"count = count * {2 + np.sin(hour / 4)}")
+        for hour, time in enumerate(times)
+    ]
+    return nr.recover_od(routing, pd.concat(loads))
+
+
+def forecast(name):
+    return series(name).forecast(6)
+
+
+def recovery(name):
+    rng = np.random.default_rng(0)
+    matrix = pd.DataFrame(rng.random((5, 8)), [name, *"bcde"], [name, *"tuvwxyz"])
+    return nr.recover(matrix, matrix @ rng.dirichlet(np.full(8, 5.0)), sd=0.002)
+
+
+def balanced(name):
+    labels = [name, "b", "c"]
+    prior = pd.DataFrame([[5, 3, 2], [1, 6, 2], [2, 2, 7]], labels, labels)
+    return nr.balance(prior, [12, 9, 11], [9, 12, 11])
+
+
+def routing(name):
+    return nr.route(wheel(name))
+
+
+def equilibrium(name):
+    graph = wheel(name, placed=True)
+    for attribute, value in {"capacity": 400, "b": 0.5, "power": 4}.items():
+        nx.set_edge_attributes(graph, value, attribute)
+    return nr.route(graph, "equilibrium", demand=demand(nr.route(graph)))
+
+
+def paths(name):
+    return nr.path_ensemble(wheel(name), "n1", "n3", mean_cost=2.6)
+
+
+def sample(size=400, strength=1.0, leak=0.0):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.normal(size=(size, 5)), columns=["z1", "z2", "z3", "e", "v"])
+    data["w"] = strength * (data.z1 + data.z2 + data.z3) + data.v + 0.5 * data.e
+    return data.assign(y=1 + 2 * data.w + leak * data.z1 + data.e)
+
+
+def model(name):
+    data = sample()
+    regressors = pd.DataFrame({"one": 1.0, name: data.w})
+    return nr.fit_mpd(data.y, regressors, instruments=data[["z1", "z2", "z3"]].assign(one=1.0))
+
+
+def combination(name):
+    return nr.combine_mpd(model(name))
+
+
+def hypothesis(name):
+    return model(name).test({name: 2.0})
+
+
+def confidence_set(name):
+    return nr.weak_instrument_interval("y ~ [w ~ z1 + z2 + z3]", sample())
+
+
+def dirichlet(name):
+    prior = nr.Dirichlet(1, outcomes=[name, "medium", "large"])
+    return prior.update(counts=[11, 2, 7], f=[1, 2, 3], mean=2.3)
+
+
+def discrete(name):
+    rng = np.random.default_rng(0)
+    draws = pd.DataFrame({name: rng.normal(size=2000), "kind": rng.choice([name, "b"], 2000)})
+    return nr.Discrete(draws).update(f=draws[name], mean=0.5)
+
+
+def ensemble(name):
+    return nr.fit_ensemble(nx.relabel_nodes(nx.les_miserables_graph(), {"Valjean": name}), "both")
+
+
+def ensemble_test(name):
+    def statistic(graph):
+        return nx.transitivity(graph)
+
+    statistic.__name__ = name
+    return nr.fit_ensemble(nx.karate_club_graph()).test(statistic, 100, seed=0)
+
+
+def comparison(name):
+    return nr.compare(flows(name), [-1, 0, 1], truth=demand(nr.route(wheel(name))))
+
+
+def comparison_of_models(name):
+    return nr.compare(model(name), [-1, 0, nr.Mixture(0.5)])
+
+
+KINDS = [
+    *(flows, flows_without_coordinates, flows_without_a_network, series, forecast),
+    *(recovery, balanced, routing, equilibrium, paths),
+    *(model, combination, hypothesis, confidence_set, dirichlet, discrete),
+    *(ensemble, ensemble_test, comparison, comparison_of_models),
+]

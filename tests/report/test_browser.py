@@ -1,0 +1,104 @@
+"""Reports as a browser shows them."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from bokeh import models
+
+import netrecover as nr
+from tests.report import results
+
+SCRIPT = "<script>alert(1)</script>"
+HOSTILE = f"$$x$${SCRIPT}<!--<img src=x onerror=alert(2)>@y$&"
+
+# Canvas text is not in the page, so it is noted as it is drawn.
+NOTE_TEXT = """
+window.painted = []
+const fill = CanvasRenderingContext2D.prototype.fillText
+CanvasRenderingContext2D.prototype.fillText = function (text, ...rest) {
+  painted.push(text)
+  return fill.call(this, text, ...rest)
+}
+"""
+COLOURED_PIXELS = """() => Bokeh.index.roots.map((view) => {
+  const {canvas, ctx} = view.canvas_view.primary
+  const rgba = ctx.getImageData(0, 0, canvas.width, canvas.height).data
+  let coloured = 0
+  for (let at = 0; at < rgba.length; at += 4) coloured += Math.abs(rgba[at] - rgba[at + 2]) > 40
+  return coloured
+})"""
+ZONE_ON_SCREEN = """(name) => {
+  const view = Bokeh.index.roots[0], box = view.el.getBoundingClientRect()
+  const {x, y, name: names} = view.model.renderers.at(-1).data_source.data, at = names.indexOf(name)
+  return [box.x + view.frame.x_scale.compute(x[at]), box.y + view.frame.y_scale.compute(y[at])]
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if (chromium := shutil.which("chromium")) is None:
+        pytest.skip("chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@contextmanager
+def opened(browser, result, folder, width=1100, **options):
+    """The drawn page. On leaving, it must have raised no error, dialog or request."""
+    nr.write_report(result, path := folder / "report.html", **options)
+    page, trouble = browser.new_page(viewport={"width": width, "height": 1200}, offline=True), []
+    local = (path.as_uri(), "data:", "blob:")
+    page.on("pageerror", trouble.append)
+    page.on("console", lambda line: line.type in ("error", "warning") and trouble.append(line.text))
+    page.on("request", lambda request: request.url.startswith(local) or trouble.append(request.url))
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    page.add_init_script(NOTE_TEXT)
+    page.goto(path.as_uri())
+    page.wait_for_selector("body[data-drawn]", timeout=120_000)
+    page.wait_for_function("Bokeh.documents.every((doc) => doc.is_idle)", timeout=120_000)
+    yield page
+    page.close()
+    assert trouble == []
+
+
+@pytest.mark.parametrize("make", results.KINDS)
+def test_every_kind_of_result_is_drawn(make, browser, tmp_path):
+    result = make(HOSTILE)
+    with opened(browser, result, tmp_path, title=HOSTILE, settings={HOSTILE: HOSTILE}) as page:
+        pixels = page.evaluate(COLOURED_PIXELS)
+        assert len(pixels) == page.locator("figure").count() > 0
+        assert min(pixels) > 20
+        assert page.title() == page.inner_text("h1") == HOSTILE
+        assert page.locator("img, main script").count() == 0
+        assert page.inner_text("#verdict").startswith("Verdict")
+    assert len(list(nr.plot(result).select({"type": models.Plot}))) == len(pixels)
+    assert "<table" in result._repr_html_()
+    assert SCRIPT not in result._repr_html_()
+
+
+@pytest.mark.parametrize("name", [SCRIPT, "$$x^2$$", r"\(x\)", "@name $x $& {safe}"])
+def test_a_node_is_shown_as_text(name, browser, tmp_path):
+    with opened(browser, results.flows(name), tmp_path) as page:
+        assert f"{name}->n" in page.inner_text("main")
+        assert page.evaluate("painted").count(name) >= 6  # The map, and five axes.
+        page.mouse.move(*page.evaluate(ZONE_ON_SCREEN, name), steps=2)
+        page.locator(".bk-tooltip-row-value").get_by_text(name, exact=True).wait_for()
+
+
+def test_the_map_zooms(browser, tmp_path):
+    span = "Bokeh.index.roots[0].model.x_range.end - Bokeh.index.roots[0].model.x_range.start"
+    with opened(browser, results.flows("hub"), tmp_path) as page:
+        before = page.evaluate(span)
+        page.mouse.move(*page.evaluate(ZONE_ON_SCREEN, "hub"))
+        page.keyboard.down("Control")
+        page.mouse.wheel(0, -300)
+        page.wait_for_function(f"() => {span} < {0.9 * before}")
+
+
+def test_a_phone_needs_no_sideways_scrolling(browser, tmp_path):
+    inputs = {"counts": results.DATA / "town" / "counts.csv"}
+    with opened(browser, results.flows("long" * 30), tmp_path, 380, inputs=inputs) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
