@@ -204,7 +204,8 @@ def _fit_each(
     if not (divergences := list(dict.fromkeys(map(as_divergence, listed)))):
         raise InputError("Give at least one gamma to combine.")
     ready = {fit.divergence: fit for fit in known if not fit.profile.units.adjustment}
-    fits, failed, near = {}, {}, None
+    failed: dict[Hashable, NetrecoverError] = {}
+    fits, near = {}, None
     for divergence in divergences:
         profile = Profile(model, model.units, divergence, np.eye(model.basis.shape[1]))
         try:

@@ -67,7 +67,7 @@ class Design:
 
 def complete_rows(columns: Array) -> tuple[Array, Mask]:
     """The columns without the rows that miss a value, and the mask of the rows kept."""
-    kept = ~np.isnan(columns).any(axis=0)
+    kept: Any = ~np.isnan(columns).any(axis=0)
     return columns if kept.all() else columns.compress(kept, axis=1), kept
 
 

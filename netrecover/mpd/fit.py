@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
@@ -73,7 +74,7 @@ def fit_mpd(
     ConvergenceError
         If the estimate runs off towards infinity.
     """
-    if np.ndim(divergence):
+    if pd.api.types.is_list_like(divergence):
         raise InputError("The third argument is the divergence. Pass instruments as instruments=.")
     sampling = Sampling(weights, clusters, blocks, smoothing)
     read = read_model(model, data, instruments, start, jacobian, sampling, callers_scope())

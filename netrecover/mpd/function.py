@@ -44,16 +44,15 @@ class MomentFunction:
         self.steps = 1e-5 * np.where(self.start == 0, 1.0, abs(self.start))
         returned = self._call(moments, self.start)
         values = as_numbers(returned, "The moments")
-        table = pd.DataFrame(data) if isinstance(data, pd.Series | pd.DataFrame) else None
-        rows = len(values) if table is None and values.ndim else len(table) if values.ndim else 0
-        if values.ndim not in (1, 2) or len(values) != rows or rows < 2 or not values.size:
+        labelled, rows = isinstance(data, pd.Series | pd.DataFrame), len(np.atleast_1d(values))
+        self.labels = data.index if labelled else pd.RangeIndex(rows)
+        if values.ndim > 2 or rows != len(self.labels) or not 0 < values.size < rows**2:
             raise InputError(
                 "The moment function must return a row per observation and a column per moment, "
                 f"but returned shape {values.shape}."
             )
         values = values.reshape(rows, -1)
         self.shape = values.shape
-        self.labels = pd.RangeIndex(rows) if table is None else table.index
         self.moment_names = [f"moment {j}" for j in range(self.shape[1])]
         if isinstance(returned, pd.DataFrame):
             self.moment_names = list(returned.columns)

@@ -123,7 +123,7 @@ class Sandwich:
         square = jacobian.shape[0] == jacobian.shape[1]
         weighted = np.eye(len(jacobian)) if square else self._factor(jacobian).T
         try:
-            return np.linalg.solve(weighted @ jacobian, weighted)
+            return np.asarray(np.linalg.solve(weighted @ jacobian, weighted), dtype=float)
         except np.linalg.LinAlgError:
             raise InputError(
                 f"At {self.divergence} too few {self.units.kind} keep a probability to identify "

@@ -152,7 +152,7 @@ class FunctionModel(Model):
         mix, steps = multipliers @ self.transform, 1e-3 * np.eye(len(position))
 
         def value(step: Array | float) -> float:
-            return mix @ self.function(self.params(position + step)) @ weights
+            return float(mix @ self.function(self.params(position + step)) @ weights)
 
         centre = value(0.0)
         bends = [value(step) + value(-step) - 2 * centre for step in steps]

@@ -100,7 +100,7 @@ class Profile(Objective):
         error = 0.0
         if along.any():
             step = Cholesky(self.free.T @ estimate.information @ self.free)(along)
-            error = np.sqrt(units.size * abs(along @ step))
+            error = float(np.sqrt(units.size * abs(along @ step)))
         return Point(position, inner.distance, gradient, error, 1.0, estimate)
 
     def hessian(self, estimate: Estimate) -> Array:
@@ -116,7 +116,7 @@ class Profile(Objective):
         return -vectors @ (point.gradient @ vectors / values)
 
     def longest_step(self, point: Point, direction: Array) -> float:
-        return min(1.0, _reach(point.position) / np.sqrt(direction @ direction))
+        return min(1.0, _reach(point.position) / float(np.linalg.norm(direction)))
 
     def advance(self, point: Point, direction: Array, length: float) -> Point:
         step = length * direction

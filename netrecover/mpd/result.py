@@ -126,6 +126,8 @@ class MpdFit(Coefficients):
         """
         if not self._model.freedom:
             return Score([], "the model is exactly identified, so all divergences agree")
+        if self._model.names.empty:
+            return Score([], "the model has no parameter")
         errors = among_divergences(self.profile, self.estimate)
         basis = f"estimated risk, from the influence of each of the {self.profile.units.kind}"
         return Score(errors.losses(loss_root(self._model, "all")), basis)

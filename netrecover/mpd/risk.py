@@ -42,7 +42,10 @@ class Errors:
 
 
 def jackknife(profile: Profile, estimate: Estimate) -> Errors:
-    """The errors of a minimum divergence estimate."""
+    """The errors of a minimum divergence estimate, whose bias counts as zero.
+
+    That bias is small, and one Newton step misjudges it, since the equations are not linear.
+    """
     model, units, tilt = profile.model, profile.units, estimate.tilt
     count, weights = model.count, units.spread(tilt.probabilities)
     levers = np.vstack([tilt.operator.matrix, estimate.slopes])
@@ -61,7 +64,8 @@ def jackknife(profile: Profile, estimate: Estimate) -> Errors:
     direct = inverse[outer, :count] @ units.collect(changes)
     direct += inverse[outer, outer] @ units.collect(slopes)
     tilted = inverse[outer] @ levers * (tilt.rates * np.einsum("ij,ij->j", levers, steps))
-    return _from_shifts(steps[outer] + direct * tilt.probabilities + tilted, units.overlap)
+    errors = _from_shifts(steps[outer] + direct * tilt.probabilities + tilted, units.overlap)
+    return Errors(np.zeros_like(errors.bias), errors.shifts)
 
 
 def jackknife_2sls(model: LinearModel) -> Errors:

@@ -172,7 +172,8 @@ def _per_row(values: Any, data: Any, labels: pd.Index, what: str) -> pd.Series:
 
 
 def _whole(value: Any, what: str, least: int, rows: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= value <= rows / 2:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= value <= rows / 2):
         raise InputError(
             f"{what} must be a whole number of rows from {least} to {rows // 2}, not {value!r}."
         )

@@ -17,7 +17,7 @@ def coordinates(variables: Array, shares: Array) -> Array:
     if not failed and (factor.diagonal() ** 2 > 1e-5 * gram.diagonal()).all():
         return factor
     # Squaring has lost the digits that tell nearly dependent variables from dependent ones.
-    return np.linalg.qr((variables * np.sqrt(shares)).T, mode="r")
+    return np.asarray(np.linalg.qr((variables * np.sqrt(shares)).T, mode="r"))
 
 
 def independent(columns: Array) -> list[int]:
@@ -26,7 +26,8 @@ def independent(columns: Array) -> list[int]:
         rests = lapack.dgeqrf(columns)[0].diagonal()
         if (rests**2 > _DEPENDENT**2 * np.vecdot(columns.T, columns.T)).all():
             return list(range(len(rests)))
-    basis, kept = np.empty(columns.shape[::-1]), []
+    basis = np.empty(columns.shape[::-1])
+    kept: list[int] = []
     for position, column in enumerate(columns.T):
         known = basis[: len(kept)]
         rest = column - (known @ column) @ known

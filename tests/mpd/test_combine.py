@@ -128,6 +128,13 @@ def test_scores_pair_up_and_auto_takes_the_least(data, formula):
     assert nr.fit_mpd(formula, data, "auto", blocks=4).divergence.gamma == mix.risks.idxmin()
 
 
+def test_leaves_2sls_aside_where_many_instruments_bias_it():
+    rng = np.random.default_rng(0)
+    samples = [draw(rng, 6, 1000, 30, 0.9, "normal") for _ in range(5)]
+    weights = [nr.combine_mpd(y, x, instruments=z).weights["2SLS"] for y, x, z in samples]
+    assert np.mean(weights) < 0.4
+
+
 def test_lowers_the_risk_with_weak_instruments():
     rng, slopes = np.random.default_rng(0), []
     for design in list(itertools.product((5, 10), (0.3, 0.7), ERRORS)) * 12:

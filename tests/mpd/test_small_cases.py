@@ -93,4 +93,5 @@ def test_euclidean_probabilities_stop_at_zero():
     fitted = nr.fit_mpd(lambda _, data: data - 1.5, FIVE, 1, start=[])
     for result in tested, fitted:
         assert_allclose(result.probabilities * 12, [7, 4, 1, 0, 0], atol=1e-8)
+    assert "no probability to 2 of the rows" in fitted.summary()
     assert fitted.overid.stat == approx(tested.stat)
