@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from netrecover.synonyms import COUNTS, DEMAND, LINKS, ROUTING, Vocabulary, matc
 
 NODE_IDS = ("source", "via", "target", "origin", "destination")
 COUNT_VALUES = ("count", "sd", "lower", "upper")
+STANDARD_CURVE = {"b": 0.15, "power": 4.0}
+"""The parameters of the Bureau of Public Roads' own delay curve."""
 _PLACES = ("link", *NODE_IDS, "min_cost", "max_cost", "group")
 _LINK_NUMBERS = ("weight", "capacity", "b", "power", "length", "lanes", "speed")
 _TRUTH = {
@@ -86,6 +89,10 @@ def _as_frame(obj: Any, keys: Mapping[int, Sequence[str]], value: str, what: str
     """A frame from a frame, a Series, a mapping or rows. `keys` names labels by their length."""
     if isinstance(obj, pd.DataFrame):
         return obj
+    if isinstance(obj, str | os.PathLike):
+        raise InputError(
+            f"{what} must be a table, not a file name. An nr.read_* function reads one."
+        )
     if isinstance(obj, Mapping) and not any(map(pd.api.types.is_list_like, obj.values())):
         obj = pd.Series(list(obj.values()), index=as_index(obj), dtype=object)
     if isinstance(obj, pd.Series):
@@ -140,6 +147,8 @@ def demand_table(obj: Any, what: str = "demand") -> pd.DataFrame:
     """
     frame = _as_frame(obj, {2: ("origin", "destination")}, "flow", what)
     what = frame.attrs.get("source", what)
+    if frame.empty and not len(frame.index):
+        raise InputError(f"{what} has no rows.")
     if any(map(is_pair, frame.columns)):
         return _stack_pairs(_wide_counts(frame, what))
     if not is_long_demand([*frame.columns, *frame.index.names]):
@@ -175,6 +184,8 @@ def is_long_demand(labels: Iterable[Hashable]) -> bool:
 
 def _is_square(frame: pd.DataFrame) -> bool:
     """Zones may be called "a" or "d", but a label such as "origin" belongs to a long table."""
+    if all(isinstance(axis, pd.RangeIndex) and axis.start == 0 for axis in frame.axes):
+        return frame.shape[0] == frame.shape[1]
     words = [label for label in frame.columns if len(str(label)) > 1 and label not in frame.index]
     return not match(words, DEMAND) and frame.index.nlevels == frame.columns.nlevels == 1
 
@@ -339,6 +350,8 @@ def routing_table(obj: Any, what: str = "routing") -> pd.DataFrame:
         return _wide_routing(frame, what)
     table = standardise(frame, ROUTING, what)
     ends = ["source", "target"] if "source" in table and "link" not in table else ["link"]
+    if "share" not in table and match(frame.columns, {"flow": ("volume", "trips")}):
+        raise InputError(f"{what} gives flows, not shares. Divide each by its pair's trips.")
     table = table if "share" in table else table.assign(share=1.0)
     need(table, [*ends, "origin", "destination", "share"], frame.columns)
     _amounts(table, ["share"])

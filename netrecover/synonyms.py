@@ -59,7 +59,8 @@ COUNTS = _vocabulary(
     max_cost="",
     group="screenline cordon",
     two_way="both_directions bidirectional",
-    count="counts observed obs_volume aawdt aadt adt volume flow load trips value",
+    count="counts observed observed_count observed_flow observed_volume obs_volume traffic_count "
+    "aawdt aadt adt volume vehicles flow load trips value",
     sd="std stdev std_dev sigma standard_deviation",
     lower="lower_bound",
     upper="upper_bound",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Json, finish, progress_bar
+from netrecover.cli.common import Flag, Json, Report, finish, progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,12 +27,15 @@ def route(
     length_weight: float = 0,
     toll_weight: float = 0,
     period_hours: float | None = None,
-    skip_unrouted: Annotated[bool, Parameter(negative="")] = False,
+    skip_unrouted: Flag = False,
     select_link: Annotated[list[str] | None, Parameter(negative="")] = None,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     table: Path | None = None,
     skims: Path | None = None,
     selected: Path | None = None,
+    report: Report = None,
+    decimal: Literal[".", ","] | None = None,
+    lookup: str | None = None,
     as_json: Json = False,
 ) -> None:
     """Find the routes on a network, and load a demand on them.
@@ -63,37 +66,40 @@ def route(
     select_link
         List the pairs that use this link: its id, or "SOURCE->TARGET". Repeat it for a screenline.
     output
-        Write the link flows here; without a demand, the routing table.
+        Write the link flows here, as a table or as .geojson; without a demand, the routing table.
     table
         Write the routing table here: each pair's share on each link.
     skims
-        Write each joined pair's cost here, and its length if links have one.
+        Write each pair's cost here, and its length if links have one, as a table or as .omx.
     selected
         Write the pairs on the selected links here.
+    decimal
+        The decimal mark, if a file leaves it open.
+    lookup
+        Which zone ids of an OMX demand to use, if it has several.
     """
-    from netrecover.formats.output import check_outputs
+    from netrecover.formats.output import check_outputs, staged
     from netrecover.routing.loading import Loading
     from netrecover.routing.network import Network
     from netrecover.routing.pairs import demand_vector
 
-    check_outputs([output, table, skims, selected], protect=[network, demand])
+    inputs = {"network": network, "demand": demand}
+    mapped = output if demand and output and output.suffix.lower() == ".geojson" else None
+    output = None if mapped else output
+    check_outputs([output, table, skims, selected], inputs.values(), others=[report, mapped])
     if selected and not select_link:
         raise nr.InputError("--selected needs a --select-link.")
-    roads = Network.from_graph(nr.read_network(network), length_weight, toll_weight)
-    wanted = None if demand is None else nr.read_demand(demand)
+    graph = nr.read_network(network, decimal=decimal)
+    roads = Network.from_graph(graph, length_weight, toll_weight)
+    wanted = None if demand is None else nr.read_demand(demand, lookup=lookup, decimal=decimal)
     congested = gap is not None or (wanted is not None and roads.has_delays)
     method = method or (
         "logit" if theta is not None else "equilibrium" if congested else "shortest"
     )
     named = None if zones is None else [zone.strip() for zone in zones.split(",")]
-    options: dict[str, Any] = {
-        "theta": theta,
-        "gap": gap,
-        "period_hours": period_hours,
-        "demand": wanted,
-    }
+    options: dict[str, Any] = {"theta": theta, "gap": gap, "period_hours": period_hours}
     with progress_bar() as progress:
-        routing = nr.route(roads, method, named, progress=progress, **options)
+        routing = nr.route(roads, method, named, demand=wanted, progress=progress, **options)
 
     trips = None if wanted is None else demand_vector(wanted, routing.pairs)
     flows = None if trips is None else routing.load(trips, skip_unrouted=skip_unrouted)
@@ -105,12 +111,17 @@ def route(
         selected: lambda: chosen,
     }
     outputs: dict[Path | None, Any] = {path: make() for path, make in makers.items() if path}
-    inputs = {"network": network, "demand": demand}
-    finish(Loading(routing, trips, flows, chosen), outputs, inputs=inputs, as_json=as_json)
+    settings = {"method": method, "zones": named, **options}
+    settings |= {"length_weight": length_weight or None, "toll_weight": toll_weight or None}
+    loading = Loading(routing, trips, flows, chosen)
+    with staged() as stage:
+        if mapped and flows is not None:
+            nr.write_geojson(graph, flows, stage(mapped))
+        finish(loading, outputs, inputs=inputs, report=report, as_json=as_json, settings=settings)
 
 
 def _skims(routing: nr.Routing, with_length: bool) -> pd.DataFrame:
     table = routing.costs.to_frame()
     if with_length:
         table["length"] = routing.skim("length").to_numpy()
-    return table[routing.routed].reset_index()
+    return table.reset_index()

@@ -17,6 +17,7 @@ from netrecover.limits import LIMITS, check_size
 FilePath = str | os.PathLike[str]
 
 _TRUSTED_BYTES = 64_000_000
+_GMNS_FILES = ("link.csv", "node.csv", "config.csv", "geometry.csv", "use_group.csv")
 
 
 def as_path(path: FilePath) -> Path:
@@ -34,11 +35,23 @@ def split_choice(path: FilePath) -> tuple[Path, str | None]:
 
 
 def node_table(path: Path) -> Path | None:
-    """The `node.csv` beside a `link.csv`, or the `nodes.xlsx` beside a `links.xlsx`."""
-    if not re.match(r"links?\.", path.name.lower()):
-        return None
-    beside = path.with_name("node" + path.name[4:].lower())
-    return beside if beside.is_file() else None
+    """The `node.csv` beside a `link.csv`, or the `X_node.tntp` beside an `X_net.tntp`."""
+    if suffix(path) == ".tntp":
+        words = ("node", "nodes", "Node", "Nodes")
+        names = [re.sub(r"(?i)(.*)net(?:work)?", rf"\g<1>{w}", path.name, count=1) for w in words]
+    else:
+        names = ["node" + path.name[4:].lower()] if re.match(r"(?i)links?\.", path.name) else []
+    beside = (path.with_name(name) for name in names if name != path.name)
+    return next(filter(Path.is_file, beside), None)
+
+
+def files_of(path: Path) -> list[Path]:
+    """An input, with the files that are read along with it or that share its GMNS folder."""
+    if path.is_dir():
+        return [path / name for name in (*_GMNS_FILES, "demand.csv", "measurement.csv", "zone.csv")]
+    if path.name.lower() == "link.csv":
+        return [path, *(path.with_name(name) for name in _GMNS_FILES[1:])]
+    return [path, *filter(None, [node_table(path)])]
 
 
 def suffix(path: Path) -> str:

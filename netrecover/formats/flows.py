@@ -77,7 +77,7 @@ def read_demand(
             f"{table.source} has no header. It needs the columns origin, destination, flow, or "
             "zone ids along its first row and column with a blank or a word in the corner."
         )
-    square = matrix_of(table, totals=True)
+    square = matrix_of(table, totals=True, square=True)
     if len(square) > square.shape[1] and square.columns.intersection(square.index).empty:
         table.require(DEMAND, ["origin", "destination", "flow"] if square.shape[1] < 3 else [])
     return demand_table(square)

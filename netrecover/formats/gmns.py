@@ -9,7 +9,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import flags, links_table, need, refuse_rows
+from netrecover.columns import STANDARD_CURVE, flags, links_table, need, refuse_rows
 from netrecover.errors import InputError
 from netrecover.formats.graphs import build_graph, graph_tables, repeated_ids
 from netrecover.formats.tables import Options, Table, open_table, read_table
@@ -134,8 +134,8 @@ def _set_delays(links: pd.DataFrame, total: pd.Series | None) -> None:
     capacity = known["capacity"] * known["lanes"].where(known["lanes"] > 0, 1.0)
     capacity = capacity if total is None else total.where(total > 0, capacity)
     links["capacity"] = capacity.where(capacity > 0)
-    links["b"] = known["b"].fillna(0.15).where(capacity > 0)
-    links["power"] = known["power"].fillna(4.0).where(capacity > 0)
+    for name, standard in STANDARD_CURVE.items():
+        links[name] = known[name].fillna(standard).where(capacity > 0)
 
 
 def with_nodes(links: pd.DataFrame, node_file: Path | None, options: Options) -> nx.Graph:

@@ -10,7 +10,7 @@ import pandas as pd
 from netrecover.columns import flags
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath
-from netrecover.formats.tables import open_table, read_matrix, read_table, read_vector
+from netrecover.formats.tables import is_total, open_table, read_matrix, read_vector
 from netrecover.synonyms import match
 
 _MEASUREMENTS = {
@@ -44,18 +44,19 @@ def _read_columns(
 ) -> dict[str, pd.Series]:
     """Named columns by the first column's labels; or just the first of them, as a plain vector."""
     main, *others = vocabulary
-    header = open_table(path, lambda cells: bool(match(cells, vocabulary)), {}).header
-    named = match(header, vocabulary)
+    file = open_table(path, lambda cells: bool(match(cells, vocabulary)), {})
+    named = match(file.header, vocabulary)
+    # A closing row of sums is no measurement, unless the matrix has that row too.
+    totals = not any(is_total(str(label)) for label in labels)
     if not named.keys() & others:
-        table = read_vector(path).to_frame(main)
+        table = read_vector(path, totals).to_frame(main)
     else:
-        taken = {places[0] for places in named.values()}
-        label = [name for place, name in enumerate(header) if name and place not in taken][:1]
-        numbers = [name for name in named if name != "frozen"]
-        table = read_table(path, list(named), ids=label, numbers=numbers, synonyms=vocabulary)
+        plan = file.plan(vocabulary, {"frozen": "text"})
+        rest = [place for place, name in enumerate(file.header) if name and place not in plan]
+        table = file.read(dict.fromkeys(rest[:1], ("label", "id")) | plan, totals)
         if "frozen" in table:
             table["frozen"] = flags(table, "frozen")
-        table = table.set_index(label) if label else table.reset_index(drop=True)
+        table = table.set_index("label") if rest else table.reset_index(drop=True)
     if isinstance(table.index, pd.RangeIndex) or isinstance(labels, pd.RangeIndex):
         if len(table) != len(labels):
             raise InputError(

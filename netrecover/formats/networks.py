@@ -6,15 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from netrecover.columns import is_pair, links_table
+from netrecover.columns import demand_table, is_pair, links_table
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath, as_path, node_table, suffix
 from netrecover.formats.output import staged, write_table
-from netrecover.formats.tables import Options, Table, open_table
+from netrecover.formats.tables import Options, Table, matrix_of, open_table
 from netrecover.synonyms import LINKS, ROUTING, match
 
 if TYPE_CHECKING:
     import networkx as nx
+    import pandas as pd
 
     from netrecover.routing.routing import Routing
 
@@ -24,7 +25,7 @@ _GRAPH_FILES = (".graphml", ".gml")
 def read_network(
     path: FilePath, nodes: FilePath | None = None, **options: Unpack[Options]
 ) -> nx.Graph:
-    """Read a network from TNTP, GMNS, GraphML, GML or a table of links.
+    """Read a network from TNTP, GMNS, GraphML, GML, a table of links or an adjacency matrix.
 
     Parameters
     ----------
@@ -84,18 +85,34 @@ def _has_link_facts(header: list[str]) -> bool:
 def _network_of(table: Table, path: Path, nodes: FilePath | None) -> nx.Graph:
     from netrecover.formats import gmns
 
-    table.require(LINKS, ["source", "target"])
     node_file = node_table(path) if nodes is None else as_path(nodes)
     if gmns.is_gmns(table.header):
+        table.require(LINKS, ["source", "target"])
         return gmns.read_gmns(table, path.parent, node_file)
-    plan = table.plan(LINKS, gmns.LINK_ROLES)
-    rows = table.read(plan)
+    links = _adjacent_links(table) if table.is_adjacency else _listed_links(table)
+    return gmns.with_nodes(links, node_file, table.options)
+
+
+def _adjacent_links(table: Table) -> pd.DataFrame:
+    """A link from the row to the column of each cell that is not zero or empty."""
+    cells = demand_table(matrix_of(table, totals=False, square=True))
+    return links_table(cells[cells["flow"] > 0].rename(columns={"flow": "weight"}))
+
+
+def _listed_links(table: Table) -> pd.DataFrame:
+    from netrecover.formats import gmns
+
+    table.require(LINKS, ["source", "target"])
+    # Street maps give lanes and speeds as free text, which matters only if it sets the weight.
+    unneeded = ["lanes", "speed"] if "weight" in match(table.header, LINKS) else ["lanes"]
+    rows = table.read(table.plan(LINKS, gmns.LINK_ROLES | dict.fromkeys(unneeded, "lenient")))
+    rows = rows.drop(columns=rows.filter(unneeded).select_dtypes(exclude="number").columns)
     links = links_table(rows)
     if "weight" not in links and "weight" in rows:
         raise InputError(f"{table.source} has a column for the links' weights, but it is empty.")
     if "weight" not in links and "length" in links:
         links["weight"] = gmns.travel_times(links)
-    return gmns.with_nodes(links.drop(columns="speed", errors="ignore"), node_file, table.options)
+    return links.drop(columns="speed", errors="ignore")
 
 
 def read_routing(
@@ -121,13 +138,17 @@ def _routing_of(table: Table, graph: nx.Graph | None = None) -> Routing:
     from netrecover.routing.routing import Routing
 
     roles = dict.fromkeys(["source", "target", "origin", "destination"], "id")
-    roles |= {"link": "name", "key": "name", "route": "text", "link_route": "text"}
+    roles |= {"link": "name", "key": "name", "node_sequence": "text", "link_sequence": "text"}
     if pairs := {i: (name, "number") for i, name in enumerate(table.header) if is_pair(name)}:
         labels = table.plan({name: ROUTING[name] for name in ("link", "source", "target")}, roles)
         plan = (labels or {0: ("link", "name")}) | pairs
+        table.refuse_failed_lookups()
     else:
         table.require(ROUTING, ["origin", "destination"])
-        plan = table.plan(ROUTE_LIST if is_route_list(table.header) else ROUTING, roles)
+        long = {**ROUTING, "flow": ("volume", "trips")}
+        plan = table.plan(
+            ROUTE_LIST if is_route_list(table.header) else long, roles | {"flow": "text"}
+        )
     return Routing.from_frame(table.read(plan), graph)
 
 
@@ -137,7 +158,9 @@ def read_network_or_routing(path: FilePath, **options: Unpack[Options]) -> nx.Gr
     if path.is_dir() or suffix(path) in (".tntp", *_GRAPH_FILES):
         return read_network(path, **options)
     table = open_table(path, lambda cells: _names_routes(cells) or _names_links(cells), options)
-    return _routing_of(table) if _names_routes(table.header) else _network_of(table, path, None)
+    if _names_routes(table.header) and not table.is_adjacency:
+        return _routing_of(table)
+    return _network_of(table, path, None)
 
 
 def write_network(graph: nx.Graph, path: FilePath) -> None:

@@ -7,38 +7,41 @@ from __future__ import annotations
 
 import io
 from collections.abc import Hashable
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import demand_table
+from netrecover.columns import demand_table, refuse_rows
 from netrecover.errors import InputError, require
 from netrecover.formats.cells import as_ids
 from netrecover.formats.files import reading
-from netrecover.labels import as_index, check_unique, listing, locate, show
+from netrecover.labels import as_index, listing, locate, show
 from netrecover.limits import check_size
 
 
 def read_omx(path: Path, matrix: str | None, lookup: str | None) -> pd.DataFrame:
-    """One matrix, labelled by a lookup, or by 1, 2, ... in a file that has none."""
+    """One matrix, labelled by its lookups, or by 1, 2, ... in a file that has none."""
     h5py = require("h5py", "omx", "Reading OMX")
     with reading(path, "OMX"), h5py.File(path, "r") as file:
-        matrices = _arrays(h5py, file, "data")
+        matrices, lookups = _arrays(h5py, file, "data"), _arrays(h5py, file, "lookup")
         if not matrices:
             raise InputError(f"{path} holds no matrix.")
         data = matrices[_choose(list(matrices), matrix, "matrix", path)]
-        if data.ndim != 2 or data.shape[0] != data.shape[1] or data.dtype.kind not in "iuf":
-            raise InputError(f"{path}: {data.name} is not a square matrix of numbers.")
-        check_size("zones", len(data), str(path))
-        zones = _zones(_arrays(h5py, file, "lookup"), lookup, len(data), path)
+        if data.ndim != 2 or data.dtype.kind not in "iuf":
+            raise InputError(f"{path}: {data.name} is not a matrix of numbers.")
+        check_size("zones", max(data.shape), str(path))
+        if lookup is not None:
+            _choose(list(lookups), lookup, "lookup", path)
+        axes = [_zones(lookups, lookup, axis, size, path) for axis, size in enumerate(data.shape)]
         values = data[()].astype(float, copy=False)
         if np.size(blank := data.attrs.get("NA", ())) == 1:
             values[values == blank] = np.nan
-    square = pd.DataFrame(values, zones, zones, copy=False)
-    square.attrs["source"] = str(path)
-    return square
+    frame = pd.DataFrame(values, *map(pd.Index, as_ids(axes)), copy=False)
+    frame.attrs["source"] = str(path)
+    return frame
 
 
 def _arrays(h5py: Any, file: Any, group: str) -> dict[str, Any]:
@@ -64,31 +67,34 @@ def _choose(names: list[str], given: str | None, kind: str, path: Path) -> str:
     raise InputError(f"{path} {problem}; it has {listing(names, 12) or 'none'}.{example}")
 
 
-def _zones(lookups: dict[str, Any], name: str | None, size: int, path: Path) -> pd.Index:
+def _zones(
+    lookups: dict[str, Any], name: str | None, axis: int, size: int, path: Path
+) -> pd.Series:
+    """The ids along one axis. A lookup's DIM attribute may tie it to the rows or the columns."""
     labels = {
         key: pd.Series([_decoded(label) for label in array[()].tolist()])
         for key, array in lookups.items()
         if array.shape == (size,) and array.dtype.itemsize < 1000
+        if 1 - axis not in np.ravel(array.attrs.get("DIM", ())).tolist()
     }
+    if name in labels:
+        return labels[name]
     # Other lookups may map zones to districts; only one without repeats can name zones.
-    names = [key for key, ids in labels.items() if ids.is_unique or key == name]
-    if name is None and not names:
-        return pd.RangeIndex(1, size + 1)
-    if name is None:
-        names = [key for key in names if labels[key].dtype.kind in "iu"] or names
-    zones = pd.Index(as_ids([labels[_choose(names, name, "lookup", path)]])[0])
-    check_unique(zones, f"The lookup of {path}")
-    return zones
+    names = [key for key, ids in labels.items() if ids.is_unique]
+    names = [key for key in names if labels[key].dtype.kind in "iu"] or names
+    if not names:
+        return pd.Series(np.arange(1, size + 1))
+    return labels[_choose(names, None, "lookup", path)]
 
 
 def _decoded(label: Hashable) -> Hashable:
     return label.decode(errors="replace") if isinstance(label, bytes) else label
 
 
-def square_of(flows: pd.DataFrame, zones: pd.Index) -> np.ndarray:
-    """Long flows as an array over these zones, with 0 for pairs that are not listed."""
+def square_of(flows: pd.DataFrame, zones: pd.Index, column: str = "flow") -> np.ndarray:
+    """A column of a long table as an array over these zones, with 0 for unlisted pairs."""
     values = np.zeros((len(zones), len(zones)))
-    values[locate(flows["origin"], zones), locate(flows["destination"], zones)] = flows["flow"]
+    values[locate(flows["origin"], zones), locate(flows["destination"], zones)] = flows[column]
     return values
 
 
@@ -100,30 +106,52 @@ def zones_of(flows: pd.DataFrame) -> pd.Index:
 
 
 def write_omx(table: pd.DataFrame, path: Path) -> None:
-    """Write the matrix "flow", or one per time, and the zone ids as the lookup "zone"."""
+    """Write a matrix per column of numbers and per time, and the ids as the lookup "zone"."""
     h5py = require("h5py", "omx", "Writing OMX")
-    if table.columns[0] == "":  # The unnamed index of a square table.
-        table = table.set_index("").rename_axis(None)
-    flows = demand_table(table, f"The table for {path.name}")
-    if flows["origin"].dtype != flows["destination"].dtype:  # A square table's headings are text.
-        flows["origin"], flows["destination"] = as_ids([flows["origin"], flows["destination"]])
+    flows = _by_pair(table, f"The table for {path.name}")
     zones = zones_of(flows)
-    parts = flows.groupby("time") if "time" in flows else [("flow", flows)]
+    keys = ["origin", "destination", "time"]
+    columns = list(flows.drop(columns=keys, errors="ignore").select_dtypes("number"))
+    parts = list(flows.groupby("time")) if "time" in flows else [(None, flows)]
     # HDF5 does not recover from a failed write, so the disk is left to Python.
     image = io.BytesIO()
     with h5py.File(image, "w") as file:
         file.attrs["OMX_VERSION"] = np.bytes_("0.2")
         file.attrs["SHAPE"] = np.array([len(zones)] * 2, dtype=np.int32)
-        for name, part in parts:
+        for (time, part), column in product(parts, columns):
             file.create_dataset(
-                f"data/{show(name).replace('/', '-')}",
-                data=square_of(part, zones),
+                f"data/{_matrix_name(column, time)}",
+                data=square_of(part, zones, column),
                 compression="gzip",
                 compression_opts=1,
                 shuffle=True,
             )
         file["lookup/zone"] = _lookup(zones)
     path.write_bytes(image.getbuffer())
+
+
+def _by_pair(table: pd.DataFrame, what: str) -> pd.DataFrame:
+    """A row per pair and time, from a long table of any numbers or from any form of demand."""
+    keys = [name for name in ("origin", "destination", "time") if name in table]
+    if (
+        keys[:2] == ["origin", "destination"]
+        and table.drop(columns=keys).select_dtypes("number").size
+    ):
+        flows = table.copy(deep=False)
+        flows.attrs = {"source": what}
+        refuse_rows(flows, flows.duplicated(keys), "{origin}->{destination} is listed twice")
+    elif table.columns[0] == "":  # The unnamed index of a square table.
+        flows = demand_table(table.set_index("").rename_axis(None), what)
+    else:
+        flows = demand_table(table, what)
+    if flows["origin"].dtype != flows["destination"].dtype:  # A square table's headings are text.
+        flows["origin"], flows["destination"] = as_ids([flows["origin"], flows["destination"]])
+    return flows
+
+
+def _matrix_name(column: str, time: Hashable) -> str:
+    name = column if time is None else show(time) if column == "flow" else f"{column} {show(time)}"
+    return name.replace("/", "-")
 
 
 def _lookup(zones: pd.Index) -> np.ndarray:

@@ -12,11 +12,9 @@ from pathlib import Path
 import pandas as pd
 
 from netrecover.errors import InputError
-from netrecover.formats.files import FilePath, as_path, node_table, split_choice
+from netrecover.formats.files import FilePath, as_path, files_of, split_choice
 from netrecover.formats.sinks import sink_for
 from netrecover.labels import show
-
-GMNS_FILES = ("link.csv", "node.csv", "config.csv", "geometry.csv", "use_group.csv")
 
 Paths = Iterable[FilePath | None]
 
@@ -55,7 +53,7 @@ def staged(protect: Paths = ()) -> Iterator[Callable[[FilePath], Path]]:
 @contextmanager
 def _staging(protect: Paths) -> Iterator[tuple[Callable[[FilePath], Path], dict[Path, Path]]]:
     inputs = [
-        file for path in protect if path is not None for file in _files_of(split_choice(path)[0])
+        file for path in protect if path is not None for file in files_of(split_choice(path)[0])
     ]
     drafts: dict[Path, Path] = {}
     writing = ""
@@ -85,15 +83,6 @@ def _staging(protect: Paths) -> Iterator[tuple[Callable[[FilePath], Path], dict[
 def _final_name(path: str) -> str:
     """A path as the user gave it, though it may itself be staged."""
     return str(Path(*(part for part in Path(path).parts if not part.startswith(".netrecover-"))))
-
-
-def _files_of(path: Path) -> list[Path]:
-    """An input, with the files that are read along with it or that share its GMNS folder."""
-    if path.is_dir():
-        return [path / name for name in (*GMNS_FILES, "demand.csv", "measurement.csv", "zone.csv")]
-    if path.name.lower() == "link.csv":
-        return [path, *(path.with_name(name) for name in GMNS_FILES)]
-    return [path, *filter(None, [node_table(path)])]
 
 
 def _check_target(path: Path, inputs: list[Path]) -> None:
@@ -134,7 +123,7 @@ def write_table(table: pd.DataFrame | pd.Series, path: FilePath) -> None:
         Its index is written too, unless that merely numbers the rows.
     path
         The ending gives the format: .csv, .tsv, .txt, one of those with .gz, .json, .xlsx,
-        .parquet, or .omx for a table of `origin, destination, flow`.
+        .parquet, or .omx for a table of `origin, destination` and numbers.
     """
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise InputError(f"A DataFrame or a Series is needed, not a {type(table).__name__}.")

@@ -10,14 +10,15 @@ import pandas as pd
 
 from netrecover.errors import InputError
 from netrecover.formats.cells import Numerals, as_ids, clean_label, is_number
-from netrecover.formats.times import as_times
+from netrecover.formats.times import as_times, from_serials
 
 Plan = Mapping[int, tuple[str, str]]
 """The name and the role of each column to read, by its position.
 
 Besides "number", "time" and "text", a role is "id" (a label that other columns may share), "name"
-(one that they do not), "cell" (a number, unless the column holds only remarks), "infer", or
-"lenient" (inferred, but doubtful numbers stay text).
+(one that they do not), "date" (a time that may be a spreadsheet's day number), "cell" (a number,
+unless the column holds only remarks), "infer", or "lenient" (inferred, but doubtful numbers stay
+text).
 """
 
 NUMERIC_ROLES = ("number", "cell", "infer", "lenient")
@@ -62,6 +63,8 @@ class Converter:
     ) -> pd.Series:
         if role == "time":
             return as_times(column, marks, self.dayfirst)
+        if role == "date":
+            return from_serials(as_times(column, marks, self.dayfirst))
         if role == "name":
             return as_ids([column])[0]
         if numerals is not None:

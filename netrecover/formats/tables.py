@@ -22,10 +22,11 @@ from netrecover.formats.files import FilePath, read_utf8, reading, split_choice,
 from netrecover.formats.roles import NUMERIC_ROLES, Converter, Plan
 from netrecover.labels import check_unique, listing
 from netrecover.limits import check_size
-from netrecover.synonyms import Vocabulary, match, positions
+from netrecover.synonyms import Vocabulary, match, plain, positions
 
-_TOTAL = re.compile(r"(?P<surely>(grand )?totals?):?|sum:?|all", re.IGNORECASE)
+is_total = re.compile(r"(?P<surely>(grand )?totals?):?|sum:?|all", re.IGNORECASE).fullmatch
 _VALUE = {"value": ("y", "count", "total", "prior", "weight")}
+_FAILED_LOOKUP = re.compile(rb'#N/A[ "]*([,;|\t]|$)', re.MULTILINE)
 _NOTE = re.compile(r"[#`*].*|[^\W\d].*[ :].*")
 
 
@@ -62,10 +63,24 @@ class Table:
         )
         return next(used, 0) if rows else 0
 
+    @property
+    def is_adjacency(self) -> bool:
+        """Whether the rows bear the names of the columns, as in a matrix of nodes by nodes."""
+        if not isinstance(self.content, Delimited):
+            return False
+        first, rows = self.first, self.content.sample
+        labels = {clean_label("".join(row.cells[first : first + 1])).casefold() for row in rows}
+        names = {name.casefold() for name in self.header[first + 1 :]}
+        return len(labels) == len(rows) > 1 and labels <= names
+
     def plan(self, vocabulary: Vocabulary, roles: Mapping[str, str]) -> dict[int, tuple[str, str]]:
         """The plan for the columns that a vocabulary knows: numbers, unless `roles` says else."""
         found = positions(self.header, vocabulary, self.source)
-        return {position: (name, roles.get(name, "number")) for name, position in found.items()}
+        plan = {position: (name, roles.get(name, "number")) for name, position in found.items()}
+        for position, (name, role) in plan.items():
+            if role == "time" and plain(self.header[position]) in ("date", "datetime", "day"):
+                plan[position] = name, "date"
+        return plan
 
     def require(self, vocabulary: Vocabulary, names: Iterable[str]) -> None:
         """Refuse a table that lacks one of these columns."""
@@ -74,6 +89,16 @@ class Table:
             raise InputError(
                 f"{self.source} needs the columns {', '.join(missing)}; its header has "
                 f"{listing((repr(name[:40]) for name in self.header), 12)}."
+            )
+
+    def refuse_failed_lookups(self) -> None:
+        """Refuse a spreadsheet's #N/A, for tables in which an empty cell counts as zero."""
+        data = self.content.data if isinstance(self.content, Delimited) else b""
+        if b"#N/A" in data and (found := _FAILED_LOOKUP.search(data)):
+            line = data.count(b"\n", 0, found.start()) + 1
+            raise InputError(
+                f"{self.source}, line {line}: a cell has the error #N/A. "
+                "Give its number, or leave it empty if there is nothing."
             )
 
     def read(self, plan: Plan, totals: bool = True) -> pd.DataFrame:
@@ -90,7 +115,7 @@ class Table:
         else:
             cells = self.content.set_axis(range(len(self.header)), axis=1)
         reader = Converter(plan, self.source, marks, usual, self.options.get("dayfirst"))
-        words = map(_TOTAL.fullmatch, _texts(cells, -1)) if totals and len(cells) > 2 else ()
+        words = map(is_total, _texts(cells, -1)) if totals and len(cells) > 2 else ()
         if word := next(filter(None, words), None):
             above = reader.convert(cells.iloc[:-1])
             # A link may well be called "total", but no zone or time is.
@@ -267,22 +292,27 @@ def read_matrix(path: FilePath, totals: bool = False, **options: Unpack[Options]
     return matrix_of(open_table(path, None, options), totals)
 
 
-def matrix_of(table: Table, totals: bool) -> pd.DataFrame:
-    """An open table as a matrix."""
+def matrix_of(table: Table, totals: bool, square: bool = False) -> pd.DataFrame:
+    """An open table as a matrix. If `square`, its columns name the same things as its rows."""
     header = table.header
+    table.refuse_failed_lookups()
     if isinstance(table.content, Delimited) and all(map(is_number, header)):
         table = replace(table, content=table.content.without_header())
         cells = table.read({i: (str(i + 1), "number") for i in range(len(header))}, False)
         return cells.reset_index(drop=True).set_axis(range(len(header)), axis=1)
-    named = match(header, {"label": ("link", "origin", "row")})
+    named = match(header, {"label": ("link", "origin", "row", "node", "zone")})
     position = named["label"][0] if named and header[table.first] else table.first
     labels, cells = table.read_wide({position: ("label", "text")}, totals)
     refuse_rows(labels, labels["label"].isna(), "the row has no label")
-    if totals and cells.shape[1] > 2 and (word := _TOTAL.fullmatch(cells.columns[-1])):
+    if totals and cells.shape[1] > 2 and (word := is_total(cells.columns[-1])):
         sums = cells.iloc[:, :-1].sum(axis=1)
         if word["surely"] or np.allclose(cells.iloc[:, -1], sums, rtol=1e-3):
             cells = cells.iloc[:, :-1]
-    rows, columns = as_ids([labels["label"], cells.columns.to_series()])
+    headings = cells.columns.to_series()
+    spelled = {label.casefold(): label for label in labels["label"]}
+    if square and len(spelled) == len(labels) and headings.str.casefold().is_unique:
+        headings = headings.map(lambda name: spelled.get(name.casefold(), name))
+    rows, columns = as_ids([labels["label"], headings])
     matrix = cells.set_axis(pd.Index(rows, name=header[position] or None))
     return matrix.set_axis(pd.Index(columns), axis=1)
 

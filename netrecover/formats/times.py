@@ -41,6 +41,13 @@ def as_times(column: pd.Series, marks: set[str], dayfirst: bool | None) -> pd.Se
     return column.astype(np.int64) if whole else column
 
 
+def from_serials(times: pd.Series) -> pd.Series:
+    """Dates, if these are a spreadsheet's day numbers for the years 1955 to 2090."""
+    if times.dtype.kind not in "iuf" or not times.dropna().between(20_000, 70_000).all():
+        return times
+    return pd.to_datetime(times, unit="D", origin="1899-12-30").dt.round("s")
+
+
 def _dates_or_labels(texts: list[str], dayfirst: bool | None, fault: _Fault) -> pd.Index:
     if all(map(_CLOCK.fullmatch, texts)):
         return pd.Index([_clock(text) for text in texts])

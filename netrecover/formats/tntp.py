@@ -12,7 +12,7 @@ import pandas as pd
 
 from netrecover.columns import demand_table, links_table, need, refuse_rows
 from netrecover.errors import InputError
-from netrecover.formats.files import read_utf8
+from netrecover.formats.files import node_table, read_utf8
 from netrecover.limits import check_size
 
 _LINK_FIELDS = ("source", "target", "capacity", "length", "weight", "b", "power", "speed", "toll")
@@ -104,7 +104,8 @@ def read_links_and_nodes(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     headings = [text.lower() for text in file.comments if "capacity" in text.lower()]
     has_toll = not headings or any("toll" in text for text in headings)
     links = links.drop(columns=["speed"] if has_toll else ["speed", "toll"], errors="ignore")
-    links.loc[links["weight"].isna() & (links["capacity"] == 0), "weight"] = np.inf
+    # A time worked out as 0 / 0 comes as inf or as nothing, but a link of no length takes none.
+    links.loc[(links["length"] == 0) & ~(links["weight"] < np.inf), "weight"] = 0.0
     need(links, ["weight"])
     return links_table(links), _nodes(file, np.union1d(links["source"], links["target"]))
 
@@ -117,19 +118,10 @@ def _nodes(file: _File, ids: np.ndarray) -> pd.DataFrame:
     if zones.size:
         nodes["zone"] = nodes.index.isin(zones)
     nodes["through"] = (nodes.index >= file.size("FIRST THRU NODE")) | (nodes.index < 1)
-    if (sibling := node_file(file.path)) is not None:
+    if (sibling := node_table(file.path)) is not None:
         places = _File.read(sibling).table(("node", "x", "y"), least=3)
         nodes = nodes.join(places.drop_duplicates("node").set_index("node"))
     return nodes
-
-
-def node_file(path: Path) -> Path | None:
-    """The file of coordinates beside a network file: `X_node.tntp` for `X_net.tntp`."""
-    for word in ("node", "nodes", "Node", "Nodes"):
-        name = re.sub(r"(?i)(.*)net(?:work)?", rf"\g<1>{word}", path.name, count=1)
-        if name != path.name and path.with_name(name).is_file():
-            return path.with_name(name)
-    return None
 
 
 def read_trips(path: Path) -> pd.DataFrame:

@@ -35,7 +35,8 @@ def sheets(path: Path, sheet: str | None) -> Iterator[bytes]:
     for name in book.sheet_names if sheet is None else [sheet]:
         # calamine warns of a coming change to merged cells, which are not used here.
         with reading(path, "a workbook"), warnings.catch_warnings(action="ignore"):
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            cells = book.get_sheet_by_name(name)
+            rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
         if rows:
             text = io.StringIO()
             csv.writer(text, lineterminator="\n").writerows(map(_spell, row) for row in rows)
@@ -47,7 +48,7 @@ def _spell(cell: Any) -> Any:
         return int(cell) if cell.is_integer() and abs(cell) < 1e17 else cell
     if isinstance(cell, str):
         return guard_label(" ".join(cell.splitlines())) if cell[:1] == "'" or "\n" in cell else cell
-    return cell
+    return getattr(cell, "value", cell)  # An error, such as #DIV/0!, reads as it does in CSV.
 
 
 def _check_extent(path: Path) -> None:

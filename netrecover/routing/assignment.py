@@ -98,7 +98,7 @@ class Assignment:
             bush = np.repeat(np.arange(high - low), np.diff(starts[low : high + 1]))
             listed = slice(starts[low], starts[high])
             costs = search(span)[bush, origins[listed]]
-            return amounts[listed] @ np.where(costs < np.inf, costs, 0)
+            return float(amounts[listed] @ np.where(costs < np.inf, costs, 0))
 
         return self._relative(sum(in_threads(cheapest, self._spans)))
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
+from netrecover.columns import STANDARD_CURVE
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Array
 from netrecover.labels import listing
@@ -15,10 +19,23 @@ class Delays:
     """The links' cost curves, and the flows that are on them.
 
     A link keeps its free-flow cost unless it has a positive capacity, a `b` and a `power`.
+
+    Attributes
+    ----------
+    assumed
+        The standard `b` or `power`, for a network that has capacities but no such attribute.
     """
 
     def __init__(self, network: Network, period_hours: float) -> None:
-        self._network = network
+        self.assumed = {
+            name: value
+            for name, value in STANDARD_CURVE.items()
+            if np.isnan(getattr(network, name)).all() and (network.capacity > 0).any()
+        }
+        filled: dict[str, Any] = {
+            name: np.full(len(network.links), value) for name, value in self.assumed.items()
+        }
+        self._network = network = replace(network, **filled)
         for name in ("capacity", "b", "power"):
             values = getattr(network, name)
             if (bad := (values < 0) | ((values == np.inf) & (name != "capacity"))).any():

@@ -85,6 +85,7 @@ class Equilibrium(BushRouting):
             "Objective": self.objective,
             "Total cost": self._delays.total_cost(),
         }
+        facts |= {f"Assumed {name}": value for name, value in self._delays.assumed.items()}
         return facts | ({"Trips with no route": self.unrouted_trips} if self.unrouted_trips else {})
 
 

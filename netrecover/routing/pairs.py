@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from netrecover.columns import DEMAND, demand_table, standardise
+from netrecover.columns import demand_table, standardise
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Array, Positions
-from netrecover.labels import align, as_index, check_unique, listing, locate
+from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate
 from netrecover.limits import check_size
 from netrecover.routing.network import Network, group_starts, in_order
+from netrecover.synonyms import DEMAND
 
 
 def pair_index(zones: pd.Index, origins: NDArray, destinations: NDArray) -> pd.MultiIndex:
@@ -68,6 +70,7 @@ def by_destination(pairs: pd.MultiIndex) -> tuple[Positions, NDArray[np.int64]]:
 
 def demand_vector(demand: Any, pairs: pd.MultiIndex) -> Array:
     """The trips of each pair. Trips of any other pair are refused, unless they stay in a zone."""
+    demand = _as_array(demand)
     if isinstance(demand, np.ndarray) and demand.shape == pairs.levshape:
         ends = np.indices(demand.shape).reshape(2, -1)
         demand = pd.Series(demand.ravel(), pair_index(pairs.levels[0], *ends))
@@ -89,7 +92,17 @@ def demand_vector(demand: Any, pairs: pd.MultiIndex) -> Array:
 
 def demand_zones(demand: Any) -> pd.Index | None:
     """The zones that a demand names, or None if it has no labels."""
-    return None if isinstance(demand, np.ndarray) else _demand_pairs(demand)[0].levels[0]
+    return None if isinstance(_as_array(demand), np.ndarray) else _demand_pairs(demand)[0].levels[0]
+
+
+def _as_array(demand: Any) -> Any:
+    """Numbers without labels as an array. Rows of three are origin, destination and flow."""
+    if sp.issparse(demand):
+        return demand.toarray()
+    if not isinstance(demand, list | tuple) or not demand or isinstance(demand[0], Mapping):
+        return demand
+    has_labels = isinstance(demand[0], Sized) and len(demand[0]) == 3
+    return demand if has_labels else as_numbers(demand, "demand")
 
 
 def _demand_pairs(demand: Any) -> tuple[pd.MultiIndex, Array]:

@@ -110,7 +110,7 @@ def path_ensemble(
     network = Network.from_graph(graph, length_weight, toll_weight)
     ends = node_positions(network, [source, target])
     if ends[0] == ends[1]:
-        raise InputError(f"The source and the target are both {show(source)}.")
+        raise InputError(f"The source and the target are both {source}.")
     averages = _averages(graph, network, mean_cost, link_shares, means)
     given = pd.Series({average.name: average.mean for average in averages}, dtype=float)
     labels = network, network.nodes[ends[0]], network.nodes[ends[1]], given
@@ -132,13 +132,13 @@ def _averages(
     graph: Any, network: Network, mean_cost: Any, link_shares: Any, means: Any
 ) -> list[Average]:
     averages = [] if mean_cost is None else [Average("mean cost", network.cost, mean_cost)]
-    for name, mean in ({} if means is None else means).items():
+    for name, mean in _entries(means, "means"):
         if isinstance(name, tuple):
             averages.append(Average(f"mean flow on {show(name)}", _marking(network, name), mean))
         else:
             values = np.ones(len(network.links)) if name == "links" else link_attribute(graph, name)
             averages.append(Average(f"mean {name}", values, mean))
-    for link, share in ({} if link_shares is None else link_shares).items():
+    for link, share in _entries(link_shares, "link_shares"):
         averages.append(Average(f"share of {show(link)}", _marking(network, link), share, 1))
     check_unique(as_index(average.name for average in averages), "The averages")
     for name, _, mean, _ in averages:
@@ -147,10 +147,16 @@ def _averages(
     return averages
 
 
+def _entries(values: Any, what: str) -> Iterable[tuple[Any, Any]]:
+    if values is not None and not isinstance(values, Mapping | pd.Series):
+        raise InputError(f"{what} must be a dict or a Series, not a {type(values).__name__}.")
+    return () if values is None else values.items()
+
+
 def _marking(network: Network, link: Hashable) -> Array:
-    return np.isin(np.arange(len(network.links)), find_links(network.link_table, link)).astype(
-        float
-    )
+    marks = np.zeros(len(network.links))
+    marks[find_links(network.link_table, link)] = 1
+    return marks
 
 
 def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
@@ -164,7 +170,7 @@ def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
     nodes = np.arange(len(network.nodes))
     walks = Walks(links, tail, head, nodes, np.zeros_like(nodes), source, target).only(allowed)
     if not walks.links.size:
-        start, end = map(show, network.nodes[ends])
+        start, end = network.nodes[ends]
         raise InfeasibleError(f"No route leads from {start} to {end}.")
     return walks
 
@@ -296,6 +302,9 @@ def _fit_listed(
     """The routes' nodes, their links, and the fit of their probabilities."""
     from netrecover.inverse.recover import recover
 
+    routes = list(routes)
+    if not all(isinstance(route, Iterable) for route in routes):
+        raise InputError("routes must be a list of routes, each a sequence of nodes.")
     labelled = as_index(tuple(route) for route in routes)
     nodes, incidence = _trace(network, ends, labelled)
     sums = [np.minimum(incidence.T @ each.values, each.once or np.inf) for each in averages]
@@ -313,13 +322,13 @@ def _trace(network: Network, ends: Positions, routes: pd.Index) -> tuple[list[li
     if routes.empty:
         raise InputError("routes is empty.")
     if not routes.is_unique:
-        raise InputError(f"The route {listing(routes[routes.duplicated()][0])} is listed twice.")
+        raise InputError(f"The route {routes[routes.duplicated()][0]} is listed twice.")
     sizes = [len(route) for route in routes]
     flat = node_positions(network, (node for route in routes for node in route))
     nodes = [part.tolist() for part in np.split(flat, np.cumsum(sizes)[:-1])]
     for route, places in zip(routes, nodes, strict=True):
         if places[:1] + places[-1:] != ends.tolist():
-            raise InputError(f"The route {listing(route)} does not lead from source to target.")
+            raise InputError(f"The route {route} does not lead from source to target.")
     owner = np.repeat(np.arange(len(routes)), sizes)
     hop = np.flatnonzero(owner[1:] == owner[:-1])
     hops = pd.DataFrame(

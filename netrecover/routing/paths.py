@@ -22,7 +22,7 @@ from scipy.sparse.linalg import spsolve
 from netrecover.divergence import CressieRead, Divergence, DivergenceLike
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Array, Positions
-from netrecover.labels import listing, locate, show
+from netrecover.labels import listing, locate
 from netrecover.limits import check_size
 from netrecover.routing.network import Network
 from netrecover.routing.routing import find_links
@@ -105,11 +105,11 @@ class PathEnsemble(Result):
             "Entropy": self.entropy,
         }
         best = self.likeliest(3)
-        best["route"] = [listing(route, 10) for route in best["route"]]
+        best["route"] = [listing(map(str, route), 10) for route in best["route"]]
         tables = {"Likeliest routes": best}
         if len(self.means):
             tables["Averages"] = pd.DataFrame({"mean": self.means, "multiplier": self.multipliers})
-        return Summary(f"Routes from {show(self.source)} to {show(self.target)}", facts, tables)
+        return Summary(f"Routes from {self.source} to {self.target}", facts, tables)
 
     def __repr__(self) -> str:
         return (
@@ -254,6 +254,16 @@ class ListedEnsemble(PathEnsemble):
     def divergence(self) -> Divergence:
         return self.recovery.divergence
 
+    @property
+    def fitted(self) -> pd.Series:
+        """The averages that the probabilities give."""
+        return self.recovery.fitted
+
+    @property
+    def residuals(self) -> pd.Series:
+        """How far those are from the given ones."""
+        return self.recovery.residuals
+
     def refit(self, divergence: DivergenceLike) -> ListedEnsemble:
         """The same routes and averages under another divergence."""
         return replace(self, recovery=self.recovery.refit(divergence))
@@ -286,7 +296,7 @@ def node_positions(network: Network, labels: Iterable[Hashable]) -> Positions:
     labels = list(labels)
     found = locate(labels, network.nodes)
     if unknown := [label for label, place in zip(labels, found, strict=True) if place < 0]:
-        raise InputError(f"The network has no node {listing(unknown)}.")
+        raise InputError(f"The network has no node {listing(map(str, unknown))}.")
     return found
 
 

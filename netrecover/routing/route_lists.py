@@ -29,8 +29,8 @@ from netrecover.synonyms import ROUTING, Vocabulary, match
 ROUTE_LIST: Vocabulary = {
     "origin": ROUTING["origin"],
     "destination": ROUTING["destination"],
-    "route": ["node_sequence", "nodes", "path"],
-    "link_route": ["link_sequence", "route_set", "links"],
+    "node_sequence": ["nodes", "route", "path"],
+    "link_sequence": ["route_set", "links"],
     "share": [*ROUTING["share"], "volume", "flow", "trips"],
 }
 
@@ -62,7 +62,7 @@ class ListedRouting(TableRouting):
 def is_route_list(labels: Iterable[Hashable]) -> bool:
     """Whether a header has a column of routes, and none that names a single link."""
     labels = list(labels)
-    has_routes = match(labels, ROUTE_LIST).keys() & {"route", "link_route"}
+    has_routes = match(labels, ROUTE_LIST).keys() & {"node_sequence", "link_sequence"}
     return bool(has_routes) and not match(labels, ROUTING).keys() & {"link", "source"}
 
 
@@ -103,30 +103,26 @@ def _shares(table: pd.DataFrame, pair: Positions) -> Array:
 
 def _hops(table: pd.DataFrame) -> tuple[pd.DataFrame, Positions]:
     """A row per link of each route, with what is known of it; and the route that it is on."""
-    given = [name for name in ("route", "link_route") if name in table]
-    sequences = {name: _sequences(table[name]) for name in given}
-    sequences = {name: both for name, both in sequences.items() if len(both[0])} or sequences
-    named = {}
-    if "route" in sequences:
-        nodes, owner = sequences["route"]
-        onward = np.flatnonzero(owner[1:] == owner[:-1])
-        named, route = {"source": nodes[onward], "target": nodes[onward + 1]}, owner[onward]
-    if "link_route" in sequences:
-        ids, owner = sequences["link_route"]
-        if named:
-            sizes = [np.bincount(rows, minlength=len(table)) for rows in (route, owner)]
-            refuse_rows(table, sizes[0] != sizes[1], "the route needs one more node than links")
-        named["link"], route = ids, owner
-    return pd.DataFrame(named), route
+    nodes, node_rows = _sequences(table.get("node_sequence", []))
+    ids, id_rows = _sequences(table.get("link_sequence", []))
+    onward = np.flatnonzero(node_rows[1:] == node_rows[:-1])
+    named, route = {"source": nodes[onward], "target": nodes[onward + 1]}, node_rows[onward]
+    if ids.empty:
+        return pd.DataFrame(named), route
+    if not route.size:  # A column called route or path may only number the routes.
+        return pd.DataFrame({"link": ids}), id_rows
+    sizes = [np.bincount(rows, minlength=len(table)) for rows in (route, id_rows)]
+    refuse_rows(table, sizes[0] != sizes[1], "the route needs one more node than links")
+    return pd.DataFrame(named | {"link": ids}), route
 
 
-def _sequences(column: pd.Series) -> tuple[pd.Index, Positions]:
+def _sequences(column: Iterable[Any]) -> tuple[pd.Index, Positions]:
     """The ids in all cells, end to end, and the row of each. Plain numerals become integers."""
     cells = [_split(cell) for cell in column]
     codes, ids = pd.factorize(as_index(chain.from_iterable(cells)), use_na_sentinel=False)
     if all(isinstance(label, str) and re.fullmatch(r"0|-?[1-9]\d{0,17}", label) for label in ids):
         ids = ids.astype(int)
-    return ids[codes], np.repeat(np.arange(len(cells)), [len(cell) for cell in cells])
+    return ids[codes], np.repeat(np.arange(len(cells)), np.fromiter(map(len, cells), int))
 
 
 def _split(cell: Any) -> list[Any]:

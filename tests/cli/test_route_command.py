@@ -1,6 +1,8 @@
 import json
+from math import inf
 from pathlib import Path
 
+import h5py
 import pandas as pd
 import pytest
 
@@ -29,6 +31,19 @@ def test_it_writes_flows_routes_skims_and_selected_pairs(capsys):
     assert reloaded["flow"].tolist() == flows["flow"].tolist()
     assert pd.read_csv("skims.csv").iloc[1].tolist() == ["a", "c", 2, 7]
     assert pd.read_csv("pairs.csv")["flow"].tolist() == [5, 1]
+
+
+def test_it_writes_omx_skims_a_map_and_a_report():
+    Path("nodes.csv").write_text("node,x,y\na,0,0\nb,1,0\nc,1,1\n")
+    command = "route links.csv trips.csv -o flows.geojson --skims skims.omx --report routes.html"
+    assert main(command.split()) == 0
+    with h5py.File("skims.omx") as file:
+        assert file["lookup/zone"][()].tolist() == [b"a", b"b", b"c"]
+        assert file["data/cost"][()].tolist() == [[0, 1, 2], [inf, 0, 1], [inf, inf, 0]]
+        assert file["data/length"][0, 2] == 7
+    features = json.loads(Path("flows.geojson").read_text())["features"]
+    assert [feature["properties"]["flow"] for feature in features] == [5, 5, 6]
+    assert "trips.csv" in Path("routes.html").read_text()
 
 
 def test_without_a_demand_the_output_is_the_routing_table(capsys):

@@ -2,6 +2,7 @@ import pickle
 
 import h5py
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -48,6 +49,67 @@ def test_omx_choices(tmp_path):
         nr.read_demand(path)
     assert flows(nr.read_demand(f"{path}:bus")) == {(8, 9): 3}
     assert flows(nr.read_demand(path, "bus", "name")) == {("east", "west"): 3}
+
+
+def test_omx_passes_the_checks_of_its_specification(tmp_path):
+    validator = pytest.importorskip("openmatrix.validator")
+    nr.write_demand(TRIPS, tmp_path / "trips.omx")
+    with validator.open_file(str(tmp_path / "trips.omx")) as file:
+        for number in (1, 2, 3, 4, 5, 6, 7, 9, 10, 11):  # 8 and 12 are of optional attributes
+            assert getattr(validator, f"check{number}")(file)[0]
+
+
+@pytest.mark.parametrize("columns", [[7, 5], [7, 5, 6]])
+def test_omx_rows_and_columns_may_have_their_own_lookups(tmp_path, columns):
+    with h5py.File(path := tmp_path / "trips.omx", "w") as file:
+        file["data/car"] = np.eye(2, len(columns)) * [[3], [4]]
+        file["lookup/from"], file["lookup/to"] = [5, 7], columns
+        file["lookup/from"].attrs["DIM"], file["lookup/to"].attrs["DIM"] = 0, 1
+    assert flows(nr.read_demand(path)) == {(5, 7): 3, (7, 5): 4}
+    assert flows(nr.read_demand(path, lookup="from")) == {(5, 7): 3, (7, 5): 4}
+
+
+def test_each_column_of_numbers_becomes_an_omx_matrix(tmp_path):
+    table = pd.DataFrame({"origin": [1], "destination": [2], "flow": [5.0], "upper": [8.0]})
+    nr.write_table(table, path := tmp_path / "trips.omx")
+    assert [flows(nr.read_demand(path, name)) for name in ("flow", "upper")] == [
+        {(1, 2): 5},
+        {(1, 2): 8},
+    ]
+
+
+def test_a_square_header_may_be_in_another_letter_case(save):
+    assert flows(nr.read_demand(save("ZONE,AYR,ELY\nAyr,0,1\nEly,2,0\n"))) == {
+        ("Ayr", "Ely"): 1,
+        ("Ely", "Ayr"): 2,
+    }
+    assert flows(nr.read_demand(save(",a,A\nA,1,0\na,0,2\n"))) == {("A", "a"): 1, ("a", "A"): 2}
+
+
+def workbook(path, rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_spreadsheets_errors_are_named(tmp_path):
+    path, counts = tmp_path / "book.xlsx", [["link", "count"], ["a", 5]]
+    with pytest.raises(nr.InputError, match="line 3: column 'count' has '#DIV/0!'"):
+        nr.read_counts(workbook(path, [*counts, ["b", "#DIV/0!"]]))
+    assert nr.read_counts(workbook(path, [*counts, ["b", "#N/A"]]))["link"].tolist() == ["a"]
+    with pytest.raises(nr.InputError, match="line 3: a cell has the error #N/A"):
+        nr.read_demand(workbook(path, [["zone", 1, 2], [1, 0, 5], [2, "#N/A", 0]]))
+
+
+def test_day_numbers_are_dates_only_under_a_heading_that_says_so(save):
+    text = "Date,north\n45292.3333333,1\n45293,2\n"
+    times = nr.read_counts(save(text))["time"].tolist()
+    assert times == [pd.Timestamp("2024-01-01 08:00"), pd.Timestamp("2024-01-02")]
+    assert nr.read_counts(save(text.replace("Date", "time")))["time"].iloc[1] == 45293
+    apart = nr.read_counts(save("date,time,north\n45292,8:00,1\n45293,0:00,2\n"))
+    assert apart["time"].tolist() == times
 
 
 class Trap:

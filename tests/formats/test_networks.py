@@ -31,7 +31,46 @@ def test_tntp(save):
     assert graph.nodes[3] == {"zone": False, "through": True}
     delay = {"capacity": 900, "b": 0.15, "power": 4}
     assert graph[1][3] == {"weight": 1.5, "length": 2, "toll": 7, **delay}
-    assert graph[3][2]["weight"] == 0 and graph[2][3]["weight"] == np.inf
+    assert graph[3][2]["weight"] == 0
+
+
+@pytest.mark.parametrize(
+    ("length", "time", "weight"), [(0, "inf", 0), (0, "", 0), (2, "inf", np.inf)]
+)
+def test_a_tntp_link_of_no_length_is_never_closed(save, length, time, weight):
+    text = TNTP.replace("\t0\t0\t\t", f"\t0\t{length}\t{time}\t")
+    assert nr.read_network(save(text, "net.tntp"))[2][3]["weight"] == weight
+
+
+def test_every_trip_in_munich_has_a_route(shared):
+    graph = nr.read_network(shared / "data/tntp/Munich/munich_net.tntp")
+    assert all(weight < np.inf for *_, weight in graph.edges(data="weight"))
+    assert nx.is_strongly_connected(graph)
+
+
+@pytest.mark.parametrize(
+    ("text", "a", "b", "d", "o"),
+    [
+        (",a,b,d,o\na,0,2,,0\nb,0,0,1.5,0\nd,0,0,0,1\no,3,0,0,0\n", *"abdo"),
+        ("NODE,O,D,B,A\na,0,0,2,0\nb,0,1.5,0,0\nd,1,0,0,0\no,0,0,0,3\n", *"abdo"),
+        (",1,2,3,4\n1,0,2,0,0\n2,0,0,1.5,0\n3,0,0,0,1\n4,3,0,0,0\n", 1, 2, 3, 4),
+    ],
+)
+def test_an_adjacency_matrix_is_a_network(save, text, a, b, d, o):
+    edges = read_network_or_routing(save(text)).edges(data="weight")
+    assert set(edges) == {(a, b, 2), (b, d, 1.5), (d, o, 1), (o, a, 3)}
+
+
+def test_lanes_and_speeds_may_be_text_where_they_are_not_needed(save):
+    text = "u,v,length,lanes,speed,weight\n1,2,5,2;3,fast,7\n2,1,5,2,30,7\n3,1,5,2,30,7\n"
+    assert nr.read_network(save(text))[1][2] == {"weight": 7, "length": 5}
+    with pytest.raises(nr.InputError, match="line 2: column 'speed' has 'fast'"):
+        nr.read_network(save(text.replace("weight", "note")))
+
+
+def test_flows_by_link_and_pair_are_not_taken_for_shares_of_one(save):
+    with pytest.raises(nr.InputError, match="gives flows, not shares"):
+        nr.read_routing(save("link,origin,destination,volume\na,1,2,30\nb,1,2,10\n"))
 
 
 def test_tntp_columns_that_are_not_tolls(save):

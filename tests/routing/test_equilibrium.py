@@ -346,3 +346,9 @@ def test_published_equilibria(shared, name, weights, objective):
         assert routing.objective == pytest.approx(objective, rel=1e-8)
     else:
         assert np.abs(routing.flows - best).to_numpy().sum() < 1e-4 * best.sum()
+
+
+def test_capacities_alone_get_the_standard_curve():
+    routing = assign(roads(("a", "b", 1, 10), ("a", "b", 3.4, 0)), {("a", "b"): 30})
+    assert routing.flows.tolist() == pytest.approx([20, 10])  # 1 + 0.15 * 2**4 = 3.4
+    assert routing.summary().facts["Assumed b"] == 0.15

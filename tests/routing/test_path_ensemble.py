@@ -238,3 +238,16 @@ def test_a_grid_of_ten_thousand_nodes():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(nr.InputError, match=message):
         nr.path_ensemble(three_ways(), **{"source": "s", "target": "t"} | options)
+
+
+def test_listed_routes_compare_across_divergences():
+    graph = nx.complete_graph(4)
+    paths = nr.path_ensemble(graph, 0, 3, 1.8, routes=nx.all_simple_paths(graph, 0, 3))
+    estimates = nr.compare(paths, [-1, 0, 1]).estimates
+    assert estimates.iloc[:, 0].tolist() == pytest.approx(paths.refit(-1).probabilities.tolist())
+
+
+@pytest.mark.parametrize("options", [{"link_shares": [(0, 1)]}, {"means": 3}, {"routes": [0, 1]}])
+def test_arguments_of_the_wrong_form_are_refused(options):
+    with pytest.raises(nr.InputError, match=f"{next(iter(options))} must be"):
+        nr.path_ensemble(nx.path_graph(2), 0, 1, **options)

@@ -6,6 +6,7 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -249,3 +250,20 @@ def test_abilenes_weights_reproduce_its_backbone_loads(shared):
     found = routing.load({tuple(pair.split("->")): flow for pair, flow in truth.items()})
     assert len(found) == 30
     np.testing.assert_allclose(found["flow"], loads[found["source"] + "-" + found["target"]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "demand",
+    [[30, 4], (30, 4), [[0, 30], [4, 0]], sp.csr_array([[0, 30], [4, 0]]), [(0, 2, 30), (2, 0, 4)]],
+)
+def test_a_demand_may_be_plain_numbers(demand):
+    flows = nr.route(nx.path_graph(3), zones=[0, 2]).load(demand)
+    assert flows["flow"].tolist() == [30, 4, 30, 4]
+
+
+@pytest.mark.parametrize(
+    "demand", [[30], [30, 4, 1], [[1, 2], [3]], pd.DataFrame([30, 4]), "trips.csv"]
+)
+def test_numbers_that_fit_no_pairs_are_refused(demand):
+    with pytest.raises(nr.InputError, match="demand"):
+        nr.route(nx.path_graph(3), zones=[0, 2]).load(demand)

@@ -98,3 +98,11 @@ def test_listed_routes_know_their_turns():
 def test_bad_routes_are_refused(routes, message):
     with pytest.raises(nr.InputError, match=message):
         from_frame(pd.DataFrame([{"origin": 1, "destination": 4, **routes}]), two_roads())
+
+
+@pytest.mark.parametrize("routes", [{"nodes": ["1;2;3", "1;3"]}, {"link_sequence": ["a;b", "c"]}])
+def test_a_column_that_numbers_the_routes_is_let_be(routes):
+    table = pd.DataFrame(
+        {"origin": 1, "destination": 3, "route": [1, 2], "volume": [3, 1], **routes}
+    )
+    assert sorted(nr.Routing.from_frame(table).matrix.data) == [0.25, 0.75, 0.75]
