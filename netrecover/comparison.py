@@ -269,4 +269,5 @@ def _true_values(fit: Any, truth: Any) -> Array:
     positions = locate(pd.MultiIndex.from_frame(table[keys]), labels)
     if (positions < 0).all():
         raise InputError("The truth has none of the fit's pairs.")
-    return np.bincount(positions[positions >= 0], table["flow"][positions >= 0], len(labels))
+    known = positions >= 0
+    return np.bincount(positions[known], table["flow"][known], len(labels)).astype(float)

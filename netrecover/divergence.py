@@ -210,14 +210,14 @@ class Mixture(Divergence):
         return self.alpha
 
     def phi(self, t: Array) -> Array:
-        return sum(weight * part.phi(t) for weight, part in self._parts())
+        return np.sum([weight * part.phi(t) for weight, part in self._parts()], axis=0)
 
     def ratio(self, u: Array) -> Array:
         with np.errstate(all="ignore"):
             return self.response(np.asarray(u, dtype=float) - self.origin)[0]
 
     def slope(self, t: Array) -> Array:
-        return sum(weight * part.slope(t) for weight, part in self._parts())
+        return np.sum([weight * part.slope(t) for weight, part in self._parts()], axis=0)
 
     def curvature(self, t: Array) -> Array:
         return (1 - self.alpha + self.alpha / t) / t

@@ -43,12 +43,12 @@ def locate(wanted: Iterable[Hashable], known: pd.Index) -> NDArray[np.intp]:
     that is spelled the same (7 and "7"), and then a number of the same value (7 and "007").
     Two texts match only when they are equal: "007" is not "7".
     """
-    wanted = as_index(wanted)
-    if wanted.dtype == known.dtype and wanted.equals(known):
+    asked = as_index(wanted)
+    if asked.dtype == known.dtype and asked.equals(known):
         return np.arange(len(known))
-    if isinstance(wanted, pd.MultiIndex) and isinstance(known, pd.MultiIndex):
-        return _locate_levels(wanted, known)
-    codes, unique = pd.factorize(wanted.to_flat_index(), use_na_sentinel=False)
+    if isinstance(asked, pd.MultiIndex) and isinstance(known, pd.MultiIndex):
+        return _locate_levels(asked, known)
+    codes, unique = pd.factorize(asked.to_flat_index(), use_na_sentinel=False)
     found = known.to_flat_index().get_indexer(unique)
     if (missing := np.flatnonzero(found < 0)).size:
         found[missing] = _locate_spellings(unique[missing], known)

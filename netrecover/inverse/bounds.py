@@ -12,6 +12,15 @@ from netrecover.inverse.conflict import row_sizes
 from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem
 
+# Primal simplex, since a new objective leaves the last basis feasible.
+_OPTIONS: dict[str, Any] = {
+    "output_flag": False,
+    "presolve": "off",
+    "simplex_strategy": 4,
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-9,
+}
+
 
 def data_bounds(problem: Problem, fitted: Array, slack: Array, sums: sp.csr_array) -> Array:
     """The least and greatest of each row of `sums @ x`, as two columns.
@@ -54,9 +63,7 @@ class _Program:
         self.floor, self.ceiling = floor, np.minimum(ceiling, _caps(matrix, upper, floor))
         self.status = highspy.HighsModelStatus
         self.highs: Any = highspy.Highs()
-        options = {"output_flag": False, "presolve": "off", "simplex_strategy": 4}
-        options |= {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}  # type: ignore[dict-item]
-        for name, value in options.items():
+        for name, value in _OPTIONS.items():
             self.highs.setOptionValue(name, value)
         rows = matrix.tocsr()
         self.highs.addVars(floor.size, floor, ceiling)

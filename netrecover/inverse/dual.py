@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from netrecover.inverse.linear import Stepper
 from netrecover.inverse.newton import Objective, Point
 from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem
+from netrecover.inverse.stepping import Stepper
 
 _TO_BOUNDARY = 0.95
 _DAMPING = 1e-5
@@ -193,11 +193,12 @@ class DualObjective(Objective):
         if variance is not None:
             move = -variance * position
             reading = reading + move
-            if problem.lower is not None:
+            share: Any = 1.0
+            if problem.lower is not None and problem.upper is not None:
                 reading, share = self._clip_rows(reading)
                 move = np.clip(move, problem.lower - problem.target, problem.upper - problem.target)
             value = value - np.vecdot(move, move / np.maximum(variance, 1e-300)) / 2
-            variance = variance if problem.lower is None else variance * share
+            variance = variance * share
         gradient = fitted - reading
         value = value - np.vecdot(reading, position)
         size = np.vecdot(abs(problem.target), abs(position)) + self.mass.sum(axis=-1)

@@ -10,11 +10,12 @@ from scipy.linalg import lapack
 
 from netrecover.inverse.descent import Run, iterate
 from netrecover.inverse.dual import DualObjective
-from netrecover.inverse.linear import Stepper, fits_dense
+from netrecover.inverse.linear import fits_dense
 from netrecover.inverse.newton import Point
 from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.rank import independent_rows
+from netrecover.inverse.stepping import Stepper
 
 
 def exactingly(problem: Problem, start: Point | Array | None) -> Run:

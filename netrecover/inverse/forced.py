@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from netrecover.inverse.linear import Stepper, fits_dense
+from netrecover.inverse.linear import fits_dense
 from netrecover.inverse.operators import Array, Mask, scatter
 from netrecover.inverse.problem import Problem
+from netrecover.inverse.stepping import Stepper
 
 
 def tighten(problem: Problem, x: Array, multipliers: Array, vanishing: Mask) -> Problem | None:

@@ -1,8 +1,9 @@
-"""A preconditioner for many measurements that never forms the Hessian.
+"""Newton steps for many measurements, with a sparse Hessian and no factorisation.
 
-Counts along one corridor see nearly the same unknowns, which is what slows conjugate gradients.
-Regressing each row on the few rows most like it removes that, and the regressions together are a
-sparse factor of the approximate inverse (a factorised sparse approximate inverse).
+Most pairs of counts share no route, so the Hessian is far sparser than `A`, and conjugate
+gradients run faster on it. What slows them is that counts along one corridor see nearly the same
+unknowns. Regressing each row on the few rows most like it removes that: together the regressions
+are a sparse factor of the approximate inverse.
 """
 
 from __future__ import annotations
@@ -16,97 +17,120 @@ from numpy.typing import NDArray
 from netrecover.compiled import kernel
 from netrecover.inverse.gram import arrays
 from netrecover.inverse.operators import Array, Operator
-from netrecover.parallel import cores, in_threads
+from netrecover.parallel import in_threads
 
 _NEIGHBOURS = 24
 _RIDGE = 1e-6
+_BLOCK_CELLS = 2_000_000
 
 
-class Neighbours:
-    """The rows most like each row of an operator. Call it with weights for a preconditioner."""
+class SparseGram:
+    """Call it with weights for an operator's `A diag(weights) A'`, as a sparse matrix."""
 
-    def __init__(self, operator: Operator, weights: Array) -> None:
+    def __init__(self, operator: Operator) -> None:
         by_row = operator.tosparse()
-        self._arrays, size = (arrays(by_row), arrays(by_row.tocsc())), by_row.shape[0]
-        diagonal = operator.gram_diagonal(weights)
-        # Each row leans on lighter ones only: a busy link is much like the sum of its feeders.
-        place = np.argsort(np.argsort(diagonal, kind="stable"))
-        self._members = np.full((size, _NEIGHBOURS + 1), -1)
-        self._members[:, -1] = np.arange(size)
-        self._spread(_choose, weights, 1 / np.sqrt(diagonal + 1e-300), place, self._members)
-        flat = self._members.ravel()
-        self._uses = np.argsort(flat, kind="stable")
-        self._first_use = np.searchsorted(flat[self._uses], np.arange(size + 1))
+        self._arrays, self._size = (arrays(by_row), arrays(by_row.tocsc())), by_row.shape[0]
+        sample = np.linspace(0, self._size - 1, 100).astype(int)
+        ones = np.ones(by_row.shape[1])
+        self.entries = 2 * self._lower_rows(sample, ones).nnz * self._size / sample.size
+        """About how many entries it has."""
 
-    def __call__(self, weights: Array, variance: Array | None) -> Callable[[Array], Array]:
-        members, (size, width) = self._members, self._members.shape
-        blocks = np.zeros((size, width, width))
-        self._spread(_gather, weights, members, self._uses, self._first_use, blocks)
-        diagonals = np.einsum("ijj->ij", blocks)
-        diagonals += 0 if variance is None else variance[members]
-        diagonals[:] = np.where((members >= 0) & (diagonals > 0), diagonals * (1 + _RIDGE), 1.0)
-        entries = np.linalg.solve(blocks, np.eye(width)[-1])
-        entries /= np.sqrt(entries[:, -1:])
-        rows, places = np.nonzero(members >= 0)
-        factor = sp.csr_array((entries[rows, places], (rows, members[rows, places])), (size, size))
-        return lambda residual: factor.T @ (factor @ residual)
+    def __call__(self, weights: Array) -> sp.csr_array:
+        blocks = np.array_split(np.arange(self._size), self._size**2 // _BLOCK_CELLS + 1)
+        half = sp.vstack(in_threads(lambda rows: self._lower_rows(rows, weights), blocks))
+        return sp.csr_array(half + half.T)
 
-    def _spread(self, loop: kernel, *arguments: NDArray) -> None:
-        in_threads(lambda first: loop(first, cores(), *self._arrays, *arguments), range(cores()))
+    def _lower_rows(self, rows: NDArray, weights: Array) -> sp.csr_array:
+        """Some rows of the lower triangle, with half of the diagonal."""
+        starts = np.zeros(rows.size + 1, dtype=np.int32)
+        columns, data = np.empty(rows.size * self._size, np.int32), np.empty(rows.size * self._size)
+        _fill_rows(rows, *self._arrays, weights, starts, columns, data)
+        kept = data[: starts[-1]].copy(), columns[: starts[-1]].copy(), starts
+        return sp.csr_array(kept, shape=(rows.size, self._size))
+
+
+def regression_preconditioner(hessian: sp.csr_array) -> Callable[[Array], Array]:
+    """An approximate inverse of a sparse positive semi-definite matrix."""
+    size, diagonal = hessian.shape[0], hessian.diagonal()
+    members = np.full((size, _NEIGHBOURS + 1), -1)
+    members[:, -1] = np.arange(size)
+    blocks = np.zeros((size, _NEIGHBOURS + 1, _NEIGHBOURS + 1))
+    # Each row leans on lighter ones only: a busy link is much like the sum of its feeders.
+    place = np.argsort(np.argsort(diagonal, kind="stable"))
+    _choose(*arrays(hessian), 1 / np.sqrt(diagonal + 1e-300), place, members)
+    uses = np.argsort(members, axis=None, kind="stable")
+    first_use = np.searchsorted(members.flat[uses], np.arange(size + 1))
+    _gather(*arrays(hessian), members, uses, first_use, blocks)
+
+    diagonals = np.einsum("ijj->ij", blocks)
+    diagonals[:] = np.where(diagonals > 0, diagonals * (1 + _RIDGE), 1.0)
+    entries = np.linalg.solve(blocks, np.eye(_NEIGHBOURS + 1)[-1])
+    entries /= np.sqrt(entries[:, -1:])
+    rows, places = np.nonzero(members >= 0)
+    factor = sp.csr_array((entries[rows, places], (rows, members[rows, places])), (size, size))
+    return lambda residual: factor.T @ (factor @ residual)
 
 
 @kernel
-def _gram_row(row: int, by_row: tuple, by_column: tuple, weights: Array, out: Array) -> None:
-    row_starts, columns, row_data = by_row
+def _fill_rows(
+    wanted: NDArray,
+    by_row: tuple,
+    by_column: tuple,
+    weights: Array,
+    starts: NDArray,
+    columns: NDArray,
+    data: Array,
+) -> None:
+    row_starts, unknowns, row_data = by_row
     column_starts, rows, column_data = by_column
-    out[:] = 0
-    for a in range(row_starts[row], row_starts[row + 1]):
-        column = columns[a]
-        scaled = weights[column] * row_data[a]
-        for b in range(column_starts[column], column_starts[column + 1]):
-            out[rows[b]] += scaled * column_data[b]
+    sums, filled = np.zeros(row_starts.size), 0
+    for place, row in enumerate(wanted):
+        for a in range(row_starts[row], row_starts[row + 1]):
+            scaled = weights[unknowns[a]] * row_data[a]
+            for b in range(column_starts[unknowns[a]], column_starts[unknowns[a] + 1]):
+                if rows[b] > row:
+                    break
+                sums[rows[b]] += scaled * column_data[b]
+        sums[row] /= 2
+        for other in range(row + 1):
+            if sums[other] != 0:
+                columns[filled], data[filled], sums[other] = other, sums[other], 0.0
+                filled += 1
+        starts[place + 1] = filled
 
 
 @kernel
 def _choose(
-    first: int,
-    stride: int,
-    by_row: tuple,
-    by_column: tuple,
-    weights: Array,
-    scale: Array,
-    place: NDArray,
-    members: NDArray,
+    starts: NDArray, others: NDArray, data: Array, scale: Array, place: NDArray, members: NDArray
 ) -> None:
-    products, likeness = np.zeros(scale.size), np.zeros(members.shape[1] - 1)
-    for row in range(first, scale.size, stride):
-        _gram_row(row, by_row, by_column, weights, products)
+    likeness = np.zeros(members.shape[1] - 1)
+    for row in range(scale.size):
         likeness[:], weakest = 0, 0
-        for other in range(scale.size):
-            cosine = abs(products[other]) * scale[other]
-            if cosine > likeness[weakest] and place[other] < place[row]:
-                likeness[weakest], members[row, weakest] = cosine, other
+        for a in range(starts[row], starts[row + 1]):
+            cosine = abs(data[a]) * scale[others[a]]
+            if cosine > likeness[weakest] and place[others[a]] < place[row]:
+                likeness[weakest], members[row, weakest] = cosine, others[a]
                 weakest = int(likeness.argmin())
 
 
 @kernel
 def _gather(
-    first: int,
-    stride: int,
-    by_row: tuple,
-    by_column: tuple,
-    weights: Array,
+    starts: NDArray,
+    others: NDArray,
+    data: Array,
     members: NDArray,
     uses: NDArray,
     first_use: NDArray,
     blocks: Array,
 ) -> None:
     size, width = members.shape
-    products = np.zeros(size)
-    for row in range(first, size, stride):
-        _gram_row(row, by_row, by_column, weights, products)
+    entries = np.zeros(size + 1)  # the last stays zero, for the absent member -1
+    for row in range(size):
+        for a in range(starts[row], starts[row + 1]):
+            entries[others[a]] = data[a]
         for use in uses[first_use[row] : first_use[row + 1]]:
             owner, line = use // width, use % width
             for other in range(width):
-                if members[owner, other] >= 0:
-                    blocks[owner, line, other] = products[members[owner, other]]
+                blocks[owner, line, other] = entries[members[owner, other]]
+        for a in range(starts[row], starts[row + 1]):
+            entries[others[a]] = 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -92,9 +93,7 @@ def recover(
     if solver not in ("newton", "cvxpy"):
         raise InputError(f"The solver must be 'newton' or 'cvxpy', not {solver!r}.")
     for name, value in (("total", total), ("dispersion", dispersion)):
-        if value is not None and not (
-            np.isscalar(value) and np.isreal(value) and 0 < value < np.inf
-        ):  # type: ignore[operator]
+        if value is not None and not (isinstance(value, Real) and 0 < value < np.inf):
             raise InputError(f"`{name}` must be a positive number or None, not {value!r}.")
     for kind, size in zip(("measurements", "unknowns"), getattr(A, "shape", ()), strict=False):
         check_size(kind, size, "A")

@@ -263,7 +263,7 @@ class Recovery(Result):
         )
 
     def _notes(self, free: Mask, measured: Mask) -> list[str]:
-        seen = self.problem.operator.magnitude().adjoint(1.0 * measured) > 0
+        seen = self.problem.operator.magnitude().adjoint(measured.astype(float)) > 0
         forced = self.solution.held & (self.solution.x == 0)
         named = {
             "Missed by more than 3 sds": self._misses.index[self._misses > 3],

@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse as sp
 
 import netrecover as nr
-from netrecover.inverse import linear
-from netrecover.inverse.neighbours import Neighbours
+from netrecover.inverse import linear, stepping
+from netrecover.inverse.neighbours import SparseGram, regression_preconditioner
 from netrecover.inverse.operators import (
     DenseOperator,
     PartOfOperator,
@@ -51,12 +51,13 @@ def test_an_operator_is_its_matrix(operator, matrix):
 def test_neighbours_shorten_conjugate_gradients():
     A, weights, rng = corridor()
     operator, rhs = SparseOperator(A), A @ (weights * rng.normal(size=weights.size))
-    gram = operator.gram(weights)
+    gram, sparse = operator.gram(weights), SparseGram(operator)(weights)
+    assert np.allclose(sparse.toarray(), gram)
     steps = [
         linear.conjugate_gradients(gram.dot, rhs, precondition, 1e-8, 5000)[1]
         for precondition in (
             lambda r: r / gram.diagonal(),
-            Neighbours(operator, weights)(weights, None),
+            regression_preconditioner(sparse),
         )
     ]
     assert steps[1] < steps[0] / 3
@@ -71,8 +72,8 @@ def test_many_rows_need_no_dense_hessian(gamma, forced_zeros, monkeypatch):
         A = sp.vstack([A, sp.csr_array(A[[0]].toarray() + (np.arange(prior.size) < 20))])
         truth[:20] = 0
     dense = nr.recover(A, A @ truth, prior, gamma, total=None)
-    monkeypatch.setattr(linear, "MOST_DENSE_ROWS", 10)
-    monkeypatch.delattr(linear, "Cholesky")
+    monkeypatch.setattr(stepping, "MOST_DENSE_ROWS", 10)
+    monkeypatch.delattr(stepping, "Cholesky")
     free = nr.recover(A, A @ truth, prior, gamma, total=None)
     assert free.x.to_numpy() == pytest.approx(dense.x, rel=1e-6, abs=1e-7)
 

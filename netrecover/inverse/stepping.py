@@ -1,0 +1,126 @@
+"""The linear system of a Newton step, `A diag(weights) A' + diag(variance)`, solved cheaply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky, Solver, conjugate_gradients
+from netrecover.inverse.neighbours import SparseGram, regression_preconditioner
+from netrecover.inverse.operators import Array, Operator, SparseOperator
+
+_MOST_SPARSE_ENTRIES = 80_000_000
+_MOST_ITERATIONS = 3000
+
+
+@dataclass(frozen=True)
+class _System:
+    operator: Operator
+    weights: Array
+    variance: Array | None
+    rhs: Array
+    accuracy: float
+
+    def factor(self, gram: Array, ridge: float = 0.0) -> Cholesky:
+        """The factor of a dense Gram matrix plus the variances."""
+        if self.variance is not None:
+            np.fill_diagonal(gram, gram.diagonal() + self.variance)
+        return Cholesky(gram, ridge)
+
+    def iterate(self, most_steps: int, precondition: Solver | None = None) -> tuple[Array, bool]:
+        """The step by conjugate gradients (by default with the diagonal), and if it sufficed."""
+        operator, extra = self.operator, 0.0 if self.variance is None else self.variance
+        if precondition is None:
+            diagonal = operator.gram_diagonal(self.weights) + extra
+            precondition = partial(np.multiply, 1 / np.where(diagonal > 0, diagonal, 1.0))
+
+        def multiply(vector: Array) -> Array:
+            return operator.forward(self.weights * operator.adjoint(vector)) + extra * vector
+
+        return conjugate_gradients(multiply, self.rhs, precondition, self.accuracy, most_steps)[::2]
+
+
+class Stepper:
+    """Solves one problem's Newton systems, by the route that the operator's costs favour.
+
+    Where forming and factoring the Hessian costs only a few products, every step does so. Where
+    it costs more, a factor serves several steps as the preconditioner of conjugate gradients.
+    Where it costs hundreds, the diagonal is tried, and then a sparse Hessian.
+    """
+
+    def __init__(self, operator: Operator) -> None:
+        self.operator, rows = operator, operator.shape[0]
+        products, gram = operator.costs()
+        dense = gram + rows**3 / 200 + 4 * rows**2
+        # What a dense step and a sparse Hessian cost, in steps of conjugate gradients.
+        self._dense_cost = int(dense / (products + 0.25 * min(rows, 3000) ** 2 + 2e4))
+        self._sparse_cost = int(max(25, gram / products))
+        self._may_factor = rows <= MOST_DENSE_ROWS
+        if self._may_factor:
+            self._may_list = self._dense_cost > 300 and dense > 20 * gram
+        else:
+            self._may_list = self._sparse_cost < 1000
+        self._sparse_gram: SparseGram | None = None
+        self._listed: tuple[Array, sp.csr_array] | None = None  # weights, and their product
+        self._factor: Cholesky | None = None
+        self._estimated_for: Array | None = None  # the weights, if the factor is of an estimate
+
+    def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: float) -> Array:
+        """The step for `rhs`, as accurate as a point with this `error` deserves."""
+        # Early steps need little accuracy, and the last only enough to finish.
+        accuracy = min(max(error, 1e-4, 1e-12 / error), 0.03) if error else 1e-5
+        system = _System(self.operator, weights, variance, rhs, accuracy)
+        if self._may_factor and self._dense_cost < 12:
+            return system.factor(self.operator.gram(weights))(rhs)
+        if self._may_list:
+            step, reached = self._by_sparse_hessian(system)
+            if reached:
+                return step
+            self._may_list, self._sparse_gram, self._listed = False, None, None
+        return self._by_factor(system) if self._may_factor else system.iterate(_MOST_ITERATIONS)[0]
+
+    def repeated(self, weights: Array) -> Solver:
+        """A solver for a few right-hand sides with one Hessian."""
+        if self._dense_cost < 1000 and self._may_factor:
+            return Cholesky(self.operator.gram(weights))
+        return lambda rhs: self(weights, None, rhs, 0.0)
+
+    def _by_factor(self, system: _System) -> Array:
+        weights, old = system.weights, self._estimated_for
+        stale = old is not None and abs(weights / weights.sum() - old / old.sum()).sum() > 0.3
+        wanted = stale or self._factor is None
+        if wanted and (estimate := self.operator.gram_estimate(weights)) is not None:
+            self._factor, self._estimated_for = system.factor(estimate, 1e-11), weights
+        if self._factor is not None or self._dense_cost > 80:
+            step, reached = system.iterate(self._dense_cost // 2, self._factor)
+            if reached:
+                return step
+        self._factor = self._estimated_for = None  # frees the old factor first
+        self._factor = system.factor(self.operator.gram(weights), 1e-11)
+        return self._factor(system.rhs)
+
+    def _by_sparse_hessian(self, system: _System) -> tuple[Array, bool]:
+        weights = system.weights
+        if self._sparse_gram is None:
+            step, reached = system.iterate(self._sparse_cost)
+            if reached:
+                return step, True
+            self._sparse_gram = SparseGram(self.operator)
+            if self._sparse_gram.entries > _MOST_SPARSE_ENTRIES:
+                return step, False
+        if self._listed is None or (abs(weights - self._listed[0]) > 0.02 * weights).any():
+            self._listed = weights, self._sparse_gram(weights)
+        hessian = self._listed[1]
+        if system.variance is not None:
+            hessian = hessian + sp.diags_array(system.variance)
+        multiply, precondition = (
+            SparseOperator(hessian.T).adjoint,
+            regression_preconditioner(hessian),
+        )
+        step, _, reached = conjugate_gradients(
+            multiply, system.rhs, precondition, system.accuracy, _MOST_ITERATIONS
+        )
+        return step, reached or not self._may_factor
