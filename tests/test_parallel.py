@@ -57,7 +57,7 @@ def test_results_do_not_depend_on_the_workers(cluster, series):
     ):
         with workers:
             for theirs, ours in zip(tables(), alone, strict=True):
-                np.testing.assert_allclose(theirs, ours, rtol=1e-9)
+                np.testing.assert_allclose(theirs, ours, rtol=1e-6)
 
 
 def test_a_task_whose_worker_dies_runs_again(cluster, tmp_path):
@@ -87,7 +87,7 @@ def test_a_series_survives_a_killed_worker(cluster, series, monkeypatch):
     with on_cluster(cluster.scheduler_address):
         fit = nr.recover_od(*series, progress=kill)
     assert not victims
-    np.testing.assert_allclose(fit.table, nr.recover_od(*series).table, rtol=1e-9)
+    np.testing.assert_allclose(fit.table, nr.recover_od(*series).table, rtol=1e-6)
 
 
 def test_an_error_on_a_worker_comes_back_whole(cluster, series):

@@ -72,23 +72,14 @@ class BatchOperator(Operator):
         """`a' M a` for each column `a`, per member's matrix `M`: the adjoint of `gram`."""
         return (self._outer.T @ matrices.reshape(*matrices.shape[:-2], -1).T).T
 
-    def rough_products(self, weights: Array) -> Callable[[Array], Array]:
-        """Multiplying by each member's `gram`, in single precision, which a Newton step allows."""
-        unit = weights.max(axis=1, keepdims=True) + 1e-300
-        # Tiny weights would be subnormal, which is slow.
-        small = np.maximum(weights / unit, 1e-20).astype(np.float32)
-        matrix, transposed = self._rough
-        if self._dense is None:  # sparse products want the members side by side
-            small = np.ascontiguousarray(small.T)
-
-        def multiply(vectors: Array) -> Array:
-            size = abs(vectors).max(axis=1, keepdims=True) + 1e-300
-            vectors = (vectors / size).astype(np.float32)
-            if self._dense is None:
-                return (matrix @ (transposed @ vectors.T * small)).T * (unit * size)
-            return (vectors @ matrix * small) @ transposed * (unit * size)
-
-        return multiply
+    def times_gram(self, weights: Array) -> Callable[[Array], Array]:
+        """A function that multiplies each member's vector by its `gram`, without forming that."""
+        if self._dense is not None:
+            return lambda vectors: self.forward(self.adjoint(vectors) * weights)
+        # Sparse products want the members side by side.
+        matrix: Any = self.matrix
+        transposed, side_by_side = matrix.T, np.ascontiguousarray(weights.T)
+        return lambda vectors: (matrix @ (transposed @ vectors.T * side_by_side)).T
 
     def forced_zeros(self, target: Array) -> Mask:
         """The unknowns that must be zero for each member's target to be met, as far as is plain.
@@ -112,11 +103,6 @@ class BatchOperator(Operator):
         products = 1.5 * self.matrix.nnz if self._dense is None else 0.06 * rows * columns
         direct = 700 + self._outer.nnz + 6 * rows**2 + rows**3 / 150
         return direct / (products + 2 * columns + 5 * rows + 0.03 * rows**2)
-
-    @cached_property
-    def _rough(self) -> tuple[Any, Any]:
-        matrix: Any = self.matrix if self._dense is None else self._dense
-        return matrix.astype(np.float32), matrix.T.astype(np.float32)
 
     @cached_property
     def _outer(self) -> sp.csc_array:
@@ -197,7 +183,7 @@ class BatchStepper:
     ) -> tuple[Array, Mask]:
         """Conjugate gradients for all members in step, and which of them reached `accuracy`."""
         rows, weights = self.operator.rows, _masked(weights, self.operator.columns)
-        multiply = self.operator.whole.rough_products(weights)
+        multiply = self.operator.whole.times_gram(weights)
         inverse = (
             self._shared_inverse(weights, variance) if self._inverse is None else self._inverse
         )

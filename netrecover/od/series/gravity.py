@@ -52,7 +52,7 @@ class _Sizes(Objective):
     """The divergence of the loads from gravity's, over log sizes that are drawn towards zero."""
 
     def __init__(self, setting: Setting, loads: Array, even: Array) -> None:
-        self.operator, self.even = setting.operator.single, even
+        self.operator, self.even = setting.operator, even
         self.zones = int(max(setting.origins.max(), setting.destinations.max())) + 1
         self.ends = (
             setting.origins.astype(np.intp),
@@ -67,7 +67,7 @@ class _Sizes(Objective):
         weights = self.read / np.where(self.read, fitted, 1.0)
         value = entropy_distance(self.loads, fitted) + self.ridge * position @ position / 2
         gradient = self._by_zone(flows, (fitted - self.loads) * weights) + self.ridge * position
-        diagonal = self._by_zone(flows, 1.0 * self.read) + self.ridge
+        diagonal = self._by_zone(flows, self.read.astype(float)) + self.ridge
         return Point(
             position,
             value,
