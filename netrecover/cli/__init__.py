@@ -12,7 +12,16 @@ from cyclopts import App
 from netrecover import __version__
 from netrecover.errors import NetrecoverError
 
-COMMANDS = ("od", "route", "recover", "mpd", "update", "ensemble", "balance", "compare")
+COMMANDS = {
+    "od": "Estimate origin-destination flows from counts, at one time or many.",
+    "route": "Route a network: shortest, logit or congested equilibrium.",
+    "recover": "Recover unknowns x from linear measurements y = A x.",
+    "mpd": "Estimate a model with instruments by minimum power divergence.",
+    "update": "Update beliefs on data and moments together.",
+    "ensemble": "Fit a maximum-entropy ensemble to a network's degrees or strengths.",
+    "balance": "Fit a table to its row and column totals.",
+    "compare": "Solve another command's problem across gamma, and say which is best.",
+}
 
 
 def build_app() -> App:
@@ -23,8 +32,8 @@ def build_app() -> App:
         version=__version__,
         result_action="return_value",
     )
-    for name in COMMANDS:
-        app.command(f"netrecover.cli.{name}:{name}", name=name)
+    for place, (name, purpose) in enumerate(COMMANDS.items()):
+        app.command(f"netrecover.cli.{name}:{name}", name=name, help=purpose, sort_key=place)
     return app
 
 

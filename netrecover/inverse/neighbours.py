@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from netrecover.compiled import kernel
 from netrecover.inverse.gram import arrays
-from netrecover.inverse.operators import Array, Operator
+from netrecover.inverse.operators import Array, Operator, SparseOperator
 from netrecover.parallel import in_threads
 
 _NEIGHBOURS = 24
@@ -29,7 +29,8 @@ class SparseGram:
 
     def __init__(self, operator: Operator) -> None:
         by_row = operator.tosparse()
-        self._arrays, self._size = (arrays(by_row), arrays(by_row.tocsc())), by_row.shape[0]
+        by_column = operator.matrix if isinstance(operator, SparseOperator) else by_row.tocsc()
+        self._arrays, self._size = (arrays(by_row), arrays(by_column)), by_row.shape[0]
         sample = np.linspace(0, self._size - 1, 100).astype(int)
         ones = np.ones(by_row.shape[1])
         self.entries = 2 * self._lower_rows(sample, ones).nnz * self._size / sample.size
