@@ -15,17 +15,6 @@ if TYPE_CHECKING:
 
     from netrecover.ensembles.ensemble import Ensemble
 
-_SEQUENCES = {
-    "degree": (),
-    "out_degree": (),
-    "in_degree": (),
-    "mutual": ("mutual_degree",),
-    "strength": (),
-    "out_strength": ("assets", "exports"),
-    "in_strength": ("liabilities", "imports"),
-}
-_NODES = {"node": ("id", "label", "name"), "side": ("bipartite",)}
-
 
 def ensemble(
     network: Path,
@@ -102,7 +91,7 @@ def ensemble(
         "continuous": continuous,
     }
     with progress_bar() as progress:
-        null = nr.fit_ensemble(**(settings | _read(network, weight)), progress=progress)
+        null = nr.fit_ensemble(_read(network, weight, bipartite), **settings, progress=progress)
     tables = {
         output: null.node_table,
         pairs: null.pair_table,
@@ -116,47 +105,33 @@ def ensemble(
     finish(null, outputs, inputs={"network": network}, report=report, as_json=json, settings=given)
 
 
-def _read(path: Path, weight: str) -> dict[str, Any]:
-    """The arguments of `fit_ensemble` that a file holds."""
+def _read(path: Path, weight: str, bipartite: bool | None) -> Any:
+    """A graph, or a table of edges, a matrix or a table of nodes."""
     from netrecover.ensembles.networks import edge_vocabulary, lists_edges
+    from netrecover.ensembles.sequences import NODE_COLUMNS, STATISTICS
     from netrecover.formats.files import suffix
     from netrecover.formats.tables import matrix_of, open_table
     from netrecover.synonyms import match
 
     if path.is_dir() or suffix(path) in (".graphml", ".gml", ".tntp"):
-        return {"graph": nr.read_network(path)}
-    table = open_table(path, lambda cells: lists_edges(cells) or bool(match(cells, _SEQUENCES)), {})
+        return nr.read_network(path)
+    table = open_table(path, lambda cells: lists_edges(cells) or bool(match(cells, STATISTICS)), {})
     if lists_edges(table.header):
         roles = {"source": "id", "target": "id", "weight": "number"}
         rows = table.read(table.plan(edge_vocabulary(weight), roles))
-        return {"graph": rows.rename(columns={"weight": weight})}
-    if not match(table.header, _SEQUENCES):
-        return {"graph": matrix_of(table, totals=True).fillna(0)}
-    roles = dict.fromkeys(_SEQUENCES, "number") | {"node": "id", "side": "text"}
-    plan = table.plan(_SEQUENCES | _NODES, roles)
-    if not match(table.header, {"node": _NODES["node"]}):
+        letters = [cell for cell in table.header if len(cell) == 1]  # a, b may name the ends
+        if rows.filter(["source", "target"]).isin(letters).any(axis=None):
+            raise nr.InputError(
+                f"{path.name} seems to start with an edge. Put the header source, target above it."
+            )
+        return rows.rename(columns={"weight": weight})
+    if not match(table.header, STATISTICS):
+        return matrix_of(table, totals=True, square=not bipartite).fillna(0)
+    roles = dict.fromkeys(STATISTICS, "number") | {"node": "id", "side": "text"}
+    plan = table.plan(NODE_COLUMNS, roles)
+    if "node" not in match(table.header, NODE_COLUMNS):
         plan = {0: ("node", "id")} | plan
-    return _sequences(table.read(plan))
-
-
-def _sequences(nodes: pd.DataFrame) -> dict[str, Any]:
-    from netrecover.columns import need
-
-    need(nodes, list(nodes))
-    nodes = nodes.set_index("node") if "node" in nodes else nodes.reset_index(drop=True)
-    found: dict[str, Any] = {"mutual": nodes.get("mutual")}
-    for name in ("degree", "strength"):
-        if directions := nodes.columns.intersection(both := [f"out_{name}", f"in_{name}"]).size:
-            need(nodes, both, nodes.columns)
-            found[f"{name}s"] = tuple(nodes[column] for column in both)
-        if name in nodes and not directions:
-            found[f"{name}s"] = nodes[name]
-            if "side" in nodes:
-                found[f"{name}s"] = [part[name] for _, part in nodes.groupby("side", sort=False)]
-                found["bipartite"] = True
-    if "side" in nodes and nodes["side"].nunique() != 2:
-        raise nr.InputError("The column side must hold two different values.")
-    return found
+    return table.read(plan)
 
 
 def _samples(null: Ensemble, count: int, seed: int | None) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,11 +14,11 @@ from netrecover.ensembles import structure
 from netrecover.ensembles.model import Model, Quantity
 from netrecover.ensembles.observed import Observed, Sides, degrees_of
 from netrecover.ensembles.sampling import Sampler
-from netrecover.ensembles.significance import ALTERNATIVES, EnsembleTest
+from netrecover.ensembles.significance import EnsembleTest, run_test
 from netrecover.ensembles.validation import edge_table, projection_table
 from netrecover.errors import InputError
 from netrecover.limits import check_size
-from netrecover.parallel import Progress, parallel_map
+from netrecover.parallel import Progress
 from netrecover.summary import Result, Summary
 
 if TYPE_CHECKING:
@@ -216,27 +216,9 @@ class Ensemble(Result):
         graph
             The network to test, if it is not the one that was fitted.
         """
-        if alternative not in ALTERNATIVES:
-            raise InputError(f"alternative must be one of {', '.join(ALTERNATIVES)}.")
-        if not (isinstance(samples, int | np.integer) and samples >= 2):
-            raise InputError(f"A test needs a whole number of samples from 2 up, not {samples!r}.")
-        seen = statistic(self.observed.to_graph(*self.observed.edges()) if graph is None else graph)
-        if np.ndim(seen) or not isinstance(seen, int | float | np.number | np.bool_):
-            raise InputError(f"The statistic must return one number, not a {type(seen).__name__}.")
-        if not np.isfinite(seen):
-            raise InputError(f"The statistic is {seen} on the observed network.")
-        streams = np.random.default_rng(seed).spawn(samples)
-        batches = [streams[start : start + 25] for start in range(0, samples, 25)]
-        values: list[float] = []
-        for batch in parallel_map(partial(self._measure, statistic), batches):
-            values += batch
-            if progress:
-                progress("Sampling", len(values) / samples)
-        finite = np.array(values)[np.isfinite(values)]
-        if len(finite) < 2:
-            raise InputError("The statistic is undefined on nearly all samples.")
-        name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "the statistic")
-        return EnsembleTest(name, float(seen), finite, alternative, samples - len(finite))
+        if graph is None:
+            graph = self.observed.to_graph(*self.observed.edges())
+        return run_test(statistic, graph, self._draw, samples, alternative, seed, progress)
 
     def node_table(self) -> pd.DataFrame:
         """Each node's statistics: `expected_<name>`, and `<name>` as observed where it is known."""
@@ -319,9 +301,6 @@ class Ensemble(Result):
 
     def _draw(self, random: np.random.Generator) -> nx.Graph:
         return self.observed.to_graph(*self._sampler.draw(random))
-
-    def _measure(self, statistic: Callable[[nx.Graph], float], streams: list[Any]) -> list[float]:
-        return [float(statistic(self._draw(random))) for random in streams]
 
     def _of_pair(self, quantity: Quantity, u: Hashable, v: Hashable) -> float:
         if (pair := self.observed.find(u, v)) is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from netrecover.ensembles.ensemble import Ensemble
 from netrecover.ensembles.networks import Request, from_edges, from_graph, from_matrix, lists_edges
 from netrecover.ensembles.observed import Observed
-from netrecover.ensembles.sequences import from_sequences
+from netrecover.ensembles.sequences import from_sequences, sequences_in
 from netrecover.ensembles.solver import fit_model
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers
@@ -41,8 +41,9 @@ def fit_ensemble(
     ----------
     graph
         A networkx graph, an adjacency matrix (array, sparse matrix or DataFrame), or a table of
-        edges `source, target[, weight]`, without self-loops. A single sequence here is taken as
-        the degrees, or as the strengths if those are preserved.
+        edges `source, target[, weight]`, without self-loops. Or a table of nodes, with columns
+        such as `degree` or `out_strength`. A sequence or a tuple of two is taken as the degrees,
+        or as the strengths if those are preserved.
     preserve
         "degree", "strength", "both", or "reciprocity": a directed graph's out-, in- and mutual
         degrees. The default is "degree", or whatever sequences are given.
@@ -59,7 +60,8 @@ def fit_ensemble(
         if it lists some pair both ways without being symmetric.
     bipartite
         True, False, or the nodes of a graph's first side. By default true for a graph whose nodes
-        have the attribute "bipartite", and for a matrix whose rows and columns are not the same.
+        have the attribute "bipartite", for a matrix whose rows and columns are not the same, and
+        for two sequences that share no label.
     weight
         The edge attribute or column that holds the weights.
     continuous
@@ -78,6 +80,13 @@ def fit_ensemble(
     >>> round(nr.fit_ensemble(degrees={"a": 1, "b": 1, "c": 1, "d": 1}).probability("a", "b"), 4)
     0.3333
     """
+    if graph is not None and any(given is not None for given in (degrees, strengths, mutual)):
+        raise InputError("Give a network or its sequences, not both.")
+    if preserve in ("degrees", "strengths"):
+        preserve = preserve.removesuffix("s")
+    if graph is not None and (found := sequences_in(graph, "strength" if density else preserve)):
+        graph, bipartite = None, found.get("bipartite", bipartite)
+        degrees, strengths, mutual = map(found.get, ("degrees", "strengths", "mutual"))
     if preserve is None:
         if strengths is not None or density is not None:
             preserve = "strength" if degrees is None else "both"
@@ -97,10 +106,8 @@ def fit_ensemble(
     request = Request(preserve, directed, bipartite, weight, continuous)
     if graph is None:
         observed = from_sequences(degrees, strengths, mutual, request)
-    elif degrees is None and strengths is None and mutual is None:
-        observed = _observe(graph, request)
     else:
-        raise InputError("Give a network or its sequences, not both.")
+        observed = _observe(graph, request)
     if density is None:
         return Ensemble(preserve, observed, fit_model(observed, progress))
     from netrecover.ensembles.gravity import fit_gravity
@@ -114,12 +121,14 @@ def _observe(network: Any, request: Request) -> Observed:
     if isinstance(network, pd.DataFrame):
         if lists_edges(network.columns) and not network.columns.isin(network.index).all():
             return from_edges(network, request)
-    elif not (sp.issparse(network) or isinstance(network, Mapping | pd.Series)):
+    elif not sp.issparse(network):
+        pairs = isinstance(network, Collection) and isinstance(next(iter(network), 0), tuple)
+        if pairs and request.bipartite is None and len(network) != len(next(iter(network))):
+            raise InputError(
+                "These tuples could be edges, or nodes with their degrees. Pass "
+                "networkx.Graph(edges) or dict(degrees), or an array if they are a matrix."
+            )
         network = as_numbers(network, "The network")
-    if getattr(network, "ndim", 1) == 2:
-        return from_matrix(network, request)
-    if getattr(network, "ndim", 1) != 1:
+    if network.ndim != 2:
         raise InputError("The network must be a graph, a matrix, a table of edges or a sequence.")
-    if request.preserve == "strength":
-        return from_sequences(None, network, None, request)
-    return from_sequences(network, None, None, request)
+    return from_matrix(network, request)

@@ -2,26 +2,90 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, ValuesView
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from netrecover.ensembles.networks import Request
+from netrecover.columns import need, standardise
+from netrecover.ensembles.networks import Request, lists_edges
 from netrecover.ensembles.observed import Observed, Sides
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.balancing_flow import SLACK
 from netrecover.inverse.operators import Array
-from netrecover.labels import align, as_index, check_unique, listing
+from netrecover.labels import align, as_index, check_unique, listing, locate
 from netrecover.limits import check_size
+from netrecover.synonyms import match
+
+STATISTICS = {
+    "degree": (),
+    "out_degree": ("degree_out",),
+    "in_degree": ("degree_in",),
+    "mutual": ("mutual_degree",),
+    "strength": (),
+    "out_strength": ("strength_out", "assets", "exports"),
+    "in_strength": ("strength_in", "liabilities", "imports"),
+}
+"""The columns that make a table one of nodes."""
+
+NODE_COLUMNS = STATISTICS | {"node": ("id", "label", "name"), "side": ("bipartite",)}
 
 _SIDE_NAMES = {
     "undirected": ("", ""),
     "directed": ("out-", "in-"),
     "bipartite": ("row ", "column "),
 }
+
+
+def sequences_in(network: Any, preserve: str | None) -> dict[str, Any] | None:
+    """The keywords of `fit_ensemble` that its first argument stands for, unless it has edges."""
+    if isinstance(network, pd.DataFrame):
+        if lists_edges(network.columns) or network.columns.isin(network.index).all():
+            return None
+        if match(network.columns, STATISTICS):
+            return _table_of_nodes(network)
+        if len(match(network.columns, {"out": (), "in": ()})) < 2:
+            return None
+    elif not _is_sequences(network):
+        return None
+    return {"strengths" if preserve == "strength" else "degrees": network}
+
+
+def _is_sequences(given: Any) -> bool:
+    """Whether this is one sequence or a tuple of two. Other nestings are matrices."""
+    if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], tuple):
+        return True
+    if isinstance(given, list | tuple):
+        return not given or isinstance(given[0], Number)
+    if hasattr(given, "ndim"):
+        return given.ndim == 1
+    return isinstance(given, dict | ValuesView | Iterator | range) or _is_degree_view(given)
+
+
+def _is_degree_view(given: Any) -> bool:
+    return type(given).__name__.endswith("DegreeView")  # which needs no import of networkx
+
+
+def _table_of_nodes(frame: pd.DataFrame) -> dict[str, Any]:
+    nodes = standardise(frame, NODE_COLUMNS, "The table of nodes")
+    need(nodes, list(nodes))
+    nodes = nodes.set_index("node") if "node" in nodes else nodes.set_axis(frame.index)
+    if "side" in nodes and nodes["side"].nunique() != 2:
+        raise InputError("The column side must hold two different values.")
+    found: dict[str, Any] = {"mutual": nodes.get("mutual")}
+    for name in ("degree", "strength"):
+        both = [f"out_{name}", f"in_{name}"]
+        if nodes.columns.isin(both).any():
+            need(nodes, both, nodes.columns)
+            found[f"{name}s"] = nodes[both]
+        elif name in nodes and "side" in nodes:
+            found[f"{name}s"] = [part[name] for _, part in nodes.groupby("side", sort=False)]
+            found["bipartite"] = True
+        elif name in nodes:
+            found[f"{name}s"] = nodes[name]
+    return found
 
 
 def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) -> Observed:
@@ -37,7 +101,7 @@ def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) 
         raise InputError(f"preserve={request.preserve!r} needs a network, or {missing[0]}=.")
     parts = {name: _parts(given[name], name) for name in needed if name != "mutual"}
     first = parts[needed[0]]
-    kind = request.kind(len(first) == 2, False)
+    kind = request.kind(len(first) == 2, len(first) == 2 and _are_apart(*first))
     for name, part in parts.items():
         if len(part) != 2 - (kind == "undirected"):
             form = "one sequence" if kind == "undirected" else "a pair of sequences"
@@ -61,17 +125,34 @@ def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) 
 
 
 def _parts(given: Any, name: str) -> list[Any]:
-    if isinstance(given, pd.DataFrame):
-        names = [column for column in ("out", "in") if column in given]
-        return [given[column] for column in (names if len(names) == 2 else given)]
-    if hasattr(given, "_nodes"):  # networkx's degree view
+    """One sequence, or two in the order out, in."""
+    if _is_degree_view(given):
         return [dict(given)]
+    if isinstance(given, ValuesView | Iterator):
+        given = list(given)
     if not hasattr(given, "__len__") or isinstance(given, str):
         raise InputError(f"{name} must be a sequence, a dict or a Series, not {given!r}.")
-    paired = isinstance(given, tuple | list | np.ndarray) and len(given) == 2
-    if paired and not isinstance(given[0], Number):
-        return [_parts(side, name)[0] for side in given]
-    return [given]
+    if isinstance(given, pd.DataFrame):
+        sides = [column for _, column in given.items()]
+    elif len(given) == 2 and not isinstance(given, pd.Series):
+        sides = list(given.values() if isinstance(given, Mapping) else given)
+        if isinstance(sides[0], Number):
+            return [given]
+    else:
+        return [given]
+    if isinstance(given, pd.DataFrame | Mapping):
+        columns = {way: f"{way}_{name.removesuffix('s')}" for way in ("out", "in")}
+        named = match(given, {way: (full, *STATISTICS[full]) for way, full in columns.items()})
+        if len(named) == 2:
+            sides = [sides[named["out"][0]], sides[named["in"][0]]]
+    return [_parts(side, name)[0] for side in sides]
+
+
+def _are_apart(first: Any, second: Any) -> bool:
+    """Whether two sequences cannot be about the same nodes."""
+    if isinstance(first, Mapping | pd.Series) and isinstance(second, Mapping | pd.Series):
+        return bool((locate(second.keys(), _labels(first, "The first sequence")) < 0).all())
+    return False
 
 
 def _labels(values: Any, what: str) -> pd.Index:

@@ -2,14 +2,70 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from netrecover.errors import InputError
 from netrecover.inverse.operators import Array
+from netrecover.parallel import Progress, parallel_map
 from netrecover.summary import Result, Summary
 
-ALTERNATIVES = ("two-sided", "greater", "less")
+_ALTERNATIVES = ("two-sided", "greater", "less")
+_BATCH = 25
+
+Statistic = Callable[[Any], float]
+Draw = Callable[[np.random.Generator], Any]
+
+
+def run_test(
+    statistic: Statistic,
+    graph: Any,
+    draw: Draw,
+    samples: int,
+    alternative: str,
+    seed: Any,
+    progress: Progress | None,
+) -> EnsembleTest:
+    """Measure the graph and the samples. Each has its own random stream, whoever draws it."""
+    if not callable(statistic):
+        raise InputError("The statistic must be a function of a graph, such as nx.transitivity.")
+    if alternative not in _ALTERNATIVES:
+        raise InputError(f"alternative must be one of {', '.join(_ALTERNATIVES)}.")
+    if not (isinstance(samples, int | np.integer) and samples >= 2):
+        raise InputError(f"A test needs a whole number of samples from 2 up, not {samples!r}.")
+    seen = statistic(graph)
+    if not isinstance(seen, int | float | np.number | np.bool_):
+        raise InputError(f"The statistic must return one number, not a {type(seen).__name__}.")
+    if not np.isfinite(seen):
+        raise InputError(f"The statistic is {seen} on the observed network.")
+    seeds = np.random.default_rng(seed).integers(2**63, size=samples)
+    batches = (seeds[start : start + _BATCH] for start in range(0, samples, _BATCH))
+    values: list[float] = []
+    for batch in parallel_map(partial(_measure, statistic, draw), batches):
+        values += batch
+        if progress:
+            progress("Sampling", len(values) / samples)
+    finite = np.array(values)[np.isfinite(values)]
+    if len(finite) < 2:
+        raise InputError("The statistic is undefined on nearly all samples.")
+    name = getattr(statistic, "__name__", "<lambda>").replace("<lambda>", "the statistic")
+    return EnsembleTest(name, float(seen), finite, alternative, samples - len(finite))
+
+
+def _measure(statistic: Statistic, draw: Draw, seeds: Any) -> list[float]:
+    import networkx as nx
+
+    try:
+        return [float(statistic(draw(np.random.default_rng(seed)))) for seed in seeds]
+    except (nx.NetworkXException, ZeroDivisionError) as error:
+        raise InputError(
+            f"The statistic failed on a sample ({error}). Samples may have isolated nodes or "
+            "fall apart; let it return NaN for those that are to be left out."
+        ) from error
 
 
 @dataclass(frozen=True, eq=False, repr=False)

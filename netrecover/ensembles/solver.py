@@ -146,9 +146,17 @@ def _minimize(objective: EnsembleObjective, start: Array, progress: Progress | N
         return floor(point)
 
     outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, watch)
-    return (
-        outcome if outcome.converged else replace(outcome, converged=floor.accepts(outcome.point))
-    )
+    if outcome.converged or floor.accepts(outcome.point):
+        return replace(outcome, converged=True)
+    # Rounding hides what tells apart the two ends of a huge edge, and each step that chases it
+    # disturbs the other nodes. So whatever is met well enough is left as it is.
+    gradient, totals = outcome.point.gradient, objective.totals
+    objective.totals = totals + np.where(abs(gradient) <= floor.allowed, gradient, 0.0)
+    last = minimize(objective, outcome.point.position, _TOLERANCE, 10, floor.accepts)
+    objective.totals = totals
+    if not floor.accepts(last.point):
+        return outcome
+    return Outcome(objective.evaluate(last.point.position), outcome.steps + last.steps, True)
 
 
 def _model(objective: EnsembleObjective, outcome: Outcome) -> Model:

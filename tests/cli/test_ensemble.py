@@ -63,3 +63,14 @@ def test_impossible_degrees_fail_without_output(folder, capsys):
     assert main(["ensemble", "nodes.csv", "-o", "out.csv"]) == 1
     assert "No undirected graph" in capsys.readouterr().err
     assert not (folder / "out.csv").exists()
+
+
+def test_a_first_edge_is_not_taken_for_a_header(folder, capsys):
+    (folder / "e.csv").write_text("a,b\nb,c\nc,a\n")
+    assert main(["ensemble", "e.csv"]) == 1
+    assert "start with an edge" in capsys.readouterr().err
+
+
+def test_a_matrix_may_spell_its_header_in_another_case(folder, capsys):
+    (folder / "m.csv").write_text(",A,B,C\na,0,1,1\nb,1,0,0\nc,1,0,0\n")
+    assert facts(capsys, "m.csv")["network"] == "undirected"

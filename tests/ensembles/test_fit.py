@@ -237,7 +237,7 @@ def test_parallel_edges_add_their_weights():
         ([nx.cycle_graph(3)], {"degrees": [2, 2, 2]}, "not both"),
         ([nx.path_graph(3), "strength"], {"weight": "volume"}, "volume"),
         ([pd.DataFrame({"source": [1, 1], "target": [2, 2]})], {}, "row 1: the edge 1->2"),
-        ([list(nx.path_graph(9).edges)], {}, "could list edges"),
+        ([list(nx.path_graph(9).edges)], {}, "could (list|be) edges"),
         ([], {}, "needs a network"),
         (["edges.csv"], {}, "network must"),
         ([], {"degrees": []}, "empty"),
@@ -273,3 +273,55 @@ def test_observed_statistics_agree_with_networkx(graph):
     assert observed["edges"] == graph.number_of_edges()
     assert observed["triangles"] == sum(triangles.values()) / 3
     assert "triangles" in null.summary()
+
+
+OUT, IN = {"a": 2, "b": 1, "c": 0, "d": 1}, {"a": 0, "b": 1, "c": 2, "d": 1}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        (OUT, IN),
+        {"in": IN, "out": OUT},
+        pd.DataFrame({"In": IN, "Out": OUT}),
+        pd.DataFrame({"in_degree": IN, "out_degree": OUT}),
+        (list(OUT.values()), list(IN.values())),
+        (OUT.values(), IN.values()),
+    ],
+)
+def test_out_and_in_are_told_apart_in_any_form(given):
+    for null in (nr.fit_ensemble(given), nr.fit_ensemble(degrees=given)):
+        assert null.expected_degrees()["out"].tolist() == pytest.approx(list(OUT.values()))
+
+
+def test_a_table_of_nodes_gives_its_graphs_fit():
+    graph = nx.karate_club_graph()
+    null = nr.fit_ensemble(graph, "both")
+    assert nr.fit_ensemble(null.node_table()).entropy == pytest.approx(null.entropy)
+    assert nr.fit_ensemble(graph.degree).entropy == pytest.approx(nr.fit_ensemble(graph).entropy)
+
+
+def test_sequences_on_different_nodes_are_two_sides():
+    null = nr.fit_ensemble(degrees=({"a": 1, "b": 1}, {"x": 1, "y": 1}))
+    assert null.kind == "bipartite"
+    assert null.probability("a", "y") == pytest.approx(0.5)
+
+
+def test_a_list_of_edges_is_not_taken_for_a_matrix():
+    with pytest.raises(nr.InputError, match="could be edges"):
+        nr.fit_ensemble([(0, 1), (1, 2), (2, 3)])
+
+
+def test_one_edge_may_outweigh_the_rest_by_billions():
+    random = np.random.default_rng(0)
+    weights = np.triu((random.random((20, 20)) < 0.4) * random.lognormal(size=(20, 20)), 1)
+    weights[0, -1] = 3e9
+    weights += weights.T
+    fitted = nr.fit_ensemble(weights, "both").expected_weights().sum(axis=1)
+    assert fitted.to_numpy() == pytest.approx(weights.sum(axis=1), rel=1e-8)
+
+
+def test_a_statistic_that_fails_on_a_sample_is_explained():
+    null = nr.fit_ensemble(nx.path_graph(20))
+    with pytest.raises(nr.InputError, match="failed on a sample"):
+        null.test(nx.diameter, 20, seed=np.random.RandomState(0))
