@@ -12,6 +12,7 @@ LIMITS = {
     "unknowns": 200_000_000,
     "measurements": 5_000_000,
     "outcomes": 100_000_000,
+    "shares": 1_000_000,
     "dense cells": 500_000_000,
 }
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Gamma, Json, Output, Report, finish
+from netrecover.cli.common import Flag, Gamma, Json, Output, Report, finish
 from netrecover.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def update(
     likelihood: str | None = None,
     log_likelihood: str | None = None,
     label: str | None = None,
-    dirichlet: Annotated[bool, Parameter(negative="")] = False,
+    dirichlet: Flag = False,
     gamma: Gamma = "0",
     output: Output = None,
     report: Report = None,
@@ -76,7 +76,7 @@ def update(
     log_likelihood
         The column of its log.
     label
-        The column that names the outcomes. The default is the first, if it can.
+        The column that names the outcomes. The default is the first that can.
     dirichlet
         Hold beliefs about the shares even though there are no counts.
     """
@@ -162,12 +162,20 @@ def _read(
         if names.get("count") == "count" and "counts" not in taken
         else None,
     )
-    first = rows.iloc[:, 0]
+    if lost := [name for name in asked if name not in rows]:
+        raise InputError(f"The column {lost[0]} is spelled in two ways. Keep to one.")
+    for name in rows.columns.intersection(numbers):
+        if ((rows[name] % 1 == 0) & (rows[name].abs() < 2**53)).all():
+            rows[name] = rows[name].astype("int64")  # to be written back as it was read
+    first, texts = rows.iloc[:, 0], rows.select_dtypes(exclude=["number", "bool"])
+    naming = [column for _, column in texts.items()]
+    naming += [first] if first.dtype.kind == "i" and first.name not in names.values() else []
+    naming = [column for column in naming if column.is_unique and column.notna().all()]
     if label:
         rows = rows.set_index(label, drop=False)
         check_unique(rows.index, f"{path.name}, column {label},")
-    elif first.name not in names.values() and first.dtype.kind != "f" and first.is_unique:
-        rows = rows.set_index(first)
+    elif naming:
+        rows = rows.set_index(naming[0])
     else:
         rows = rows.set_axis("on line " + rows.index.astype(str)).rename_axis(None)
     return rows, {role: rows[name] for role, name in names.items() if name in rows}

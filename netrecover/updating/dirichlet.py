@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import betaln, gammaln, xlog1py, xlogy
 
 from netrecover.divergence import DivergenceLike, as_divergence
-from netrecover.errors import InputError
+from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
 from netrecover.limits import check_size
@@ -29,7 +29,6 @@ from netrecover.updating.tilting import meet, rows_of
 
 _LEAST_CONCENTRATION = 1e-6
 _MOST_TOTAL = 1e12
-_MOST_OUTCOMES = 1_000_000
 _SHOWN = 12
 
 
@@ -69,11 +68,9 @@ class Dirichlet(Beliefs):
             labels = as_index(concentration.keys())
         else:
             labels = pd.RangeIndex(as_numbers(concentration, "concentration").size)
-        if not 2 <= len(labels) <= _MOST_OUTCOMES:
-            raise InputError(
-                f"A Dirichlet needs a concentration for each of 2 to {_MOST_OUTCOMES:,} "
-                f"outcomes, not {len(labels):,}."
-            )
+        if len(labels) < 2:
+            raise InputError("A Dirichlet needs a concentration for each of two or more outcomes.")
+        check_size("shares", len(labels), "The Dirichlet")
         check_unique(labels, "The Dirichlet")
         a = check_weights(align(concentration, labels, "concentration"), labels, "concentration")
         if (small := a < _LEAST_CONCENTRATION).any():
@@ -266,7 +263,14 @@ class Dirichlet(Beliefs):
             blocks: Blocks = (normalised(self._space.every, np.log(self._counts))[0],)
         if self._moments:
             posed = Posed(self._space, blocks, self._moments, as_divergence(divergence))
-            blocks = posed.project().blocks
+            try:
+                blocks = posed.project().blocks
+            except InfeasibleError as error:
+                raise InfeasibleError(
+                    "There is no Sanov estimate: the outcomes that were seen cannot meet the "
+                    "moments by themselves.",
+                    error.rows,
+                ) from None
         return self._series(blocks[0].p, "sanov")
 
     def multiplier_curve(self, means: Any = None, moment: Hashable | None = None) -> pd.Series:

@@ -117,7 +117,8 @@ class Discrete(Beliefs):
         `likelihood`, `log_likelihood`, `f` and `event` are functions of the outcome, each given
         as values with a row per outcome, as a variable's name, as a dict of variables to weights
         for their sum, or as a callable. A callable gets the variables that its parameters name,
-        or else the whole support. Several functions go in columns, or in a dict by name.
+        or else the whole support; one that refuses arrays is called for each outcome. An event
+        may be a set of outcomes. Several functions go in columns, or in a dict by name.
 
         Parameters
         ----------
@@ -142,14 +143,11 @@ class Discrete(Beliefs):
         """
         space = self._space
         data = read_weights(space, likelihood, log_likelihood, "likelihood")
-        moments = read_moments(space, f, mean, lower, upper) + read_events(
-            space, event, probability
-        )
+        moments = read_moments(space, f, mean, lower, upper)
+        moments += read_events(space, event, probability)
         origin, prior = self._origin or self, self._without_past()
-        all_data, all_moments = (
-            merge_sum([*self._all_likelihood, *data]),
-            self._all_moments + moments,
-        )
+        all_data = merge_sum([*self._all_likelihood, *data])
+        all_moments = self._all_moments + moments
         if keep:
             prior, data, moments = origin, all_data, all_moments
         base, log_evidence = on_blocks.bayes(space, prior._blocks, data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set, ValuesView
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -115,6 +115,8 @@ class Space:
         if isinstance(given, Mapping) and given and all(name in self.axis_of for name in given):
             terms = [self.variable(name, first, weight) for name, weight in given.items()]
             return pd.RangeIndex(1), terms
+        if isinstance(given, Set):
+            given = self._indicator(given, what)
         axes, values = (
             self._call(given) if callable(given) else (self.every, self._aligned(given, what))
         )
@@ -149,6 +151,13 @@ class Space:
             terms += [part._replace(rows=np.array([row])) for part in parts]
         return names, terms
 
+    def _indicator(self, outcomes: Set[Hashable], what: str) -> Array:
+        """One on a set of outcomes, or of the values of the only variable."""
+        values = as_index(self.tables[0].iloc[:, 0]) if self.rank == 1 else self.labels
+        if unknown := [outcome for outcome in outcomes if outcome not in values]:
+            raise InputError(f"{what} has unknown outcomes: {listing(unknown)}.")
+        return values.isin(outcomes)
+
     def _call(self, function: Callable[..., Any]) -> tuple[Axes, Any]:
         """A function whose parameters are named after variables gets only those."""
         try:
@@ -160,11 +169,11 @@ class Space:
         ]
         if len(names) > 1 or (names and names[0] in self.axis_of):
             axes = tuple(sorted({self.find(name) for name in names}))
-            return axes, function(*(self.column(name, axes).copy() for name in names))
+            return axes, _apply(function, [self.column(name, axes).copy() for name in names])
         frame = self.frame()
         if self.rank:
             matrix = frame.to_numpy(copy=True)
-            return self.every, function(matrix[:, 0] if self.rank == 1 else matrix)
+            return self.every, _apply(function, [matrix[:, 0] if self.rank == 1 else matrix])
         return self.every, self._aligned(function(frame), "The function's result")
 
     def _aligned(self, values: Any, what: str) -> Any:
@@ -196,21 +205,37 @@ class Space:
         return numbers.T.copy(order="K")
 
 
+def _apply(function: Callable[..., Any], arrays: list[Any]) -> Any:
+    """A function's values, with a row per outcome. It may be written for one outcome only."""
+    try:
+        values = function(*arrays)
+    except (TypeError, ValueError, AttributeError):
+        return [function(*outcome) for outcome in zip(*arrays, strict=True)]
+    if isinstance(values, list | tuple) and all(
+        isinstance(column, np.ndarray) and column.shape == (len(arrays[0]),) for column in values
+    ):
+        return np.transpose(values)
+    return values
+
+
 def _is_rule(item: Any) -> bool:
     return isinstance(item, str) or callable(item)
 
 
-def space_of(outcomes: Any, name: Hashable = "value", *, draws: bool = False) -> Space:
+def space_of(outcomes: Any, *, draws: bool = False) -> Space:
     """The space of a vector, a matrix, a Series, a DataFrame or a dict of columns.
 
     The distinct values of a plain vector are their own labels, unless they are `draws`.
     """
+    if isinstance(outcomes, set | frozenset):
+        raise InputError("The support needs an order. Pass a list, such as sorted(outcomes).")
+    if isinstance(outcomes, Set | ValuesView | Iterator):
+        outcomes = list(outcomes)
+    name = "value"
     try:
         if isinstance(outcomes, pd.Series):
-            table, rank = (
-                outcomes.copy().to_frame(name if outcomes.name is None else outcomes.name),
-                1,
-            )
+            table = outcomes.copy().to_frame(name if outcomes.name is None else outcomes.name)
+            rank = 1
         elif isinstance(outcomes, pd.MultiIndex):
             table, rank = outcomes.to_frame(), 0
         elif isinstance(outcomes, pd.DataFrame | Mapping):

@@ -52,6 +52,16 @@ def test_a_column_with_a_mean_plays_no_other_role(run):
     assert_allclose(run("count\n0\n1\n", "--mean", "count=0.25")["probability"], [0.75, 0.25])
 
 
+def test_labels_may_stand_in_any_column(run):
+    table = run("count,worth,kind\n11,1,a\n2,2,b\n7,3,c\n", "--mean", "worth=2.3")
+    assert table["kind"].tolist() == ["a", "b", "c"]
+
+
+def test_whole_numbers_are_written_back_whole(run):
+    table = run("age,prior\n20,1\n40,3\n", "--mean", "age=30")
+    assert table.dtypes.tolist() == [int, int, float]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
@@ -62,6 +72,7 @@ def test_a_column_with_a_mean_plays_no_other_role(run):
         (KINDS, ["--mean", "kind=2"], "line 2"),
         (KINDS, ["--lower", "worth=2"], "A Dirichlet takes"),
         (KINDS.replace("2,2", "2,-2"), [], "outcome medium"),
+        (PEOPLE, ["--mean", "Age=50", "--lower", "age=30"], "two ways"),
         (PEOPLE, [], "nothing to update on"),
         (PEOPLE, ["--event", "age>50"], "its probability"),
         (PEOPLE, ["--event", "age>50:2"], "from 0 to 1"),

@@ -190,7 +190,7 @@ def test_impossible_means_are_refused(f, mean, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: nr.Dirichlet([1]), "2 to"),
+        (lambda: nr.Dirichlet([1]), "two or more"),
         (lambda: nr.Dirichlet({"a": 1, "b": 0}), "outcome b"),
         (lambda: nr.Dirichlet([1, np.nan]), "nan for outcome 1"),
         (lambda: nr.Dirichlet(1, ["a", "a"]), "a twice"),

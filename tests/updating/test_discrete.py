@@ -275,3 +275,23 @@ def test_one_moment_cannot_choose():
     post = DIE.update(mean=4.5, divergence="auto")
     assert post.divergence == nr.CressieRead(0)
     assert np.isnan(post.score()) and np.isnan(DIE.update(1 / FACES).score())
+
+
+def test_a_function_may_be_written_for_one_outcome():
+    post = nr.Discrete([1, 2, 3]).update(f=lambda x: 1 if x > 1 else 0, mean=0.7)
+    assert_allclose(post.probabilities, [0.3, 0.35, 0.35])
+    pairs = nr.Discrete.product(a=[0, 1], b=[0, 1]).update(f=lambda a, b: max(a, b), mean=0.9)
+    assert_allclose(pairs.probabilities, [0.1, 0.3, 0.3, 0.3])
+
+
+def test_a_function_may_return_a_list_of_columns():
+    post = nr.Discrete([1, 2, 3]).update(f=lambda x: [x**0, x, x**2], mean=[1, 2, 4.5])
+    assert_allclose(post.probabilities, [0.25, 0.5, 0.25])
+
+
+def test_an_event_may_be_a_set_of_outcomes():
+    prior = nr.Discrete(letter for letter in "abc")
+    post = prior.update(event={"a", "b"}, probability=0.9)
+    assert_allclose(post.probabilities, [0.45, 0.45, 0.1])
+    with pytest.raises(nr.InputError, match="unknown outcomes: z"):
+        prior.update(event={"z"}, probability=0.9)
