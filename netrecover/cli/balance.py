@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING
 
 import netrecover as nr
-from netrecover.cli.common import Gamma, Json, Output, Report, finish
+from netrecover.cli.common import Flag, Gamma, Json, Output, Report, finish
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,9 +20,9 @@ def balance(
     column_totals: Path,
     *,
     gamma: Gamma = "0",
-    empty_diagonal: Annotated[bool, Parameter(negative="")] = False,
+    empty_diagonal: Flag = False,
     known: Path | None = None,
-    square: Annotated[bool, Parameter(negative="")] = False,
+    square: Flag = False,
     output: Output = None,
     report: Report = None,
     json: Json = False,
@@ -70,6 +68,7 @@ def balance(
 
 def _read_cells(path: Path) -> pd.DataFrame:
     """A long table or a matrix. Unlike a demand, its rows and columns need not be zones."""
+    from netrecover.formats.cells import is_number
     from netrecover.formats.files import split_choice, suffix
     from netrecover.formats.tables import matrix_of, open_table
     from netrecover.synonyms import DEMAND, match
@@ -84,6 +83,11 @@ def _read_cells(path: Path) -> pd.DataFrame:
         return len(match(header, names)) == 3
 
     table = open_table(path, is_long, {})
-    if not is_long(table.header):
-        return matrix_of(table, totals=True)
-    return table.read(table.plan(names, {"origin": "id", "destination": "id", "flow": "number"}))
+    roles = {"origin": "id", "destination": "id", "flow": "number"}
+    if is_long(table.header):
+        return table.read(table.plan(names, roles))
+    # Whatever three columns are called, a matrix would not repeat its row labels.
+    named = len(table.header) == 3 and not any(map(is_number, table.header))
+    if named and not table.read({0: ("origin", "id")})["origin"].is_unique:
+        return table.read(dict(enumerate(roles.items())))
+    return matrix_of(table, totals=True)

@@ -49,7 +49,8 @@ def balance(
     diagonal
         False empties each cell whose row and column have the same label.
     known
-        Cells whose values are known, as a long table or a dict. They are kept as given.
+        Cells whose values are known, which are kept as given: a long table, a dict, or a
+        matrix with NaN elsewhere.
 
     Raises
     ------
@@ -99,16 +100,12 @@ class BalancedTable(Result):
     @cached_property
     def x(self) -> pd.Series:
         """The same cells as a Series."""
-        row, column = self._cells
-        levels = [self._table.rows.to_flat_index(), self._table.columns.to_flat_index()]
-        index = pd.MultiIndex(levels, [row, column], names=["origin", "destination"])
-        return pd.Series(_at(self._margins.x, row, column), index, name="flow")
+        return pd.Series(_at(self._margins.x, *self._cells), self._index(*self._cells), name="flow")
 
     @cached_property
     def changes(self) -> pd.DataFrame:
         """For each cell of `x`: `prior`, `flow`, their difference `change`, and their `ratio`."""
-        frame = pd.DataFrame({"prior": _at(self._table.prior, *self._cells), "flow": self.x})
-        return frame.assign(change=frame.flow - frame.prior, ratio=frame.flow / frame.prior)
+        return self._changes(*self._cells)
 
     @cached_property
     def residuals(self) -> pd.Series:
@@ -124,7 +121,7 @@ class BalancedTable(Result):
     def distance(self) -> float:
         """The divergence of the cells that were not known from their prior, scaled to their sum."""
         prior = _open_prior(self._table)
-        cells = prior.nonzero()
+        cells = prior.nonzero() if sp.issparse(prior) else (prior > 0).nonzero()
         x, prior = _at(self._margins.x, *cells), _at(prior, *cells)
         return self.divergence(x, prior * (x.sum() / prior.sum())) if x.any() else 0.0
 
@@ -152,21 +149,24 @@ class BalancedTable(Result):
 
     def summary(self) -> Summary:
         """The fit, and the cells that changed most."""
-        table, changes = self._table, self.changes
+        table, (row, column) = self._table, self._cells
+        prior, flow = _at(table.prior, row, column), _at(self._margins.x, row, column)
         facts = {
             "divergence": str(self.divergence),
             "rows": len(table.rows),
             "columns": len(table.columns),
-            "cells": len(changes),
+            "cells": len(row),
             "known cells": len(table.known.value),
             "total": table.row_totals.sum(),
-            "prior total": changes.prior.sum(),
+            "prior total": prior.sum(),
             "distance from the prior": self.distance,
             "largest residual": self.residuals.abs().max(),
             "Newton steps": self._margins.steps,
         }
-        largest = changes.iloc[np.argsort(-changes.change.abs().to_numpy(), kind="stable")[:8]]
-        emptied = changes.index[(changes.flow == 0) & (changes.prior > 0)]
+        most = pd.Series(abs(flow - prior)).nlargest(8).index
+        largest = self._changes(row[most], column[most])
+        lost = (flow == 0) & (prior > 0)
+        emptied = self._index(row[lost], column[lost])
         notes = [f"Positive in the prior, but zero here: {listing(emptied)}."] * bool(len(emptied))
         return Summary("Balanced table", facts, {"Largest changes": largest}, notes)
 
@@ -186,9 +186,20 @@ class BalancedTable(Result):
     @cached_property
     def _cells(self) -> tuple[Positions, Positions]:
         known = self._table.known
-        listed = sp.csr_array(_with(self._table.prior, known.row, known.column, 1 + known.value))
-        listed.sort_indices()
-        return listed.nonzero()
+        listed = _with(self._table.prior, known.row, known.column, 1 + known.value) > 0
+        return (listed.sorted_indices() if sp.issparse(listed) else listed).nonzero()
+
+    def _index(self, row: Positions, column: Positions) -> pd.MultiIndex:
+        levels = [self._table.rows.to_flat_index(), self._table.columns.to_flat_index()]
+        return pd.MultiIndex(levels, [row, column], names=["origin", "destination"])
+
+    def _changes(self, row: Positions, column: Positions) -> pd.DataFrame:
+        values = {"prior": self._table.prior, "flow": self._margins.x}
+        frame = pd.DataFrame(
+            {name: _at(matrix, row, column) for name, matrix in values.items()},
+            self._index(row, column),
+        )
+        return frame.assign(change=frame.flow - frame.prior, ratio=frame.flow / frame.prior)
 
     def _frame(self, values: Any) -> pd.DataFrame:
         check_size("dense cells", np.prod(values.shape, dtype=float), "The matrix (use .table)")

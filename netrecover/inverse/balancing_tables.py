@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,14 +68,32 @@ def prepare(prior: Any, row_totals: Any, column_totals: Any, diagonal: bool, kno
         if (own < 0).all():
             raise InputError("The table has no diagonal: no row has the label of a column.")
         values = without(values, np.flatnonzero(own >= 0), own[own >= 0])
-    given = Cells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
-    if known is not None and len(known):
-        given = _locate_cells(demand_table(_renamed(known), "known"), rows, columns, "known")
     totals = (
         _totals(row_totals, rows, "row_totals"),
         _totals(column_totals, columns, "column_totals"),
     )
-    return Table(values, rows, columns, *totals, given)
+    return Table(values, rows, columns, *totals, _known(known, rows, columns))
+
+
+def _known(known: Any, rows: pd.Index, columns: pd.Index) -> Cells:
+    """The cells of a long table, or those of a matrix that are not NaN."""
+    if known is None or (isinstance(known, Sized) and not len(known)):
+        return Cells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
+    if (long := _as_long(known, "known")) is None:
+        values = as_numbers(known, "known")
+        if isinstance(known, pd.DataFrame):
+            sides = known.index, known.columns
+        elif values.shape == (len(rows), len(columns)):
+            sides = rows, columns
+        else:
+            raise InputError("known must be a long table, a dict, or a matrix like the prior.")
+        row, column = np.nonzero(~np.isnan(values))
+        long = pd.DataFrame({"origin": sides[0][row], "destination": sides[1][column]})
+        long["flow"] = values[row, column]
+        bad = (long["flow"] < 0) | (long["flow"] == np.inf)
+        for origin, destination, flow in long[bad].itertuples(index=False):
+            raise InputError(f"The known cell {show((origin, destination))} cannot be {flow:g}.")
+    return _locate_cells(long, rows, columns, "known")
 
 
 def without(matrix: Any, row: Positions, column: Positions) -> Any:
@@ -87,7 +105,7 @@ def without(matrix: Any, row: Positions, column: Positions) -> Any:
     return matrix
 
 
-def is_long(table: pd.DataFrame) -> bool:
+def _is_long(table: pd.DataFrame) -> bool:
     """Whether a frame has a row per cell: by its column names, or as two labels and a value."""
     return is_long_demand([*_renamed(table).columns, *table.index.names])
 
@@ -104,10 +122,8 @@ def _renamed(table: Any) -> Any:
 
 
 def _as_long(table: Any, what: str) -> pd.DataFrame | None:
-    if sp.issparse(table):
-        return None
     if isinstance(table, Mapping | pd.Series) or (
-        isinstance(table, pd.DataFrame) and is_long(table)
+        isinstance(table, pd.DataFrame) and _is_long(table)
     ):
         return demand_table(_renamed(table), what)
     return None
@@ -134,7 +150,10 @@ def _matrix(prior: Any, row_totals: Any, column_totals: Any) -> tuple[Any, pd.In
         ):
             labels = pd.RangeIndex(size)
         sides.append(labels)
-    return values, sides[0], sides[1]
+    rows, columns = sides
+    # Row i and column i of a square table on one set of zones are the same zone.
+    same = len(rows) == len(columns) and (rows.equals(columns) or rows.isin(columns).all())
+    return values, rows, rows if same else columns
 
 
 def _labels(totals: Any, what: str) -> pd.Index:

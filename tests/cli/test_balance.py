@@ -42,3 +42,12 @@ def test_unequal_sums_fail_without_output(folder, capsys):
     assert balance("uniform rows.csv columns.csv -o out.csv") == 1
     assert "sum to 5" in capsys.readouterr().err
     assert not (folder / "out.csv").exists()
+
+
+def test_a_long_table_may_call_its_columns_anything(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "p.csv").write_text("sex,age,people\nf,old,1\nf,young,1\nm,old,1\n")
+    (tmp_path / "r.csv").write_text("sex,total\nf,3\nm,2\nTotal,5\n")
+    (tmp_path / "c.csv").write_text("age,total\nold,4\nyoung,1\n")
+    assert main(["balance", "p.csv", "r.csv", "c.csv", "-o", "out.csv"]) == 0
+    assert pd.read_csv("out.csv")["flow"].tolist() == pytest.approx([2, 1, 2])

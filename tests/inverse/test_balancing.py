@@ -219,3 +219,15 @@ def test_known_cells_that_the_totals_imply_cannot_choose():
 def test_a_total_with_no_cell_is_refused(divergence):
     with pytest.raises(nr.InfeasibleError, match="column 1, but no cell is open"):
         nr.balance([[1, 0], [1, 0], [1, 0]], [1, 1, 1], [2, 1], divergence)
+
+
+@pytest.mark.parametrize("form", [np.array, pd.DataFrame])
+def test_known_cells_may_be_a_matrix_with_gaps(form):
+    known = form([[0.2, np.nan, np.nan], [np.nan] * 3])
+    result = nr.balance(np.ones((2, 3)), [1, 2], [1, 1, 1], known=known)
+    assert result.matrix.to_numpy() == pytest.approx(np.array([[1, 2, 2], [4, 3, 3]]) / 5)
+
+
+def test_a_bare_square_prior_has_its_zones_in_one_order():
+    result = nr.balance([[0, 1], [1, 0]], {"a": 1, "b": 2}, {"b": 1, "a": 2})
+    assert result.x.to_dict() == pytest.approx({("a", "b"): 1, ("b", "a"): 2})
