@@ -151,8 +151,11 @@ def _joined_times(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(time=dates)
     if rows["time"].dtype.kind == "M" or (dates.nunique() < 2 and dates.dtype.kind != "M"):
         return rows
-    joined = dates.astype(str) + " " + rows["time"].astype(str)
-    if dates.dtype.kind == "M" and rows["time"].astype(str).str.fullmatch(r"\d\d:[\d:]+").all():
+    clock = rows["time"].astype(str)
+    if rows["time"].dtype.kind == "i":  # Hour 9 must sort before hour 10.
+        clock = clock.str.zfill(len(str(rows["time"].max())))
+    joined = dates.astype(str) + " " + clock
+    if dates.dtype.kind == "M" and clock.str.fullmatch(r"\d\d:[\d:]+").all():
         joined = pd.to_datetime(joined, format="ISO8601", errors="coerce")
     return rows.assign(time=joined.where(dates.notna() & rows["time"].notna()))
 

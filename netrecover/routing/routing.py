@@ -14,7 +14,7 @@ import scipy.sparse as sp
 
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Array, Mask, Operator, Positions, as_operator
-from netrecover.labels import align, as_index, listing, locate, show
+from netrecover.labels import align, as_index, listing, locate
 from netrecover.limits import check_size
 from netrecover.routing.network import Network
 from netrecover.routing.pairs import demand_vector
@@ -138,7 +138,7 @@ class Routing(Result):
             )
         return self.link_table.assign(flow=self.link_flows(trips))
 
-    def select_link(self, link: Hashable | list[Any], demand: Any = None) -> pd.DataFrame:
+    def select_link(self, link: Any, demand: Any = None) -> pd.DataFrame:
         """The pairs that use a link, heaviest first.
 
         Parameters
@@ -156,8 +156,8 @@ class Routing(Result):
             `origin, destination, share`, and `flow` if there is a demand.
         """
         chosen = np.zeros(len(self.links))
-        for label in link if isinstance(link, list) else [link]:
-            chosen[self.find_links(label)] = 1
+        several = pd.api.types.is_list_like(link) and not isinstance(link, tuple)
+        chosen[self.find_links(*(link if several else [link]))] = 1
         shares = self.route_sums(chosen)
         using = np.flatnonzero(shares)
         table = self.pairs[using].to_frame(index=False).assign(share=shares[using])
@@ -167,9 +167,9 @@ class Routing(Result):
             table.columns[-1], ascending=False, kind="stable", ignore_index=True
         )
 
-    def find_links(self, label: Hashable) -> Positions:
-        """The positions of the links that a label names: several, if they are parallel."""
-        return find_links(self.link_table, label)
+    def find_links(self, *labels: Hashable) -> Positions:
+        """The positions of the links that labels name. One label may name parallel links."""
+        return find_links(self.link_table, *labels)
 
     def to_frame(self, wide: bool = False) -> pd.DataFrame:
         """The labelled matrix, in a form that `from_frame` reads.
@@ -250,15 +250,18 @@ class Routing(Result):
         return pd.Series(sums, index=self.pairs, name=name)
 
 
-def find_links(table: pd.DataFrame, label: Hashable) -> Positions:
-    """The rows of a link table that an id, a tuple of nodes or "source->target" names."""
+def find_links(table: pd.DataFrame, *labels: Hashable) -> Positions:
+    """The rows of a link table that ids, tuples of nodes or texts "source->target" name."""
     ends = [name for name in ("source", "target", "key") if name in table]
+    sought, chosen = as_index(labels), np.zeros(len(table), dtype=bool)
     for names in (["link"] if "link" in table else [], ends[:2], ends):
-        if not names:
-            continue
-        columns = [table[name] for name in names]
-        known = as_index(zip(*columns, strict=True) if len(names) > 1 else columns[0])
-        codes, unique = pd.factorize(known)
-        if (found := locate([label], unique)[0]) >= 0:
-            return np.flatnonzero(codes == found)
-    raise InputError(f"There is no link {show(label)}.")
+        if names and len(sought):
+            columns = [table[name] for name in names]
+            known = as_index(zip(*columns, strict=True) if len(names) > 1 else columns[0])
+            codes, unique = pd.factorize(known)
+            found = locate(sought, unique)
+            chosen |= np.isin(codes, found[found >= 0])
+            sought = sought[found < 0]
+    if len(sought):
+        raise InputError(f"There is no link {listing(sought)}.")
+    return np.flatnonzero(chosen)

@@ -136,7 +136,7 @@ def _shift(
     """Move flow from the dear route out of `fork` to the cheap one."""
     # `route` lists the cheap entries from its front, and the dear ones from its back.
     front, back = 0, route.size
-    low = high = fork
+    low = high = np.int64(fork)
     saving, slope, movable = 0.0, 0.0, np.inf
     while low != high or front == 0:
         if cheap[low] >= cheap[high]:  # entries are in order, so this is the farther node

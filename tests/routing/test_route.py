@@ -261,6 +261,15 @@ def test_a_demand_may_be_plain_numbers(demand):
     assert flows["flow"].tolist() == [30, 4, 30, 4]
 
 
+def test_a_screenline_may_name_its_links_in_any_mix_of_ways():
+    graph = nx.DiGraph([(0, 1, {"link": "first"}), (1, 2), (2, 3), (3, 4)])
+    routing = nr.route(graph, zones=[0, 4])
+    assert routing.select_link(["first", (1, 2), "2->3"])["share"].tolist() == [3]
+    assert routing.select_link(routing.links[:2])["share"].tolist() == [2]
+    with pytest.raises(nr.InputError, match="no link last, 4->0"):
+        routing.select_link(["first", "last", (4, 0)])
+
+
 @pytest.mark.parametrize(
     "demand", [[30], [30, 4, 1], [[1, 2], [3]], pd.DataFrame([30, 4]), "trips.csv"]
 )
