@@ -259,7 +259,12 @@ def _true_values(fit: Any, truth: Any) -> Array:
     labels = _estimate(fit).index
     if not hasattr(fit, "matrix") or isinstance(truth, np.ndarray | list):
         truth = np.ravel(truth) if isinstance(truth, np.ndarray | list) else truth
-        return align(truth, labels, "The truth")
+        values = align(truth, labels, "The truth")
+        if not np.isfinite(values).all():
+            raise InputError(
+                f"The truth is not finite for {listing(labels[~np.isfinite(values)])}."
+            )
+        return values
     from netrecover.columns import demand_table
 
     table = demand_table(truth, "The truth")

@@ -41,7 +41,7 @@ def locate(wanted: Iterable[Hashable], known: pd.Index) -> NDArray[np.intp]:
 
     A file cannot say whether its ids are numbers or text. So a label with no equal matches one
     that is spelled the same (7 and "7"), and then a number of the same value (7 and "007").
-    Two texts match only when they are equal: "007" is not "7".
+    Two texts may differ in letter case, if only one fits, but "007" is not "7".
     """
     asked = as_index(wanted)
     if asked.dtype == known.dtype and asked.equals(known):
@@ -71,22 +71,23 @@ def _locate_levels(wanted: pd.MultiIndex, known: pd.MultiIndex) -> NDArray[np.in
 
 
 def _locate_spellings(wanted: pd.Index, known: pd.Index) -> list[int]:
-    spelled: dict[str, int] = {}
-    numbers: dict[int | None, int] = {}
-    numerals: dict[int | None, int] = {}
+    places: dict[Hashable, int] = {}
     for position, label in enumerate(known):
-        for text in (str(label), show(label)):
-            spelled.setdefault(text, position)
-        if (value := _whole_number(label)) is not None:
-            table = numerals if isinstance(label, str) else numbers
-            table[value] = -1 if value in table else position  # "07" and "007": ambiguous
+        for key in {str(label), *_spellings(label, isinstance(label, str))}:
+            places[key] = -1 if key in places else position  # two that fit: ambiguous
     return [
-        spelled.get(
-            show(label),
-            (numbers if isinstance(label, str) else numerals).get(_whole_number(label), -1),
+        next(
+            (places[key] for key in _spellings(label, not isinstance(label, str)) if key in places),
+            -1,
         )
         for label in wanted
     ]
+
+
+def _spellings(label: Hashable, side: bool) -> list[Hashable]:
+    """Ever looser keys for a label. Values match across sides only: text with number."""
+    text, value = show(label), _whole_number(label)
+    return [text, *([] if value is None else [(side, value)]), ("any case", text.casefold())]
 
 
 def _whole_number(label: Hashable) -> int | None:

@@ -13,6 +13,15 @@ def test_ids_match_whether_they_are_numbers_or_text():
     assert locate([7], pd.Index(["07", "007"])).tolist() == [-1]
 
 
+def test_letter_case_matters_only_where_it_tells_ids_apart():
+    assert locate(["NORTH", "ab", "Ab", "AB"], pd.Index(["north", "ab", "Ab"])).tolist() == [
+        0,
+        1,
+        2,
+        -1,
+    ]
+
+
 def test_pairs_match_in_every_form():
     pairs = pd.MultiIndex.from_tuples([(1, 2), (2, 1)])
     assert locate([(2, 1), "1->2", ("2", "1"), (3, 1)], pairs).tolist() == [1, 0, 1, -1]

@@ -41,7 +41,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if arguments is None:
         # Unwind on a kill as on Ctrl-C, so that staged outputs are removed.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for kill in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            if signal.getsignal(kill) is signal.SIG_DFL:  # and not ignored, as under nohup
+                signal.signal(kill, signal.default_int_handler)
     try:
         build_app()(arguments)
         sys.stdout.flush()

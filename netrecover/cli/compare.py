@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -46,7 +47,7 @@ def compare(
     with collecting() as collected:
         build_app()(job if job[0] in _JOBS else ("od", *job))
     ((fit, inputs, settings),) = collected
-    read = nr.read_demand if hasattr(fit, "matrix") else read_vector
+    read = nr.read_demand if hasattr(fit, "matrix") else partial(read_vector, totals=True)
     result = nr.compare(fit, gammas.split(","), None if truth is None else read(truth))
     outputs = {output: result.table}
     if estimates is not None:
