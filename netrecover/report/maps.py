@@ -139,7 +139,7 @@ def _strokes(plan: Plan, shown: Positions, sizes: Array) -> dict[str, Array]:
     gap = np.minimum(min(0.007, 0.06 * usual), 0.2 * lengths)
     aside = along[:, ::-1] * [1, -1] * (gap / np.where(lengths > 0, lengths, 1.0))[:, None]
     widest = np.clip(120 / np.sqrt(shown.size + 1), 2.0, 3.2)
-    width = 0.4 + widest * np.sqrt(sizes[shown] / (sizes.max() or 1.0))
+    width = widest * (0.22 + np.sqrt(sizes[shown] / (sizes.max() or 1.0)))
     parts = [*(start + aside).T, *(end + aside).T, width]
     return dict(zip(("x0", "y0", "x1", "y1", "width"), np.array(parts, dtype="f4"), strict=True))
 

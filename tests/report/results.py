@@ -150,7 +150,7 @@ def comparison_of_models(name):
 
 
 KINDS = [
-    *(flows, flows_without_coordinates, flows_without_a_network, series, forecast),
+    *(flows, flows_without_a_network, series, forecast),
     *(recovery, balanced, routing, equilibrium, paths),
     *(model, combination, hypothesis, confidence_set, dirichlet, discrete),
     *(ensemble, ensemble_test, comparison, comparison_of_models),

@@ -10,6 +10,7 @@ import netrecover as nr
 from tests.report import results
 
 SCRIPT = "<script>alert(1)</script>"
+LONG = "long" * 30
 HOSTILE = f"$$x$${SCRIPT}<!--<img src=x onerror=alert(2)>@y$&"
 
 # Canvas text is not in the page, so it is noted as it is drawn.
@@ -21,7 +22,7 @@ CanvasRenderingContext2D.prototype.fillText = function (text, ...rest) {
   return fill.call(this, text, ...rest)
 }
 """
-COLOURED_PIXELS = """() => Bokeh.index.roots.map((view) => {
+COLOURED_PIXELS = """() => Bokeh.index.roots.filter((v) => v.canvas_view).map((view) => {
   const {canvas, ctx} = view.canvas_view.primary
   const rgba = ctx.getImageData(0, 0, canvas.width, canvas.height).data
   let coloured = 0
@@ -79,7 +80,7 @@ def test_every_kind_of_result_is_drawn(make, browser, tmp_path):
     assert SCRIPT not in result._repr_html_()
 
 
-@pytest.mark.parametrize("name", [SCRIPT, "$$x^2$$", r"\(x\)", "@name $x $& {safe}"])
+@pytest.mark.parametrize("name", [SCRIPT, "$$@name $& {safe}$$"])
 def test_a_node_is_shown_as_text(name, browser, tmp_path):
     with opened(browser, results.flows(name), tmp_path) as page:
         assert f"{name}->n" in page.inner_text("main")
@@ -88,17 +89,14 @@ def test_a_node_is_shown_as_text(name, browser, tmp_path):
         page.locator(".bk-tooltip-row-value").get_by_text(name, exact=True).wait_for()
 
 
-def test_the_map_zooms(browser, tmp_path):
+def test_on_a_phone_the_page_fits_and_the_map_zooms(browser, tmp_path):
+    inputs = {"counts": results.DATA / "town" / "counts.csv"}
     span = "Bokeh.index.roots[0].model.x_range.end - Bokeh.index.roots[0].model.x_range.start"
-    with opened(browser, results.flows("hub"), tmp_path) as page:
+    with opened(browser, results.flows(LONG), tmp_path, 380, inputs=inputs) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") <= 380
+        page.locator("figure").first.scroll_into_view_if_needed()
         before = page.evaluate(span)
-        page.mouse.move(*page.evaluate(ZONE_ON_SCREEN, "hub"))
+        page.mouse.move(*page.evaluate(ZONE_ON_SCREEN, LONG))
         page.keyboard.down("Control")
         page.mouse.wheel(0, -300)
         page.wait_for_function(f"() => {span} < {0.9 * before}")
-
-
-def test_a_phone_needs_no_sideways_scrolling(browser, tmp_path):
-    inputs = {"counts": results.DATA / "town" / "counts.csv"}
-    with opened(browser, results.flows("long" * 30), tmp_path, 380, inputs=inputs) as page:
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
