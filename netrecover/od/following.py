@@ -23,11 +23,11 @@ _BEYOND_ROUTES = 6  # rough routes can miss a sound count by a smaller factor
 _SLACK = 0.02
 
 
-def follow_if_better(setup: Setup, learned: Calibration, response: Response) -> Calibration:
-    """A close fit in place of the calibrated one, if it predicts better.
+def follow_if_rough(setup: Setup, learned: Calibration, response: Response) -> Calibration:
+    """A close fit in place of the calibrated one, given rough routes and no prior.
 
     Calibration keeps route error out of the matrix. But a matrix made from counts alone is
-    judged by the traffic that it gives, and then it may do better to absorb that error.
+    judged by the traffic that it gives, and then it does better to absorb that error.
     """
     evidence = setup.evidence
     rough = learned.deviations.get("routes", 0.0) > _ROUGH_ROUTES
@@ -45,10 +45,7 @@ def follow_if_better(setup: Setup, learned: Calibration, response: Response) -> 
             Problem(response.operator, target, setup.prior, CressieRead(0), slack)
         ).fitted
         held_out[folds == fold] = np.maximum(fitted + response.offset, 0)[folds == fold]
-    close, calibrated = (np.mean((p - counts)[rows] ** 2) for p in (held_out, learned.held_out))
-    if close >= calibrated:
-        return learned
-    dispersion = close / counts[rows].mean()
+    dispersion = np.mean((held_out - counts)[rows] ** 2) / counts[rows].mean()
     doubt = np.ones(setup.prior.size) if setup.cells.doubt is None else setup.cells.doubt
     return replace(
         learned,

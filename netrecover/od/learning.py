@@ -181,10 +181,18 @@ class Learner:
 
     def _route_errors(self, response: Response, trips: Array, fitted: Array) -> Array:
         """Their correlation is found once, and then scaled to the latest flows."""
-        rows, least = self._weighed, 0.1 * self.usual
+        # Errors of an equilibrium stay on the busy roads. Beside fixed routes any road may fill,
+        # and the counts show which have.
+        rows, congested = self._weighed, self.study.congested
+        least = (0.1 if congested else 0.7) * self.usual
         if self._routes is None:
             flows = response.routing.link_flows(trips)
             carriers = self.evidence.carriers(fitted, flows)[rows]
+            if not congested:
+                counted = np.minimum(
+                    self.evidence.link_counts(self.evidence.count), 3 * (flows + least)
+                )
+                flows = np.where(np.isnan(counted), flows, (flows + counted) / 2)
             assert response.routing.network is not None
             covariance = route_errors(response.routing.network, carriers, (flows + least) ** 2)
             self._routes = covariance / np.outer(fitted[rows] + least, fitted[rows] + least)

@@ -18,7 +18,7 @@ from netrecover.od.calibration import calibrate
 from netrecover.od.cells import cell_rules
 from netrecover.od.evidence import Evidence, gather
 from netrecover.od.fitting import Setup, fit_trips, response_at
-from netrecover.od.following import follow_if_better
+from netrecover.od.following import follow_if_rough
 from netrecover.od.gravity import gravity_prior, uniform_prior
 from netrecover.od.learning import FEWEST_TO_LEARN
 from netrecover.od.places import counts_access_links
@@ -209,7 +209,7 @@ def _calibrated(
     if setup.evidence.kinds[-1] == "total":
         _check_total(setup, response)
     learned, response = calibrate(setup, response, progress)
-    learned = follow_if_better(setup, learned, response)
+    learned = follow_if_rough(setup, learned, response)
     setup = replace(setup, calibration=learned)
     if response.trips is not None and setup.evidence.hard.any():
         response = response_at(setup, response.routing, response.trips)
