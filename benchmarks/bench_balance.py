@@ -7,7 +7,9 @@ import numpy as np
 import netrecover as nr
 from benchmarks.harness import Line, speedup, timed
 
-SIZE, ACCURACY = 1000, 1e-9
+SIZE = 1000
+ACCURACY = 1e-10
+"""The relative error in each total at which `balance` stops."""
 
 
 def problem(decay):
@@ -25,7 +27,7 @@ def error(matrix, rows, columns):
     return max(abs(matrix.sum(1) / rows - 1).max(), abs(matrix.sum(0) / columns - 1).max())
 
 
-def against_sinkhorn(name, decay, target):
+def against_sinkhorn(name, decay, target, accuracy=ACCURACY):
     import ot
 
     costs, rows, columns = problem(decay)
@@ -34,7 +36,7 @@ def against_sinkhorn(name, decay, target):
     ours, matrix = timed(lambda: nr.balance(prior, rows, columns).matrix.to_numpy(), 15, 1.0)
     assert error(matrix, rows, columns) < ACCURACY
     # POT stops on the norm of the columns' errors; this is the loosest that is about as accurate.
-    threshold = ACCURACY * np.linalg.norm(columns)
+    threshold = accuracy * np.linalg.norm(columns)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         theirs, plan = timed(
@@ -49,6 +51,7 @@ def against_sinkhorn(name, decay, target):
 def run():
     yield against_sinkhorn("easy margins, random prior", 0, 2)
     yield against_sinkhorn("easy margins, prior exp(-3 d)", 3, 2)
+    yield against_sinkhorn("  the same, with POT stopped at 1e-9", 3, None, 10 * ACCURACY)
     yield against_sinkhorn("moderate decay, exp(-30 d)", 30, 2)
     yield against_sinkhorn("steep decay, exp(-100 d)", 100, 10)
     yield against_sinkhorn("steep decay, exp(-300 d)", 300, 10)

@@ -2,7 +2,8 @@
 
 Both sides get the same sequences. A peer's time is that of its fastest method among those that
 come within 1e-5 of the targets, after compilation; netrecover comes within 1e-8. Our whole call
-is set against both the peer's whole call and its solver alone.
+is set against both the peer's whole call and its solver alone, and then our solver alone (all
+Newton steps, from the start that was guessed) against theirs.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import scipy.sparse as sp
 
 import netrecover as nr
 from benchmarks.harness import Line, peak_gigabytes, speedup, timed
+from netrecover.ensembles import solver as our_solver
 
 PATIENCE = 8.0
 """Seconds after which a peer's solver is stopped; the ratio is then a lower bound."""
@@ -72,6 +74,24 @@ def sequences(matrix, kind, weights):
 def ours(given, kind):
     given = {name: sides[0] if len(sides) == 1 else sides for name, sides in given.items()}
     return nr.fit_ensemble(**given, bipartite=kind == "bipartite")
+
+
+def our_solver_seconds(given, kind):
+    """The least time that one fit spends in the Newton iteration."""
+    minimize, spent = our_solver.minimize, []
+
+    def timed_minimize(*arguments):
+        seconds, outcome = timed(partial(minimize, *arguments), 1)
+        spent[-1] += seconds
+        return outcome
+
+    def fit():
+        spent.append(0.0)
+        ours(given, kind)
+
+    with mock.patch.object(our_solver, "minimize", timed_minimize):
+        timed(fit, 30, 0.5)
+    return min(spent)
 
 
 def theirs(given, kind, model, method):
@@ -153,7 +173,9 @@ def compare(nodes, kind, weights=None, check=True):
     note = "(stopped unfinished)" if error == np.inf else f"(its error {error:.0e})"
     name = f"{kind}, {weights + ' weights' if weights else 'binary'}, {nodes:,} nodes"
     yield speedup(name, seconds, whole, 5, note if check else "(without its final check)")
-    yield speedup(f"{name}: against the solver alone", seconds, min(run[2] for run in runs), 2)
+    alone = min(run[2] for run in runs)
+    yield speedup("  against its solver alone", seconds, alone, 2)
+    yield speedup("  our solver alone against its", our_solver_seconds(given, kind), alone, 2)
 
 
 def sampling():
