@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Gamma, Json, Report, finish, progress_bar
+from netrecover.cli.common import Flag, Gamma, Json, Report, finish, progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Flag = Annotated[bool, Parameter(negative="")]
 
 
 def od(

@@ -98,9 +98,8 @@ class _Roads:
         if (rest := ids < 0).any():
             ends[rest] = locate(names[rest], self.ends)
         if (rest := (ids < 0) & (ends < 0)).any():
-            dashed = pd.Index([show(end).replace("->", "-") for end in self.ends], dtype=object)
-            clear = np.flatnonzero(~dashed.duplicated(keep=False))
-            ends[rest] = np.append(clear, -1)[dashed[clear].get_indexer(names[rest].astype(object))]
+            ids[rest] = _loosely(names[rest], self.ids)
+            ends[rest] = np.where(ids[rest] < 0, _loosely(names[rest], self.ends), -1)
         return ids, ends
 
     def between(self, table: pd.DataFrame, rows: Mask, tail: str, head: str) -> Positions:
@@ -167,6 +166,16 @@ class _Roads:
         for row in np.flatnonzero(two_way):
             labels[row] = f"{show(labels[row])} both ways"
         return sp.csr_array((links + backward) > 0, dtype=float)
+
+
+def _loosely(names: pd.Index, known: pd.Index) -> Positions:
+    """The one known label that each name spells in any letter case, with "-" for "->"; or -1."""
+    wanted, spelled = (
+        pd.Index([show(label).casefold().replace("->", "-") for label in labels], dtype=object)
+        for labels in (names, known)
+    )
+    clear = np.flatnonzero(~spelled.duplicated(keep=False))
+    return np.append(clear, -1)[spelled[clear].get_indexer(wanted)]
 
 
 def _cleaned(column: pd.Series) -> list[Any]:

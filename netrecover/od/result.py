@@ -304,7 +304,7 @@ class FlowEstimate(Result):
         if links is None:
             chosen = np.flatnonzero((flows > 0) & self.links["count"].isna())
         else:
-            chosen = np.array([i for link in links for i in routing.find_links(link)], dtype=int)
+            chosen = routing.find_links(*links)
         if not chosen.size:
             raise InputError("There is no link to rank: each one in use has a count.")
         if sd is None:

@@ -17,7 +17,7 @@ Check = tuple[str, float, str, bool | None]
 
 _MOST = 85.0
 _NEARLY_ALL = 95.0
-_LENGTH_BANDS = 12
+_LENGTH_BANDS = 16
 
 
 def geh(flow: Any, count: Any) -> Any:
@@ -45,8 +45,10 @@ def count_checks(
         if (rows := used & (evidence.kinds == kind)).any():
             flow, count = flows[rows] / hours, evidence.count[rows] / hours
             name = f"{prefix}{kind}s".capitalize()
-            checks.append(_share(f"{name} with GEH under 5, %", geh(flow, count) < 5))
-            checks.append(_share(f"{name} within the flow band, %", within_band(flow, count)))
+            low_geh, in_band = geh(flow, count) < 5, within_band(flow, count)
+            checks.append(_share(f"{name} with GEH under 5, %", low_geh))
+            checks.append(_share(f"{name} within the flow band, %", in_band))
+            checks.append(_share(f"{name} that meet either, %", low_geh | in_band))
     if len(lines := screenlines(evidence, flows, used)):
         close = (lines["flow"] - lines["count"]).abs() <= 0.05 * lines["count"]
         name = f"{prefix}screenlines within 5%, %".capitalize()
@@ -123,13 +125,17 @@ def sector_changes(study: Study, prior: Array, trips: Array) -> pd.DataFrame:
 
 
 def trip_lengths(study: Study, prior: Array, trips: Array) -> pd.DataFrame:
-    """The trips between zones in equal bands of length, before and after."""
+    """The trips between zones in bands of length, before and after."""
     travelled = study.routing.routed & ~study.inside
     lengths = study.lengths[travelled]
-    rough = (lengths.max(initial=0.0) or 1.0) / _LENGTH_BANDS
+    weights, longest = (prior + trips)[travelled], 0.0
+    if weights.any():  # a few very long trips share the last band
+        longest = np.quantile(lengths, 0.995, weights=weights, method="inverted_cdf")
+    rough = (longest or 1.0) / _LENGTH_BANDS
     steps = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
     width = steps[steps >= rough][0]
-    band = (lengths // width).astype(int)
+    band = (np.minimum(lengths, longest) // width).astype(int)
     before, after = (np.bincount(band, values[travelled]) for values in (prior, trips))
     edges = width * np.arange(before.size + 1)
+    edges[-1] = max(edges[-1], lengths.max(initial=0.0))
     return pd.DataFrame({"from": edges[:-1], "to": edges[1:], "prior": before, "flow": after})

@@ -30,6 +30,7 @@ def estimate(rows, **options):
     [
         ([{"source": "a", "target": "x", "count": 80}], [20, 60, 20, 40, 50]),
         ([{"link": "a->x", "count": 80}], [20, 60, 20, 40, 50]),
+        ([{"link": "A->X", "count": 80}], [20, 60, 20, 40, 50]),
         ([{"link": "a-x", "count": 80}], [20, 60, 20, 40, 50]),
         ([{"source": "a", "target": "x", "two_way": True, "count": 180}], [20, 60, 20, 40, 100]),
         ([{"source": "a", "via": "x", "target": "d", "count": 90}], [10, 90, 20, 40, 50]),
