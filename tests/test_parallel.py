@@ -103,6 +103,7 @@ def test_the_command_runs_on_a_scheduler(cluster, tmp_path):
     folder = Path(__file__).parents[1] / "data" / "backbone"
     command = ["od", str(folder / "links.csv"), str(folder / "loads.csv"), "-o"]
     assert main([*command, str(tmp_path / "here.csv")]) == 0
+    cluster.wait_for_workers(2)  # with one thread at hand, joblib works locally
     done = cluster.scheduler.n_tasks
     assert (
         main([*command, str(tmp_path / "there.csv"), "--scheduler", cluster.scheduler_address]) == 0

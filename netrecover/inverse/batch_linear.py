@@ -72,8 +72,13 @@ class BatchOperator(Operator):
         """`a' M a` for each column `a`, per member's matrix `M`: the adjoint of `gram`."""
         return (self._outer.T @ matrices.reshape(*matrices.shape[:-2], -1).T).T
 
-    def times_gram(self, weights: Array) -> Callable[[Array], Array]:
-        """A function that multiplies each member's vector by its `gram`, without forming that."""
+    def times_gram(self, weights: Array, rough: bool) -> Callable[[Array], Array]:
+        """A function that multiplies each member's vector by its `gram`, without forming that.
+
+        If `rough`, single precision will do.
+        """
+        if self._dense is not None and rough:
+            return _in_single_precision(self._dense, weights)
         if self._dense is not None:
             return lambda vectors: self.forward(self.adjoint(vectors) * weights)
         # Sparse products want the members side by side.
@@ -183,7 +188,8 @@ class BatchStepper:
     ) -> tuple[Array, Mask]:
         """Conjugate gradients for all members in step, and which of them reached `accuracy`."""
         rows, weights = self.operator.rows, _masked(weights, self.operator.columns)
-        multiply = self.operator.whole.times_gram(weights)
+        # A loose fit would keep the marks of single precision; a tight one removes them.
+        multiply = self.operator.whole.times_gram(weights, rough=self.tolerance <= 1e-8)
         inverse = (
             self._shared_inverse(weights, variance) if self._inverse is None else self._inverse
         )
@@ -212,6 +218,18 @@ class BatchStepper:
         hessian = self.operator.whole.gram(share @ weights)
         add_to_diagonal(hessian, share @ variance)
         return Cholesky(hessian, 1e-6).inverse()
+
+
+def _in_single_precision(matrix: Array, weights: Array) -> Callable[[Array], Array]:
+    unit = weights.max(axis=1, keepdims=True) + 1e-300
+    entries = matrix.astype(np.float32)
+    small = np.maximum(weights / unit, 1e-20).astype(np.float32)  # subnormal numbers are slow
+
+    def multiply(vectors: Array) -> Array:
+        size = abs(vectors).max(axis=1, keepdims=True) + 1e-300
+        return ((vectors / size).astype(np.float32) @ entries * small) @ entries.T * (unit * size)
+
+    return multiply
 
 
 def _solve_each(hessians: Array, rhs: Array) -> Any:
