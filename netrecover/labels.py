@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,9 @@ def show(label: Hashable) -> str:
 
 def listing(labels: Iterable[Hashable], most: int = 6) -> str:
     """The first few labels for a message, and how many more there are."""
-    labels = labels if isinstance(labels, pd.Index) else list(labels)
-    shown = ", ".join(show(label) for label in islice(labels, most))
-    return shown if len(labels) <= most else f"{shown} and {len(labels) - most:,} more"
+    every = labels if isinstance(labels, pd.Index) else list(labels)
+    shown = ", ".join(show(label) for label in every[:most])
+    return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
 
 
 def as_index(labels: Iterable[Hashable]) -> pd.Index:

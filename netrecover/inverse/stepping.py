@@ -57,7 +57,7 @@ class Stepper:
         dense = gram + rows**3 / 200 + 4 * rows**2
         # What a dense step and a sparse Hessian cost, in steps of conjugate gradients.
         self._dense_cost = int(dense / (products + 0.25 * min(rows, 3000) ** 2 + 2e4))
-        self._sparse_cost = int(max(25, gram / products))
+        self._sparse_cost = int(max(25, gram / (products + 1)))
         self._may_factor = rows <= MOST_DENSE_ROWS
         if self._may_factor:
             self._may_list = self._dense_cost > 300 and dense > 20 * gram

@@ -228,3 +228,11 @@ def test_a_small_problem_loads_nothing_heavy():
 def test_a_limit_holds_against_a_precise_reading(divergence, sd):
     fit = nr.recover([[1]], [100], [10], divergence, None, sd=sd, dispersion=10, maximum=20)
     assert fit.x[0] == pytest.approx(20)
+
+
+@every_divergence
+def test_presolve_may_leave_nothing_to_solve(divergence):
+    fit = nr.recover([[1, 1]], [0], divergence=divergence, total=None)
+    assert fit.x.tolist() == [0, 0]
+    assert fit.intervals()["upper"].tolist() == fit.bounds()["upper"].tolist() == [0, 0]
+    assert "force these to zero" in fit.summary()
