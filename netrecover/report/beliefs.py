@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from netrecover.inverse.operators import Array
 from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
@@ -117,14 +118,23 @@ class DiscreteView(BeliefsView):
         if post.prior is not None:
             chances["Prior"] = post.prior.marginal(variable)
         if len(chances) > _MOST_VALUES and pd.api.types.is_numeric_dtype(chances.index):
-            chances = chances[np.isfinite(chances.index)]
-            values = chances.index.to_numpy(dtype=float)
-            edges = charts.bands(values)
-            heights = {
-                name: np.histogram(values, edges, weights=p)[0] for name, p in chances.items()
-            }
+            edges, heights = _in_bands(chances[np.isfinite(chances.index)])
             return charts.columns(title, edges, heights, (title, "Probability"))
         title += f" (the {_MOST_VALUES} likeliest values)" * (len(chances) > _MOST_VALUES)
         chances = chances.iloc[np.sort(largest(chances[self.name], _MOST_VALUES))]
         before = chances["Prior"] if post.prior is not None else None
         return charts.dots(title, chances[self.name], "Probability", beside=before, reference=0)
+
+
+def _in_bands(chances: pd.DataFrame) -> tuple[Array, dict[str, Array]]:
+    """Each column's probability by band, over the values where the first has nearly all of it."""
+    first, last = np.searchsorted(chances.iloc[:, 0].cumsum(), [1e-6, 1 - 1e-6])
+    chances = chances.iloc[max(first - 2, 0) : last + 3]
+    values = chances.index.to_numpy(dtype=float)
+    steps = np.diff(values)
+    if steps.size and np.ptp(steps) <= 1e-6 * steps[0]:
+        # Bands that hold unequal numbers of a grid's points would look like a comb.
+        edges = values[0] + steps[0] * charts.bands(np.arange(values.size, dtype=float))
+    else:
+        edges = charts.bands(values)
+    return edges, {name: np.histogram(values, edges, weights=p)[0] for name, p in chances.items()}

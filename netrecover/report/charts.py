@@ -45,7 +45,7 @@ def against(
     if shown.size < known.size:
         title += f" ({shown.size:,} of {known.size:,}, with the farthest off)"
     both = np.concatenate([across[shown], up[shown]]) if shown.size else np.zeros(1)
-    scale = "log" if both.min() > 0 and both.max() > 100 * np.median(both) else "linear"
+    scale = "log" if both.min() > 0 and both.max() > 40 * np.median(both) else "linear"
     chart = canvas(title, *axes, x_axis_type=scale, y_axis_type=scale)
     ends = [both.min(), both.max()]
     chart.line(ends, ends, color=GREY, line_dash="dashed")
@@ -56,7 +56,7 @@ def against(
     styles = [(BLUE, "circle", size, alpha), (RED, "triangle", 11, 0.9), (ORANGE, "square", 9, 0.9)]
     marks = {}
     for (name, mask), (colour, marker, size, alpha) in zip(
-        ({"Others": usual} | odd).items(), styles, strict=False
+        ({"The rest": usual} | odd).items(), styles, strict=False
     ):
         if (rows := shown[mask]).size:
             data = source(x=across[rows], y=up[rows], name=names(x.index[rows]))
@@ -196,7 +196,7 @@ def mark(chart: Any, x: float, name: str) -> Any:
 def columns(title: str, edges: Array, heights: Mapping[str, Any], axes: tuple[str, str]) -> Any:
     """Bars over bands. The first set is filled, and a second is drawn over it in outline."""
     chart = canvas(title, *axes, y_range=models.DataRange1d(start=0))
-    styles = [
+    styles: list[dict[str, Any]] = [
         {"fill_color": BLUE, "fill_alpha": 0.65, "line_color": "white"},
         {"fill_color": None, "line_color": INK, "line_width": 1.2},
     ]

@@ -17,6 +17,7 @@ from netrecover.summary import format_value
 if TYPE_CHECKING:
     from netrecover.od.result import FlowEstimate
 
+_AIM = 0.85
 _FEWEST_HELD_OUT = 8
 
 
@@ -36,18 +37,18 @@ def flow_findings(od: FlowEstimate, yardstick: Yardstick) -> Iterator[Finding]:
 
 def is_determined(od: FlowEstimate) -> bool:
     """Whether there are as many independent counts as pairs that may have trips."""
-    return od.rank is not None and od.rank >= np.count_nonzero(od.prior[od.routing.routed])
+    return od.rank is not None and od.rank >= int((od.prior[od.routing.routed] > 0).sum())
 
 
 def fit_finding(flows: Array, counts: Array, yardstick: Yardstick) -> Finding:
     """How many of the counts are met, and how closely."""
     met, miss = int((yardstick(flows, counts) < 5).sum()), relative_miss(flows, counts)
     share = met / counts.size
-    grade = Grade.GOOD if share > 0.85 else Grade.DOUBTFUL if share >= 0.6 else Grade.POOR
+    grade = Grade.GOOD if share > _AIM else Grade.DOUBTFUL if share >= 0.6 else Grade.POOR
     return Finding(
         max(grade, graded(miss, 0.15, 0.3)),
         f"The flows match {met:,} of the {count(counts.size, 'count')} used ({percent(share)}) "
-        f"{yardstick.rule}; the aim is over 85%. "
+        f"{yardstick.rule}; the aim is over {_AIM:.0%}. "
         + ("Each is met exactly." if miss < 1e-7 else f"On average they miss by {percent(miss)}."),
     )
 
@@ -61,10 +62,12 @@ def _held_out(tried: pd.DataFrame, yardstick: Yardstick) -> Finding:
         )
     flows, counts = tried["held_out"].to_numpy(), tried["count"].to_numpy()
     share, miss = float(np.mean(yardstick(flows, counts) < 5)), relative_miss(flows, counts)
+    short = yardstick.by_geh and share <= _AIM
     return Finding(
-        graded(miss, 0.2, 0.5),
+        max(graded(miss, 0.2, 0.5), Grade.DOUBTFUL if short else Grade.GOOD),
         f"Predicted from the other counts alone, a count is missed by {percent(miss)} on average, "
-        f"and {percent(share)} are matched {yardstick.rule}.",
+        f"and {percent(share)} are matched {yardstick.rule}"
+        + (f"; the aim is over {_AIM:.0%}." if short else "."),
     )
 
 
@@ -84,7 +87,7 @@ def _coverage(od: FlowEstimate, determined: bool) -> Iterator[Finding]:
     flows = od.x
     trips = flows.sum() or 1.0
     if determined:
-        yield Finding(Grade.GOOD, "The counts alone determine every flow, whatever the prior.")
+        yield Finding(Grade.GOOD, "The counts alone determine the flow of every pair in use.")
     elif od.setup.study.prior is None:
         yield Finding(
             Grade.DOUBTFUL,

@@ -80,14 +80,12 @@ class FlowView(View):
             return None
         flagged = {name.capitalize(): counts["status"] == name for name in _STATUS}
         text = "A point on the dashed line is a count that the flows reproduce."
-        pictures = {"flow": ("Counts against fitted flows", "Fitted flow")}
-        if counts["held_out"].notna().any():
+        title, axes = "Counts against fitted flows", ("Count", "Fitted flow")
+        drawn = [charts.against(title, counts["count"], counts["flow"], axes, flagged)]
+        if len(tried := counts[counts["status"] != "suspect"].dropna(subset="held_out")):
             text += " The second chart is the sterner test: it predicts each count from the rest."
-            pictures["held_out"] = ("Counts against held-out predictions", "Predicted flow")
-        drawn = [
-            charts.against(title, counts["count"], counts[column], ("Count", axis), flagged)
-            for column, (title, axis) in pictures.items()
-        ]
+            title, axes = "Counts in use against held-out predictions", ("Count", "Predicted flow")
+            drawn.append(charts.against(title, tried["count"], tried["held_out"], axes))
         return Section("Fit to the counts", text, drawn)
 
     def suspects(self) -> Section | None:

@@ -63,7 +63,7 @@ def map_section(
     numbers = pd.DataFrame({name: np.asarray(column, "f4") for name, column in values.items()})
     sizes = np.nan_to_num(numbers.iloc[:, 0].to_numpy(float), posinf=0.0)
     marked = np.any([np.zeros(len(links), bool), *(m for m, _ in (layers or {}).values())], axis=0)
-    placed = np.isfinite(plan.points[plan.tail] + plan.points[plan.head]).all(axis=1)
+    placed = np.isfinite((plan.points[plan.tail] + plan.points[plan.head]).sum(axis=1))
     shown = np.flatnonzero(placed)
     shown = shown[largest(np.where(marked, np.inf, sizes)[shown], MOST_LINKS)][::-1]
 
@@ -71,6 +71,7 @@ def map_section(
     strokes["width"] += 1.5 * marked[shown].astype("f4")
     strokes["name"] = _link_names(plan, links, shown)
     chart = _sheet(f"{numbers.columns[0]} on each link{'' if plan.to_scale else ', as a diagram'}")
+    chart.height = 800 if shown.size > _CROWDED else 560
     background = {others: (~marked, _PALE if layers else BLUE)}
     marks = _draw_links(chart, strokes, numbers, background | dict(layers or {}))
     if layers:
@@ -89,7 +90,8 @@ def _draw_links(chart: Any, strokes: pd.DataFrame, numbers: pd.DataFrame, layers
             continue
         data = source(name=part["name"].tolist(), **dict(part.drop(columns="name").items()))
         line = chart.segment("x0", "y0", "x1", "y1", source=data, color=colour, line_width="width")
-        keys[name], pointable = line, [*pointable, line]
+        keys[name] = line
+        pointable.append(line)
         # In a large network a link is a few pixels long, and its colour would be lost.
         if name == SUSPECT or (place and len(strokes) > _CROWDED > len(part)):
             middle = source(x=(part["x0"] + part["x1"]) / 2, y=(part["y0"] + part["y1"]) / 2)
@@ -112,8 +114,7 @@ def _remarks(plan: Plan, placed: Mask, shown: int) -> str:
 
 
 def _sheet(title: str) -> Any:
-    chart = canvas(title, height=560, wide=True, match_aspect=True)
-    chart.x_range.range_padding = 0.2  # Room for the zones' names.
+    chart = canvas(title, wide=True, match_aspect=True)
     chart.axis.visible = chart.grid.visible = False
     chart.add_tools("zoom_in", "zoom_out")
     chart.select_one(models.BoxZoomTool).match_aspect = True
@@ -157,6 +158,7 @@ def _draw_zones(chart: Any, plan: Plan, network: Network | None, zones: pd.Index
     points = chart.scatter("x", "y", source=data, color=INK, **style)
     hover(chart, [points], {"Zone": "name"})
     if few:
+        chart.x_range.range_padding = 0.2  # Room for the names.
         look = {"text_font_size": "12px", "text_color": INK, "background_fill_alpha": 0.7}
         place = {"y_offset": -7, "anchor": "bottom_center", "background_fill_color": "white"}
         chart.text("x", "y", "short", source=data, **look, **place)
@@ -165,7 +167,7 @@ def _draw_zones(chart: Any, plan: Plan, network: Network | None, zones: pd.Index
 def plan_of(network: Network | None, links: pd.DataFrame) -> Plan | None:
     """The nodes at their coordinates or, failing that, laid out; None if neither can be done."""
     if network is not None:
-        nodes, tail, head = network.nodes, network.tail, network.head
+        nodes, tail, head = network.nodes, network.tail.astype(int), network.head.astype(int)
         points = np.column_stack([network.x, network.y])
         known = points[np.isfinite(points).all(axis=1)]
         if 2 * len(known) > len(points) and np.ptp(known, axis=0).any():

@@ -28,7 +28,7 @@ def heat_map(title: str, cells: pd.Series, signed: bool = False, mean: bool = Fa
     if (len(origins), len(destinations)) != cells.index.levshape:
         title += f", {'averaged' if mean else 'summed'} in blocks of zones"
     block = row * len(destinations) + column
-    sums = np.bincount(block, cells.to_numpy())
+    sums = np.bincount(block, cells.to_numpy()).astype(float)
     if mean:
         sums /= np.maximum(np.bincount(block), 1)
     filled = np.flatnonzero(sums)
@@ -40,8 +40,8 @@ def heat_map(title: str, cells: pd.Series, signed: bool = False, mean: bool = Fa
         origin=[origins[place] for place in row],
         destination=[destinations[place] for place in column],
     )
-    ranges = {"x_range": (-0.5, len(destinations) - 0.5), "y_range": (len(origins) - 0.5, -0.5)}
-    chart = canvas(title, "Destination", "Origin", height=420, **ranges)
+    across, down = (-0.5, len(destinations) - 0.5), (len(origins) - 0.5, -0.5)
+    chart = canvas(title, "Destination", "Origin", height=420, x_range=across, y_range=down)
     scale = _scale(sums[filled], signed)
     colour = {"field": "value", "transform": scale}
     drawn = chart.rect("column", "row", 1, 1, source=data, color=colour, line_width=0.5)

@@ -25,7 +25,7 @@ _BAD_TIME = 0.1
 
 
 class TimedView(View):
-    parts: ClassVar = ("times", "matrix")
+    parts: ClassVar[tuple[str, ...]] = ("times", "matrix")
 
     @cached_property
     def totals(self) -> pd.Series:
@@ -83,7 +83,7 @@ class SeriesView(TimedView):
         if (read := ~np.isnan(counts)).any():
             yield fit_finding(fitted[read], counts[read], self.peak.yardstick)
         misses = self.misses(axis=1)
-        if bad := np.count_nonzero(misses > _BAD_TIME):
+        if bad := int((misses > _BAD_TIME).sum()):
             yield Finding(
                 blemish(bad / misses.size, 0.05, 0.5),
                 f"The counts are missed by over {_BAD_TIME:.0%} at {bad:,} of "

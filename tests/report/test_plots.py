@@ -84,3 +84,10 @@ def test_a_ring_without_coordinates_is_drawn_as_a_ring():
     links = pd.DataFrame({"source": range(12), "target": np.roll(range(12), 1)})
     points = plan_of(None, links).points
     np.testing.assert_allclose(np.hypot(*(points - points.mean(axis=0)).T), 0.5, rtol=0.05)
+
+
+def test_bands_of_a_flat_grid_are_equally_high():
+    (bars,) = marks(nr.plot(nr.Discrete(np.linspace(0, 1, 101))), models.Quad)
+    heights = bars.data_source.data["top"]
+    assert heights.sum() == pytest.approx(1)
+    np.testing.assert_allclose(heights[:-1], heights[0])

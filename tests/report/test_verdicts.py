@@ -34,6 +34,16 @@ def test_counts_that_no_matrix_explains_are_not_called_good(read_report):
     assert "Verdict: poor" in read_report(nr.recover_od(road, counts, {(0, 12): 1000}))
 
 
+def test_a_failed_validation_is_never_called_good(read_report):
+    counts = nr.read_counts(results.DATA / "town" / "counts.csv")
+    counts["count"] *= np.random.default_rng(0).lognormal(0, 0.2, len(counts))
+    od = results.town(counts, routing="shortest")
+    assert not od.validation.loc["Held-out links with GEH under 5, %", "met"]
+    text = read_report(od)
+    assert "Verdict: good" not in text
+    assert "good Predicted" not in text
+
+
 def test_an_exact_fit_without_a_prior_is_doubtful(read_report):
     text = read_report(results.flows_without_coordinates("hub"))
     assert "Verdict: doubtful" in text
