@@ -242,6 +242,9 @@ class Mixture(Divergence):
         return [(weight, part) for weight, part in parts if weight]
 
 
+ENTROPY = CressieRead(0)
+
+
 def as_divergence(divergence: DivergenceLike) -> Divergence:
     """The divergence meant by an object, a gamma, a name, or text such as "mixture:0.3"."""
     if isinstance(divergence, Divergence):

@@ -146,3 +146,12 @@ def align(
     aligned = np.full(size, np.nan if fill is None else fill)
     aligned[positions] = numbers
     return aligned
+
+
+def amounts(values: Any, labels: pd.Index, what: str) -> NDArray[np.float64]:
+    """`align`, for numbers that must be finite and not negative."""
+    numbers = align(values, labels, what)
+    if not (numbers.min(initial=0) >= 0 and numbers.max(initial=0) < np.inf):
+        bad = labels[~((numbers >= 0) & (numbers < np.inf))]
+        raise InputError(f"{what} must be finite and not negative; see {listing(bad)}.")
+    return numbers

@@ -16,7 +16,7 @@ import numpy as np
 from netrecover.ensembles.laws import Weights
 from netrecover.ensembles.pairs import Pairs
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.balancing_flow import SLACK, send
+from netrecover.inverse.margins.flow import SLACK, send
 from netrecover.inverse.operators import Array, Mask
 from netrecover.limits import check_size
 

@@ -18,7 +18,7 @@ from netrecover.ensembles.observed import Observed
 from netrecover.ensembles.pairs import Pairs
 from netrecover.ensembles.solver import group, refusal
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.balancing_solver import fit_margins
+from netrecover.inverse.margins.solver import fit_margins
 from netrecover.inverse.newton import Objective, Point, minimize
 from netrecover.inverse.operators import Array, Mask
 

@@ -13,9 +13,9 @@ from netrecover.columns import need, standardise
 from netrecover.ensembles.networks import Request, lists_edges
 from netrecover.ensembles.observed import Observed, Sides
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.balancing_flow import SLACK
+from netrecover.inverse.margins.flow import SLACK
 from netrecover.inverse.operators import Array
-from netrecover.labels import align, as_index, check_unique, listing, locate
+from netrecover.labels import amounts, as_index, check_unique, listing, locate
 from netrecover.limits import check_size
 from netrecover.synonyms import match
 
@@ -112,13 +112,13 @@ def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) 
     found: dict[str, Any] = {}
     for name, part in parts.items():
         names = [prefix + name for prefix in _SIDE_NAMES[kind]]
-        sides = [_amounts(*side) for side in zip(part, (rows, columns), names, strict=False)]
+        sides = [amounts(*side) for side in zip(part, (rows, columns), names, strict=False)]
         found[name] = (sides[0], sides[0]) if len(sides) == 1 else _matched(sides, names)
     if "strengths" in found:
         fractional = any((side != np.floor(side)).any() for side in found["strengths"])
         found["continuous"] = fractional if request.continuous is None else request.continuous
     if "mutual" in needed:
-        found["mutual"] = _amounts(mutual, rows, "mutual degrees")
+        found["mutual"] = amounts(mutual, rows, "mutual degrees")
     observed = Observed(kind, rows, columns, weight=request.weight, **found)
     _check_nodes(observed)
     return observed
@@ -163,14 +163,6 @@ def _labels(values: Any, what: str) -> pd.Index:
         check_unique(values.index, what)
         return values.index.to_flat_index()
     return as_index(values) if isinstance(values, Mapping) else pd.RangeIndex(len(values))
-
-
-def _amounts(values: Any, labels: pd.Index, what: str) -> Array:
-    numbers = align(values, labels, what)
-    if not (numbers.min() >= 0 and numbers.max() < np.inf):
-        bad = labels[~((numbers >= 0) & (numbers < np.inf))]
-        raise InputError(f"{what} must be finite and not negative; see {listing(bad)}.")
-    return numbers
 
 
 def _matched(sides: list[Array], names: list[str]) -> Sides:

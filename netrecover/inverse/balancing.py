@@ -12,10 +12,10 @@ import scipy.sparse as sp
 
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.balancing_flow import SLACK
-from netrecover.inverse.balancing_solver import Margins, fit_margins
-from netrecover.inverse.balancing_support import check_sums
-from netrecover.inverse.balancing_tables import Table, prepare, without
+from netrecover.inverse.margins.flow import SLACK
+from netrecover.inverse.margins.solver import Margins, fit_margins
+from netrecover.inverse.margins.support import check_sums
+from netrecover.inverse.margins.tables import Table, prepare, without
 from netrecover.inverse.operators import Array, Positions
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.labels import listing

@@ -2,7 +2,7 @@
 
 Most pairs of counts share no route, so the Hessian is far sparser than `A`, and conjugate
 gradients run faster on it. What slows them is that counts along one corridor see nearly the same
-unknowns. Regressing each row on the few rows most like it removes that: together the regressions
+unknowns. Regressing each row on the few rows that explain it removes that: together the regressions
 are a sparse factor of the approximate inverse.
 """
 
@@ -19,7 +19,7 @@ from netrecover.inverse.gram import arrays
 from netrecover.inverse.operators import Array, Operator, SparseOperator
 from netrecover.parallel import in_threads
 
-_NEIGHBOURS = 24
+_ROUNDS, _PER_ROUND = 4, 6
 _RIDGE = 1e-6
 _BLOCK_CELLS = 2_000_000
 
@@ -50,26 +50,42 @@ class SparseGram:
         return sp.csr_array(kept, shape=(rows.size, self._size))
 
 
-def regression_preconditioner(hessian: sp.csr_array) -> Callable[[Array], Array]:
-    """An approximate inverse of a sparse positive semi-definite matrix."""
-    size, diagonal = hessian.shape[0], hessian.diagonal()
-    members = np.full((size, _NEIGHBOURS + 1), -1)
-    members[:, -1] = np.arange(size)
-    blocks = np.zeros((size, _NEIGHBOURS + 1, _NEIGHBOURS + 1))
+def choose_neighbours(hessian: sp.csr_array) -> NDArray:
+    """For each row: the rows that explain it best, padded with -1, and last the row itself.
+
+    Each round adds those most like what the earlier ones leave unexplained. That finds the other
+    branch of a fork, which shares nothing with the row itself.
+    """
+    diagonal = hessian.diagonal()
     # Each row leans on lighter ones only: a busy link is much like the sum of its feeders.
-    place = np.argsort(np.argsort(diagonal, kind="stable"))
-    _choose(*arrays(hessian), 1 / np.sqrt(diagonal + 1e-300), place, members)
+    place, scale = np.argsort(np.argsort(diagonal, kind="stable")), 1 / np.sqrt(diagonal + 1e-300)
+    members = np.arange(diagonal.size)[:, None]
+    for _ in range(_ROUNDS):
+        added = np.full((diagonal.size, _PER_ROUND), -1)
+        _choose(*arrays(hessian), scale, place, members, _regressions(hessian, members), added)
+        members = np.hstack([added, members])
+    return members
+
+
+def regression_preconditioner(hessian: sp.csr_array, members: NDArray) -> Callable[[Array], Array]:
+    """An approximate inverse of a sparse positive semi-definite matrix."""
+    rows, places = np.nonzero(members >= 0)
+    entries = _regressions(hessian, members)[rows, places]
+    factor = sp.csr_array((entries, (rows, members[rows, places])), hessian.shape)
+    return lambda residual: factor.T @ (factor @ residual)
+
+
+def _regressions(hessian: sp.csr_array, members: NDArray) -> Array:
+    """Weights on each row's members that give its residual, scaled to unit variance."""
+    size, width = members.shape
     uses = np.argsort(members, axis=None, kind="stable")
     first_use = np.searchsorted(members.flat[uses], np.arange(size + 1))
+    blocks = np.zeros((size, width, width))
     _gather(*arrays(hessian), members, uses, first_use, blocks)
-
     diagonals = np.einsum("ijj->ij", blocks)
     diagonals[:] = np.where(diagonals > 0, diagonals * (1 + _RIDGE), 1.0)
-    entries = np.linalg.solve(blocks, np.eye(_NEIGHBOURS + 1)[-1])
-    entries /= np.sqrt(entries[:, -1:])
-    rows, places = np.nonzero(members >= 0)
-    factor = sp.csr_array((entries[rows, places], (rows, members[rows, places])), (size, size))
-    return lambda residual: factor.T @ (factor @ residual)
+    weights = np.linalg.solve(blocks, np.eye(width)[-1])
+    return weights / np.sqrt(weights[:, -1:])
 
 
 @kernel
@@ -102,15 +118,28 @@ def _fill_rows(
 
 @kernel
 def _choose(
-    starts: NDArray, others: NDArray, data: Array, scale: Array, place: NDArray, members: NDArray
+    starts: NDArray,
+    others: NDArray,
+    data: Array,
+    scale: Array,
+    place: NDArray,
+    members: NDArray,
+    weights: Array,
+    added: NDArray,
 ) -> None:
-    likeness = np.zeros(members.shape[1] - 1)
+    overlap, likeness = np.zeros(scale.size + 1), np.zeros(added.shape[1])
     for row in range(scale.size):
-        likeness[:], weakest = 0, 0
-        for a in range(starts[row], starts[row + 1]):
-            cosine = abs(data[a]) * scale[others[a]]
-            if cosine > likeness[weakest] and place[others[a]] < place[row]:
-                likeness[weakest], members[row, weakest] = cosine, others[a]
+        for line, member in enumerate(members[row]):
+            if member >= 0:
+                for a in range(starts[member], starts[member + 1]):
+                    overlap[others[a]] += weights[row, line] * data[a]
+        for member in members[row]:
+            overlap[member] = 0.0
+        likeness[:], weakest = 1e-4, 0
+        for other in range(scale.size):
+            cosine, overlap[other] = abs(overlap[other]) * scale[other], 0.0
+            if cosine > likeness[weakest] and place[other] < place[row]:
+                likeness[weakest], added[row, weakest] = cosine, other
                 weakest = int(likeness.argmin())
 
 

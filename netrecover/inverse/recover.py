@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.divergence import CressieRead, Divergence, DivergenceLike
+from netrecover.divergence import ENTROPY, Divergence, DivergenceLike
 from netrecover.errors import InputError
 from netrecover.inverse.dispersion import estimate_dispersion
 from netrecover.inverse.linear_forms import as_matrix, positions_of
@@ -22,7 +22,7 @@ from netrecover.inverse.reference import Constraints, solve_with_cvxpy
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.inverse.solve import solve
 from netrecover.inverse.total import check_misses, check_reach, pointing_to_total
-from netrecover.labels import align, check_unique, listing
+from netrecover.labels import align, amounts, check_unique, listing
 from netrecover.limits import check_size
 
 
@@ -120,7 +120,7 @@ def recover(
         data = {name: np.append(values, last[name]) for name, values in data.items()}
 
     sds = data.pop("sd", None)
-    problem = Problem(as_operator(matrix), divergence=CressieRead(0), **data, **unknowns)
+    problem = Problem(as_operator(matrix), divergence=ENTROPY, **data, **unknowns)
     estimated = sds is not None and dispersion is None
     if sds is not None:
         dispersion = dispersion or estimate_dispersion(problem, sds, structural)
@@ -182,8 +182,7 @@ def _unknown_data(
     minimum: Any,
     maximum: Any,
 ) -> dict[str, Array]:
-    q = align(prior, columns, "The prior")
-    _refuse(~((q >= 0) & (q < np.inf)), columns, "The prior is negative, infinite or missing for")
+    q = amounts(prior, columns, "The prior")
     if not q.any():
         raise InputError("The prior is all zeros, and a zero keeps its unknown at zero.")
     data = {"prior": q if total is None else q / q.sum() * total}

@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky, Solver, conjugate_gradients
-from netrecover.inverse.neighbours import SparseGram, regression_preconditioner
-from netrecover.inverse.operators import Array, Operator, SparseOperator
+from netrecover.inverse.neighbours import SparseGram, choose_neighbours, regression_preconditioner
+from netrecover.inverse.operators import Array, Operator, Positions, SparseOperator
 
 _MOST_SPARSE_ENTRIES = 80_000_000
 _MOST_ITERATIONS = 3000
@@ -65,6 +65,7 @@ class Stepper:
             self._may_list = self._sparse_cost < 1000
         self._sparse_gram: SparseGram | None = None
         self._listed: tuple[Array, sp.csr_array] | None = None  # weights, and their product
+        self._neighbours: Positions | None = None
         self._factor: Cholesky | None = None
         self._estimated_for: Array | None = None  # the weights, if the factor is of an estimate
 
@@ -111,14 +112,16 @@ class Stepper:
             self._sparse_gram = SparseGram(self.operator)
             if self._sparse_gram.entries > _MOST_SPARSE_ENTRIES:
                 return step, False
-        if self._listed is None or (abs(weights - self._listed[0]) > 0.02 * weights).any():
+        if self._listed is None or (abs(weights - self._listed[0]) > 0.01 * weights).any():
             self._listed = weights, self._sparse_gram(weights)
         hessian = self._listed[1]
         if system.variance is not None:
             hessian = hessian + sp.diags_array(system.variance)
+        if self._neighbours is None:
+            self._neighbours = choose_neighbours(hessian)
         multiply, precondition = (
             SparseOperator(hessian.T).adjoint,
-            regression_preconditioner(hessian),
+            regression_preconditioner(hessian, self._neighbours),
         )
         step, _, reached = conjugate_gradients(
             multiply, system.rhs, precondition, system.accuracy, _MOST_ITERATIONS

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from netrecover.columns import standardise
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.balancing_solver import fit_margins
+from netrecover.inverse.margins.solver import fit_margins
 from netrecover.inverse.operators import Array, Operator
 from netrecover.labels import align, as_index, listing
 from netrecover.od.evidence import Evidence

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from netrecover.divergence import Divergence, DivergenceLike, as_divergence
+from netrecover.divergence import ENTROPY, Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Solution
@@ -28,7 +28,7 @@ from netrecover.updating.moments import (
     read_moments,
     read_weights,
 )
-from netrecover.updating.projection import ENTROPY, Posed, held_out
+from netrecover.updating.projection import Posed, held_out
 from netrecover.updating.space import Space, Term, space_of
 
 _SHOWN = 25

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.divergence import CressieRead, Divergence
+from netrecover.divergence import ENTROPY, Divergence
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.heldout import held_out_score
 from netrecover.inverse.operators import Array, DenseOperator, Operator, Positions, as_operator
@@ -27,8 +27,6 @@ from netrecover.updating.moments import Moments
 from netrecover.updating.reweighting import reweight
 from netrecover.updating.space import Space, Term
 from netrecover.updating.stages import FLOOR, Answer, floored, solve_in_stages
-
-ENTROPY = CressieRead(0)
 
 _MOST_SCORED_CELLS = 20_000_000
 _LARGEST = 1e150  # so that squares do not overflow

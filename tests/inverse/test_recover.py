@@ -197,7 +197,7 @@ def test_data_far_outside_the_total_point_to_a_free_total(y, sd):
         ({"y": [1, 2]}, "needs 1 values"),
         ({"y": [np.inf]}, "infinite"),
         ({"y": [np.nan]}, "no measurements"),
-        ({"prior": [1, -1]}, "negative.* for 1"),
+        ({"prior": [1, -1]}, "not negative; see 1"),
         ({"prior": [0, 0]}, "all zeros"),
         ({"sd": -1}, "negative"),
         ({"total": 0}, "positive"),

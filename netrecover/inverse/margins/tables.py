@@ -14,7 +14,15 @@ from pandas.api.types import is_integer_dtype, is_numeric_dtype
 from netrecover.columns import demand_table, is_long_demand
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Array, Positions
-from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
+from netrecover.labels import (
+    amounts,
+    as_index,
+    as_numbers,
+    check_unique,
+    listing,
+    locate,
+    show,
+)
 from netrecover.limits import check_size
 
 _LONG_NAMES = ["origin", "destination", "flow"]
@@ -69,8 +77,8 @@ def prepare(prior: Any, row_totals: Any, column_totals: Any, diagonal: bool, kno
             raise InputError("The table has no diagonal: no row has the label of a column.")
         values = without(values, np.flatnonzero(own >= 0), own[own >= 0])
     totals = (
-        _totals(row_totals, rows, "row_totals"),
-        _totals(column_totals, columns, "column_totals"),
+        amounts(row_totals, rows, "row_totals"),
+        amounts(column_totals, columns, "column_totals"),
     )
     return Table(values, rows, columns, *totals, _known(known, rows, columns))
 
@@ -198,10 +206,3 @@ def _check_cells(values: Any, rows: pd.Index, columns: pd.Index) -> None:
             f"The prior at {show((rows[cells.row[cell]], columns[cells.col[cell]]))} is "
             f"{cells.data[cell]:g}, but must be finite and not negative. Use 0 for an empty cell."
         )
-
-
-def _totals(values: Any, labels: pd.Index, what: str) -> Array:
-    totals = align(values, labels, what)
-    if (bad := ~((totals >= 0) & (totals < np.inf))).any():
-        raise InputError(f"{what} must be finite and not negative; see {listing(labels[bad])}.")
-    return totals

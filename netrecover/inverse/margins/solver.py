@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.divergence import CressieRead, Divergence
-from netrecover.inverse.balancing_scaling import ScalingObjective, scale_sides
-from netrecover.inverse.balancing_support import Sides, check_sums, usable_prior
+from netrecover.divergence import ENTROPY, Divergence
+from netrecover.inverse.margins.scaling import ScalingObjective, scale_sides
+from netrecover.inverse.margins.support import Sides, check_sums, usable_prior
 from netrecover.inverse.newton import Point, minimize
 from netrecover.inverse.operators import Array, SparseOperator, scatter
 from netrecover.inverse.problem import Problem
 
-ENTROPY = CressieRead(0)
 _TOLERANCE = 1e-10
 _STEPS_BEFORE_DOUBT = 15
 

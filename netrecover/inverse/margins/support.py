@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.balancing_flow import SLACK, send
+from netrecover.inverse.margins.flow import SLACK, send
 from netrecover.inverse.operators import Array, Mask
 from netrecover.labels import listing
 

@@ -1,0 +1,1 @@
+"""The machinery of `balance`: a matrix from its row and column totals."""
