@@ -24,6 +24,7 @@ FORMULA = f"y ~ 1 + a + b + c + [x ~ {' + '.join(INSTRUMENTS)}]"  # 5 regressors
 GEL = f"""
 suppressMessages(library(gmm))
 d <- read.csv(commandArgs(TRUE)[1])
+cat(proc.time()[["elapsed"]], ""); flush(stdout())
 seconds <- system.time({{
   fit <- gel(y ~ a + b + c + x, ~ a + b + c + {" + ".join(INSTRUMENTS)}, data = d, type = "EL",
              optfct = "nlminb", optlam = "Wu")
@@ -31,6 +32,7 @@ seconds <- system.time({{
 }})
 cat(seconds[["elapsed"]], format(coef(fit), digits = 15))
 """
+GEL_SECONDS = 60
 ERRORS = ("normal", "t3", "skewed", "heteroskedastic")
 STRENGTHS = {"weak": 3, "strong": 21}
 
@@ -55,14 +57,25 @@ def fit_a_million():
 
 
 def gel(data):
-    """The seconds that R takes inside `gel`, and its estimates."""
+    """The seconds that R takes inside `gel`, and its estimates: None if it had to be stopped."""
     with tempfile.TemporaryDirectory() as folder:
         script, path = Path(folder, "gel.R"), Path(folder, "data.csv")
         script.write_text(GEL)
         data.to_csv(path, index=False)
-        done = subprocess.run(["Rscript", script, path], capture_output=True, text=True, check=True)
-    seconds, *params = map(float, done.stdout.split())
+        command = ["Rscript", script, path]
+        try:
+            done = subprocess.run(command, capture_output=True, check=True, timeout=GEL_SECONDS)
+        except subprocess.TimeoutExpired as stopped:
+            start_up = float(stopped.stdout.split()[0]) if stopped.stdout else GEL_SECONDS
+            return GEL_SECONDS - start_up, None
+    _, seconds, *params = map(float, done.stdout.split())
     return seconds, np.array(params)
+
+
+def apart(theirs, ours, errors):
+    if theirs is None:
+        return "(stopped unfinished, so this is a lower bound)"
+    return f"(apart by {(abs(theirs - ours) / errors).max():.0e} standard errors)"
 
 
 def speed():
@@ -77,12 +90,12 @@ def speed():
         ours, (params, errors) = timed(lambda data=data: fit_with_errors(data), 7)
         same, (euclidean, _) = timed(lambda data=data: fit_with_errors(data, 1), 7)
         theirs, (estimates, _) = timed(lambda data=data: cue(data))
-        gap = f"(apart by {(abs(estimates - euclidean) / errors).max():.0e} standard errors)"
+        gap = apart(estimates, euclidean, errors)
         yield speedup(f"{rows:,} rows, gamma 1 against IVGMMCUE", same, theirs, 10, gap)
         yield speedup(f"{rows:,} rows, gamma -1 against IVGMMCUE", ours, theirs, 10)
         if shutil.which("Rscript"):
             theirs, estimates = gel(data)
-            gap = f"(apart by {(abs(estimates - params) / errors).max():.0e} standard errors)"
+            gap = apart(estimates, params, errors)
             yield speedup(f"{rows:,} rows, gamma -1 against gmm::gel", ours, theirs, 100, gap)
     data = table(1_000_000)
     yield Line("1,000,000 rows: seconds", timed(lambda: fit_with_errors(data), 1)[0])

@@ -9,9 +9,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Gamma, Json, Output, Report, finish
-
-Flag = Annotated[bool, Parameter(negative="")]
+from netrecover.cli.common import Flag, Gamma, Json, Output, Report, finish
 
 _COLUMN = r"`([^`]+)`|(?<![\w.'\"])([^\W\d]\w*)(?![\w(.])"  # a formula's words, but for functions
 
@@ -93,7 +91,8 @@ def mpd(
     check_outputs([output, probabilities], protect=[data], others=[report])
     words = [quoted or bare for quoted, bare in re.findall(_COLUMN, formula)]
     wanted = [name for name in (*words, weights, clusters) if name is not None]
-    table = read_table(data, wanted=wanted, sheet=sheet, decimal=decimal)
+    ids = [] if clusters is None or clusters in words else [clusters]
+    table = read_table(data, wanted=wanted, ids=ids, sheet=sheet, decimal=decimal)
     options: dict[str, Any] = {
         "weights": weights,
         "clusters": clusters,

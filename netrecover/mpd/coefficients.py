@@ -45,7 +45,7 @@ class Coefficients(Result):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Of the hypotheses that each parameter is zero. They agree with `conf_int`."""
+        """Of the hypotheses that each parameter is zero. Like `conf_int`, not from `tstats`."""
         errors, calibration = self._margins
         return self._series(calibration.pvalue((self.params / errors).to_numpy() ** 2, 1), "pvalue")
 

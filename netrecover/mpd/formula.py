@@ -49,11 +49,14 @@ class Terms(NamedTuple):
 
 
 def as_table(data: Any) -> pd.DataFrame:
-    """A frame from anything that pandas can make one of."""
+    """A frame from anything that pandas can make one of, or from a dict of one row's values."""
+    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
+        data = [data]
     try:
         return data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
     except (TypeError, ValueError) as error:
-        raise InputError(f"A formula needs a table of data: {error}.") from None
+        reason = str(error).rstrip("!.")
+        raise InputError(f"A formula needs a table, such as a DataFrame: {reason}.") from None
 
 
 def design_from_formula(formula: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> Design:
@@ -120,6 +123,8 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Terms:
         raise InputError(f"The formula has {listing(twice)} both as exogenous and as endogenous.")
     listed = dict.fromkeys(term for side in sides[1::2] for term in side)
     excluded = [term for term in listed if term.degree and term not in exogenous]
+    if own := [str(term) for term in outcome if term in (*exogenous, *endogenous, *excluded)]:
+        raise InputError(f"The formula has its outcome {listing(own)} on the right side too.")
     return Terms(list(outcome), exogenous, endogenous, excluded)
 
 

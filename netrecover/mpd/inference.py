@@ -85,6 +85,8 @@ class Calibration:
         """The value that the statistic stays below with probability `level`."""
         if not isinstance(level, Real) or not 0 < level < 1:
             raise InputError(f"The level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        if level <= 0.1:  # statsmodels takes the other convention
+            raise InputError(f"The level is the coverage, not alpha: did you mean {1 - level:g}?")
         if np.isinf(self.spare):
             return float(special.chdtri(df, 1 - level))
         spare, factor = self._f(df)

@@ -20,6 +20,8 @@ from netrecover.mpd.whitening import whitener
 WEAK_F = 10.0
 """The usual rule of thumb: below this first-stage F, instruments count as weak."""
 
+_FEW_UNITS = 40
+
 
 class LinearModel(Model):
     """Position zero is two-stage least squares (2SLS).
@@ -120,6 +122,21 @@ class LinearModel(Model):
         position = Cholesky(jacobian.T @ weigh(jacobian))(jacobian.T @ weigh(mean))
         left = mean - jacobian @ position
         return position, np.append(-weigh(left), left @ weigh(left))
+
+    def scatter(self, through: Array, free: Array) -> list[Array]:
+        """One position for each pattern of the residuals' signs that some uneven weights give.
+
+        Those signs decide whether zero is inside the convex hull of the rows' moments.
+        """
+        if len(self.units.shares) > _FEW_UNITS:
+            return []
+        # The rows are taken by the size of their residuals, so that their order does not matter.
+        rows = np.argsort(self.residuals)[:: -(-len(self.residuals) // _FEW_UNITS)]
+        outcome, x = self.residuals[rows] - through @ self.x[:, rows], free.T @ self.x[:, rows]
+        roots = np.random.default_rng(0).exponential(size=(200, len(rows))) ** 3
+        steps = np.vecdot(np.linalg.pinv(x.T * roots[..., None]), (outcome * roots)[:, None])
+        distinct = np.unique(steps @ x > outcome, axis=0, return_index=True)[1]
+        return list(through + steps[np.sort(distinct)[:_FEW_UNITS]] @ free.T)
 
     def starts(self) -> list[Array]:
         return self._valleys

@@ -68,6 +68,13 @@ class Model(ABC):
         """Positions near each local minimum, where the model may have several."""
         return []
 
+    def scatter(self, through: Array, free: Array) -> list[Array]:
+        """Positions all over the plane `through + free @ step`, if the sample is small.
+
+        With few units the profile has many minima, and is finite only in patches.
+        """
+        return []
+
     @abstractmethod
     def predict(self, params: Array, data: Any) -> pd.Series:
         """The outcome that `params` predict for `data`."""

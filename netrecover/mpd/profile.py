@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from netrecover.divergence import Divergence
-from netrecover.errors import ConvergenceError, InfeasibleError, NetrecoverError
 from netrecover.inverse.linear import Cholesky
-from netrecover.inverse.newton import Objective, Outcome, Point, minimize
+from netrecover.inverse.newton import Objective, Point
 from netrecover.inverse.operators import Array
-from netrecover.labels import show
 from netrecover.mpd.model import Model
 from netrecover.mpd.tilt import Tilt, tilt
 from netrecover.mpd.units import Units
-
-_TOLERANCE = 1e-6  # in standard errors
-_RUNAWAY = 1e3  # the moments have grown by about this factor
 
 
 @dataclass(eq=False)
@@ -64,12 +58,19 @@ class Profile(Objective):
     ----------
     free
         Orthonormal columns that span the directions in which the position may move.
+    guess
+        The multipliers to try first at a position that no step has led to.
     """
 
     model: Model
     units: Units
     divergence: Divergence
     free: Array
+    guess: Array | None = None
+
+    @property
+    def restricted(self) -> bool:
+        return self.free.shape[1] < len(self.free)
 
     def evaluate(
         self, position: Array, guess: Array | None = None, ceiling: float = np.inf
@@ -81,6 +82,7 @@ class Profile(Objective):
         else:
             matrix[:-1] = units.collect(model.moments(position))
         matrix[-1] = 1.0
+        guess = self.guess if guess is None else guess
         inner = tilt(matrix, units.prior, self.divergence, guess, ceiling, edge=not self.free.size)
         if inner is None:
             return Point(position, np.inf, np.zeros_like(position), np.inf)
@@ -116,79 +118,16 @@ class Profile(Objective):
         return -vectors @ (point.gradient @ vectors / values)
 
     def longest_step(self, point: Point, direction: Array) -> float:
-        return min(1.0, _reach(point.position) / float(np.linalg.norm(direction)))
+        return min(1.0, reach(point.position) / float(np.linalg.norm(direction)))
 
     def advance(self, point: Point, direction: Array, length: float) -> Point:
         step = length * direction
+        if step @ step < 1e-26:  # on the edge of the hull, rounding alone could lose the tilt
+            return point
         guess = point.state.tilt.multipliers + point.state.second_order[0] @ step
         return self.evaluate(point.position + step, guess, point.value * (1 + 1e-9) + 1e-9)
 
-    def search(self, starts: Iterable[Array], guess: Array | None = None) -> Estimate:
-        """The lowest of the minima that the `starts` lead to."""
-        found: list[Estimate] = []
-        errors: list[NetrecoverError] = []
-        for start in starts:
-            try:
-                found.append(self._descend(start, guess))
-            except (ConvergenceError, InfeasibleError) as error:
-                errors.append(error)
-        if not found:
-            raise errors[0]
-        return min(found, key=lambda estimate: estimate.tilt.distance)
 
-    def _descend(self, start: Array, guess: Array | None) -> Estimate:
-        outcome = self._run(self._inside_hull(start, guess), start)
-        if _has_run_off(outcome.point, start):
-            # Far out the profile is the same in opposite directions, so a slope that falls
-            # towards infinity goes on falling on the way back from the other side.
-            away = outcome.point.position - start
-            beyond = self.evaluate(start - away * 0.9 * _RUNAWAY * _reach(start) / _reach(away))
-            if beyond.value < outcome.point.value:
-                outcome = self._run(beyond, start)
-        if _has_run_off(outcome.point, start):
-            name = self.model.fastest(outcome.point.position - start)
-            raise ConvergenceError(
-                f"At {self.divergence} the estimate of {show(name)} runs off towards infinity, "
-                "so the moments do not pin it down. With weak instruments, use "
-                "weak_instrument_interval or combine_mpd."
-            )
-        advice = "The sample may be too small for the moments: try fewer, or adjusted=True."
-        return outcome.require(f"The fit at {self.divergence}", advice).state
-
-    def _run(self, point: Point, start: Array, tolerance: float = _TOLERANCE) -> Outcome:
-        values: list[float] = []
-
-        def hopeless(at: Point) -> bool:
-            # Against the edge of the convex hull the steps shrink to nothing, each at great cost.
-            values.append(at.value)
-            promised = at.error**2 / self.units.size
-            stuck = len(values) > 5 and values[-6] - at.value < 1e-3 * promised
-            return stuck or _has_run_off(at, start)
-
-        return minimize(self, point, tolerance, give_up=hopeless)
-
-    def _inside_hull(self, start: Array, guess: Array | None) -> Point:
-        """A point with a finite value, by way of adjusted profiles, which are always finite."""
-        point = self.evaluate(start, guess)
-        for adjustment in (1.0, 0.1, 0.01, 1e-3) if self.free.size else ():
-            if point.state is not None:
-                break
-            eased = replace(self, units=self.units.adjusted(adjustment))
-            if (first := eased.evaluate(point.position)).state is not None:
-                point = self.evaluate(eased._run(first, start, 1e-4).point.position)
-        if point.state is None:
-            raise InfeasibleError(
-                "No parameters were found at which probabilities on the "
-                f"{self.units.kind} meet all moments. The moments conflict, or the sample is too "
-                "small for so many. Use fewer, or adjusted=True."
-            )
-        return point
-
-
-def _reach(position: Array) -> float:
+def reach(position: Array) -> float:
     """About how much larger the moments are at `position` than at zero."""
     return float(np.sqrt(1 + position @ position))
-
-
-def _has_run_off(point: Point, start: Array) -> bool:
-    return _reach(point.position - start) > _RUNAWAY * _reach(start)

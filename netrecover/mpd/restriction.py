@@ -12,6 +12,7 @@ from netrecover.inverse.linear import Cholesky
 from netrecover.inverse.operators import Array
 from netrecover.mpd.inference import Sandwich
 from netrecover.mpd.profile import Estimate, Profile
+from netrecover.mpd.search import search
 from netrecover.mpd.tilt import free_total
 from netrecover.mpd.whitening import complement, independent
 
@@ -52,7 +53,7 @@ class Restriction:
             if gap @ pull < 25 and not self.model.starts():
                 starts.pop()
         try:
-            return self.profile.search(starts)
+            return search(self.profile, starts)
         except InfeasibleError:
             return None
 
@@ -67,7 +68,7 @@ class Restriction:
 
     def lagrange_multiplier(self, restricted: Estimate | None) -> float:
         """The score test: how far the restricted fit would move, in its standard errors."""
-        if restricted is None:
+        if restricted is None or restricted.tilt.is_at_edge(self.profile.units.prior, 1e-9):
             return np.inf
         there = replace(self.sandwich, estimate=restricted)
         step = self.rows @ there.lever @ (restricted.tilt.moments @ there.units.prior)

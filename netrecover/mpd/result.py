@@ -20,6 +20,7 @@ from netrecover.mpd.model import Model
 from netrecover.mpd.profile import Estimate, Profile
 from netrecover.mpd.restriction import Restriction
 from netrecover.mpd.risk import among_divergences, jackknife, loss_root
+from netrecover.mpd.search import search
 from netrecover.summary import Summary
 
 
@@ -34,12 +35,12 @@ class MpdFit(Coefficients):
     def of(cls, profile: Profile, near: Estimate | None = None) -> MpdFit:
         """The fit at the least value of `profile`, searched from `near` if that is safe."""
         if starts := profile.model.starts():
-            return cls(profile, profile.search(starts))
+            return cls(profile, search(profile, starts))
         if near is None:
             position, multipliers = profile.model.first_guess()
         else:
             position, multipliers = near.position, near.tilt.multipliers
-        return cls(profile, profile.search([position], multipliers))
+        return cls(profile, search(replace(profile, guess=multipliers), [position]))
 
     def __repr__(self) -> str:
         return f"<MpdFit: {len(self.params)} parameters, {self.nobs:,} rows, {self.divergence}>"
@@ -181,12 +182,12 @@ class MpdFit(Coefficients):
         params: Any = None,
         adjusted: bool = False,
     ) -> pd.DataFrame:
-        """The `lower` and `upper` limit of each parameter.
+        """The `lower` and `upper` limit of each parameter, by default from jackknife errors.
 
         Parameters
         ----------
         level
-            The probability that an interval covers its parameter.
+            The probability that an interval covers its parameter, such as 0.95.
         method
             "wald" gives the textbook limits from `std_errors`, which are too narrow when there are
             few rows or clusters per moment. "jackknife" corrects them for that. "profile" gives
@@ -198,10 +199,8 @@ class MpdFit(Coefficients):
         """
         names, fit = self._model.names, self._adjusted(adjusted)
         chosen = list(range(len(names))) if params is None else choose(params, names)
-        method, calibration = (
-            _one_of(method, "jackknife", "wald", "profile"),
-            fit._sandwich.calibration,
-        )
+        method = _one_of(method, "jackknife", "wald", "profile")
+        calibration = fit._sandwich.calibration
         if method == "jackknife":
             return Coefficients.conf_int(fit, level).iloc[chosen]
         if method == "wald":
@@ -214,7 +213,11 @@ class MpdFit(Coefficients):
         """The estimates, the tests of the model and the instruments' strength."""
         facts = self._facts() | {"Divergence": str(self.divergence)}
         tables, notes = self._tables(), self._notes()
-        notes.append("P-values and limits carry a small-sample correction, by the jackknife.")
+        notes.append(
+            "Std. errors and T-stats are the usual robust ones. P-values and limits use jackknife "
+            "errors and Student's t instead, to hold their level in small samples, so the limits "
+            'are not the estimate +/- 1.96 std. errors. conf_int(method="wald") uses std. errors.'
+        )
         if unused := int((self.probabilities < 1e-9 * self.reference).sum()):
             notes.append(f"The fit gives no probability to {unused:,} of the rows.")
         if self.profile.units.adjustment:

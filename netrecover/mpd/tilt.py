@@ -42,6 +42,14 @@ class Tilt:
     def moments(self) -> Array:
         return self.operator.matrix[:-1]
 
+    def is_at_edge(self, prior: Array, share: float = 1e-4) -> bool:
+        """Whether zero is all but on the edge of the moments' convex hull.
+
+        Some mix of the moments then keeps less than this `share` of its variance under `prior`.
+        """
+        tilted, plain = self.operator.gram(self.probabilities), self.operator.gram(prior)
+        return bool(np.linalg.eigvalsh(tilted - share * plain)[0] < -1e-14 * plain.trace())
+
 
 def tilt(
     matrix: Array,

@@ -43,6 +43,19 @@ def test_combination(survey, capsys):
     assert_allclose(estimates(capsys, WAGES, FORMULA, *options), want.params)
 
 
+def test_clusters_are_ids_not_numbers(survey, tmp_path, capsys):
+    codes = pd.factorize(survey.town)[0]
+    towns = [f"{code // 2}.{'10' if code % 2 else '1'}" for code in codes]
+    survey.assign(town=towns).to_csv(path := tmp_path / "towns.csv", index=False)
+    got = estimates(capsys, path, FORMULA, "--clusters", "town")
+    assert_allclose(got, nr.fit_mpd(FORMULA, survey, clusters="town").params)
+
+
+def test_report(tmp_path, capsys):
+    estimates(capsys, WAGES, FORMULA, "--report", tmp_path / "fit.html")
+    assert "over-identifying restrictions" in (tmp_path / "fit.html").read_text()
+
+
 def test_output_files(survey, tmp_path, capsys):
     table, rows = tmp_path / "fit.csv", tmp_path / "rows.csv"
     assert main(["mpd", str(WAGES), FORMULA, "-o", str(table), "--probabilities", str(rows)]) == 0

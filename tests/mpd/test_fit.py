@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 
 import netrecover as nr
 from netrecover.mpd.profile import Profile
+from netrecover.mpd.search import search
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ def test_weak_instruments_give_the_global_minimum(simulate, formula):
         fit = nr.fit_mpd(formula, data)
         model = fit.profile.model
         starts = [np.array([0, 0, slope]) for slope in (-8, -2, -0.5, 0.5, 2, 8)]
-        assert fit.distance <= fit.profile.search(starts).tilt.distance + 1e-9
+        assert fit.distance <= search(fit.profile, starts).tilt.distance + 1e-9
         assert model.starts()
 
 
@@ -85,7 +86,9 @@ def test_a_minimum_beyond_infinity_is_reached(simulate, formula):
     fit = nr.fit_mpd(formula, simulate(strength=0.15))
     for slope in (-30.0, 30.0):
         assert_allclose(
-            fit.profile.search([np.array([0, 0, slope])]).position, fit.estimate.position, atol=1e-5
+            search(fit.profile, [np.array([0, 0, slope])]).position,
+            fit.estimate.position,
+            atol=1e-5,
         )
 
 
@@ -104,7 +107,7 @@ def test_start_outside_the_hull(data, formula):
     profile: Profile = fit.profile
     far = np.array([40.0, 0, 0])
     assert profile.evaluate(far).value == np.inf
-    assert_allclose(profile.search([far]).position, fit.estimate.position, atol=1e-5)
+    assert_allclose(search(profile, [far]).position, fit.estimate.position, atol=1e-5)
 
 
 def test_conflicting_moments_are_refused_unless_adjusted():

@@ -117,6 +117,7 @@ def test_coverage_with_500_rows(clusters):
         (lambda fit: fit.test([[1, 0]]), "3 parameters"),
         (lambda fit: fit.test("x = 0", "f"), "Unknown method"),
         (lambda fit: fit.conf_int(95), "between 0 and 1"),
+        (lambda fit: fit.conf_int(0.05), "not alpha: did you mean 0.95"),
     ],
 )
 def test_refusals(fit, call, cause):

@@ -51,6 +51,13 @@ def test_clusters_with_gaps_in_their_ids(twelve):
 def test_prediction_keeps_the_new_index(twelve):
     fit = nr.fit_mpd("y ~ [x ~ z1 + z2]", twelve)
     assert fit.predict(pd.DataFrame({"x": [10]}, ["new"])).to_dict() == approx({"new": 21.22052})
+    assert fit.predict({"x": 10}).tolist() == approx([21.22052])
+
+
+@pytest.mark.parametrize("formula", ["y ~ [x ~ z1 + y]", "y ~ y + x"])
+def test_outcome_cannot_explain_itself(twelve, formula):
+    with pytest.raises(nr.InputError, match="outcome y on the right"):
+        nr.fit_mpd(formula, twelve)
 
 
 def test_extreme_units(twelve):
