@@ -12,7 +12,7 @@ from netrecover.inverse.operators import Array
 from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
-from netrecover.report.view import Finding, Grade, Section, View, count, largest, percent
+from netrecover.report.view import Finding, Grade, Section, View, count, largest
 from netrecover.summary import format_value
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ class DirichletView(BeliefsView):
         ((name, top),) = self.result.intervals(outcomes=self._largest(1)).iterrows()
         yield Finding(
             Grade.NOTE,
-            f"The largest share is that of {show(name)}: {percent(top['mean'])}, and with 90% "
-            f"probability from {percent(top['lower'])} to {percent(top['upper'])}.",
+            f"The largest share is that of {show(name)}: {top['mean']:.4g}, and with 90% "
+            f"probability from {top['lower']:.4g} to {top['upper']:.4g}.",
         )
 
     def shares(self) -> Section:

@@ -70,12 +70,14 @@ class EnsembleView(View):
             yield Finding(Grade.NOTE, f"{text} among {count(len(table), 'node')}.")
             return
         for name, (seen, expected) in statistics[["observed", "expected"]].dropna().iterrows():
-            if abs(seen - expected) > 1e-6 * abs(seen):
-                yield Finding(
-                    Grade.NOTE,
-                    f"{name.capitalize()}: {format_value(seen)} in the network, against "
-                    f"{format_value(expected)} expected. Only a test says whether that is chance.",
-                )
+            text = (
+                f"{name.capitalize()}: {format_value(seen)} in the network, against "
+                f"{format_value(expected)} expected."
+            )
+            if name == "edges" and not seen / 2 <= expected <= 2 * seen:
+                yield Finding(Grade.DOUBTFUL, f"{text} Its samples will not resemble the network.")
+            elif abs(seen - expected) > 1e-6 * abs(seen):
+                yield Finding(Grade.NOTE, f"{text} Only a test says whether that is chance.")
 
     def nodes(self) -> Section:
         table, drawn = self.table, []

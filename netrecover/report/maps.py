@@ -123,10 +123,9 @@ def _sheet(title: str) -> Any:
 
 
 def _link_names(plan: Plan, links: pd.DataFrame, shown: Positions) -> list[str]:
-    nodes = np.array(names(plan.nodes), dtype=object)
-    ends = nodes[plan.tail[shown]] + "->" + nodes[plan.head[shown]]
+    ends = names(zip(plan.nodes[plan.tail[shown]], plan.nodes[plan.head[shown]], strict=True))
     if "link" not in links:
-        return ends.tolist()
+        return ends
     ids = links["link"].iloc[shown]
     return [way if pd.isna(id_) else f"{id_} ({way})" for id_, way in zip(ids, ends, strict=True)]
 

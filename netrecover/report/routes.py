@@ -12,7 +12,7 @@ import pandas as pd
 from netrecover.inverse.operators import Array
 from netrecover.labels import as_index, listing, show
 from netrecover.report import charts, matrices
-from netrecover.report.canvas import BLUE, ORANGE, RED, names
+from netrecover.report.canvas import BLUE, ORANGE, RED
 from netrecover.report.maps import Layers, map_section
 from netrecover.report.view import Finding, Grade, Section, View, blemish, graded, largest, percent
 from netrecover.summary import format_value
@@ -136,9 +136,11 @@ class PathView(View):
         yield Finding(
             Grade.NOTE,
             f"A route costs {format_value(paths.mean_cost)} on average. The likeliest is taken by "
-            f"{percent(chance)} of trips: {listing(route, 10)}.",
+            f"{percent(chance)} of trips: {listing(map(str, route), 10)}.",
         )
-        spread = f"{np.exp(paths.entropy):,.3g}" if paths.entropy < 700 else "over 1e300"
+        spread = (
+            format_value(np.exp(paths.entropy).round(1)) if paths.entropy < 700 else "over 1e300"
+        )
         yield Finding(Grade.NOTE, f"The choice is as open as one among {spread} equal routes.")
 
     def map(self) -> Section:
@@ -151,7 +153,7 @@ class PathView(View):
 
     def links(self) -> Section:
         uses, best = self.result.edge_probabilities, self.result.likeliest(8)
-        routes = [", ".join(names(route)) for route in best["route"]]
+        routes = [", ".join(map(str, route)) for route in best["route"]]
         chances = pd.Series(best["probability"].to_numpy(), routes)
         drawn = [
             charts.bars("The most used links", uses.iloc[largest(uses, 12)], "Uses per trip"),

@@ -99,3 +99,10 @@ def test_a_posterior_on_a_few_draws_is_doubtful(read_report):
 )
 def test_a_share_is_not_rounded_to_all_or_nothing(share, text):
     assert percent(share) == text
+
+
+def test_a_null_model_of_another_density_is_doubtful(read_report):
+    graph = nx.cycle_graph(20)
+    nx.set_edge_attributes(graph, {edge: 1.5 + edge[0] for edge in graph.edges}, "weight")
+    assert "will not resemble the network" in read_report(nr.fit_ensemble(graph, "strength"))
+    assert "Verdict: good" in read_report(nr.fit_ensemble(graph, "both"))
