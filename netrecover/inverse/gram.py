@@ -36,24 +36,35 @@ def sparse_gram(matrix: sp.csc_array, weights: Array, products: float) -> Array:
     return gram
 
 
-def threaded_forward(matrix: sp.csc_array, x: Array) -> Array:
-    """`matrix @ x`."""
+class LargeMatrix:
+    """A sparse matrix's products with vectors, on every core.
 
-    def part(span: tuple[int, int]) -> Array:
-        image = np.zeros(matrix.shape[0])
-        _forward(*arrays(matrix), x, *span, image)
+    They wait on memory, so indices and entries are kept in the narrowest types that hold them.
+    """
+
+    def __init__(self, matrix: sp.csc_array) -> None:
+        self.shape, self._spans = matrix.shape, _spans(matrix, cores())
+        rows = matrix.indices.astype(np.uint16 if matrix.shape[0] <= 2**16 else np.uint32)
+        with np.errstate(over="ignore"):
+            single = matrix.data.astype(np.float32)
+        data = single if np.array_equal(single, matrix.data) else matrix.data
+        self.arrays = matrix.indptr.astype(np.uint64), rows, data
+
+    def forward(self, x: Array) -> Array:
+        """`matrix @ x`."""
+
+        def part(span: tuple[int, int]) -> Array:
+            image = np.zeros(self.shape[0])
+            _forward(*self.arrays, x, *span, image)
+            return image
+
+        return np.sum(in_threads(part, self._spans), axis=0)
+
+    def adjoint(self, vector: Array) -> Array:
+        """`vector @ matrix`."""
+        image = np.empty(self.shape[1])
+        in_threads(lambda span: _adjoint(*self.arrays, vector, *span, image), self._spans)
         return image
-
-    return np.sum(in_threads(part, _spans(matrix, cores())), axis=0)
-
-
-def threaded_adjoint(matrix: sp.csc_array, vector: Array) -> Array:
-    """`vector @ matrix`."""
-    image = np.empty(matrix.shape[1])
-    in_threads(
-        lambda span: _adjoint(*arrays(matrix), vector, *span, image), _spans(matrix, cores())
-    )
-    return image
 
 
 def arrays(matrix: sp.csc_array | sp.csr_array) -> tuple[NDArray, NDArray, Array]:

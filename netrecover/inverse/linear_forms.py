@@ -15,7 +15,7 @@ from netrecover.labels import align, as_index, as_numbers, check_unique, listing
 
 
 def as_matrix(matrix: Any, what: str) -> tuple[Any, pd.Index | None, pd.Index | None]:
-    """A finite two-dimensional array, dense or sparse, with its labels if it has any."""
+    """A copy as a finite two-dimensional array, dense or sparse, with any labels."""
     rows = columns = None
     if isinstance(matrix, pd.DataFrame):
         rows, columns = matrix.index, matrix.columns
@@ -26,10 +26,10 @@ def as_matrix(matrix: Any, what: str) -> tuple[Any, pd.Index | None, pd.Index | 
         ):
             matrix = matrix.sparse.to_coo()
     if sp.issparse(matrix):
-        matrix = sp.csc_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix)
+        matrix = sp.csc_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix, copy=True)
         as_numbers(matrix.data[:1], what)
     else:
-        matrix = np.atleast_2d(as_numbers(matrix, what))
+        matrix = np.array(as_numbers(matrix, what), ndmin=2)
     if matrix.ndim != 2:
         raise InputError(f"{what} must be a matrix, but has shape {matrix.shape}.")
     if not np.isfinite(matrix.data if sp.issparse(matrix) else matrix).all():

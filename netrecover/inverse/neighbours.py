@@ -1,7 +1,6 @@
-"""Newton steps for many measurements, with a sparse Hessian and no factorisation.
+"""A preconditioner for many measurements, from a sparse Hessian and with no factorisation.
 
-Most pairs of counts share no route, so the Hessian is far sparser than `A`, and conjugate
-gradients run faster on it. What slows them is that counts along one corridor see nearly the same
+What slows conjugate gradients is that counts along one corridor see nearly the same
 unknowns. Regressing each row on the few rows that explain it removes that: together the regressions
 are a sparse factor of the approximate inverse.
 """
@@ -29,8 +28,8 @@ class SparseGram:
 
     def __init__(self, operator: Operator) -> None:
         by_row = operator.tosparse()
-        by_column = operator.matrix if isinstance(operator, SparseOperator) else by_row.tocsc()
-        self._arrays, self._size = (arrays(by_row), arrays(by_column)), by_row.shape[0]
+        listed = operator if isinstance(operator, SparseOperator) else SparseOperator(by_row)
+        self._arrays, self._size = (arrays(by_row), listed.large.arrays), by_row.shape[0]
         sample = np.linspace(0, self._size - 1, 100).astype(int)
         ones = np.ones(by_row.shape[1])
         self.entries = 2 * self._lower_rows(sample, ones).nnz * self._size / sample.size
@@ -50,7 +49,7 @@ class SparseGram:
         return sp.csr_array(kept, shape=(rows.size, self._size))
 
 
-def choose_neighbours(hessian: sp.csr_array) -> NDArray:
+def _neighbours(hessian: sp.csr_array) -> NDArray:
     """For each row: the rows that explain it best, padded with -1, and last the row itself.
 
     Each round adds those most like what the earlier ones leave unexplained. That finds the other
@@ -67,8 +66,9 @@ def choose_neighbours(hessian: sp.csr_array) -> NDArray:
     return members
 
 
-def regression_preconditioner(hessian: sp.csr_array, members: NDArray) -> Callable[[Array], Array]:
+def regression_preconditioner(hessian: sp.csr_array) -> Callable[[Array], Array]:
     """An approximate inverse of a sparse positive semi-definite matrix."""
+    members = _neighbours(hessian)
     rows, places = np.nonzero(members >= 0)
     entries = _regressions(hessian, members)[rows, places]
     factor = sp.csr_array((entries, (rows, members[rows, places])), hessian.shape)

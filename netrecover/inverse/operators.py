@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from netrecover.inverse.gram import sparse_gram, threaded_adjoint, threaded_forward
+from netrecover.inverse.gram import LargeMatrix, sparse_gram
 
 Array = NDArray[np.float64]
 Positions = NDArray[np.intp]
@@ -149,12 +149,12 @@ class SparseOperator(Operator):
 
     def forward(self, x: Array) -> Array:
         if self._threaded and x.ndim == 1:
-            return threaded_forward(self.matrix, x)
+            return self.large.forward(x)
         return self.matrix @ x
 
     def adjoint(self, multipliers: Array) -> Array:
         if self._threaded and multipliers.ndim == 1:
-            return threaded_adjoint(self.matrix, multipliers)
+            return self.large.adjoint(multipliers)
         return self._transposed @ multipliers
 
     def tosparse(self) -> sp.csr_array:
@@ -175,6 +175,11 @@ class SparseOperator(Operator):
     def _take(self, rows: Mask, columns: Mask) -> Operator:
         matrix = self.matrix if columns.all() else self.matrix[:, columns]
         return as_operator(matrix if rows.all() else matrix[rows])
+
+    @cached_property
+    def large(self) -> LargeMatrix:
+        """The form for threaded products."""
+        return LargeMatrix(self.matrix)
 
     @cached_property
     def _products(self) -> float:

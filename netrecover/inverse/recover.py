@@ -22,7 +22,7 @@ from netrecover.inverse.reference import Constraints, solve_with_cvxpy
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.inverse.solve import solve
 from netrecover.inverse.total import check_misses, check_reach, pointing_to_total
-from netrecover.labels import align, amounts, check_unique, listing
+from netrecover.labels import align, amounts, as_index, check_unique, listing
 from netrecover.limits import check_size
 
 
@@ -143,13 +143,14 @@ def recover(
 
 
 def _labels(own: pd.Index | None, values: Any, size: int, what: str) -> pd.Index:
-    """The matrix's labels; else those of a Series that is not indexed by position."""
+    """The matrix's labels; else those of a Series or dict that is not indexed by position."""
     if own is not None:
         return own
-    if isinstance(values, pd.Series) and len(values) == size:
-        check_unique(values.index, what)
-        if not values.index.isin(range(size)).all():
-            return values.index
+    if isinstance(values, pd.Series | Mapping) and len(values) == size:
+        labels = as_index(values.keys())
+        check_unique(labels, what)
+        if not labels.isin(range(size)).all():
+            return labels
     return pd.RangeIndex(size)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.divergence import Divergence, DivergenceLike, as_divergence
+from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
 from netrecover.inverse.bounds import data_bounds
 from netrecover.inverse.dispersion import estimate_dispersion
@@ -20,7 +20,7 @@ from netrecover.inverse.linear_forms import as_sums, positions_of
 from netrecover.inverse.operators import Array, Mask, Positions
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.rank import independent
-from netrecover.inverse.selection import Score
+from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.inverse.solve import solve
 from netrecover.inverse.uncertainty import Posterior, interval_ends
 from netrecover.labels import align, as_index, listing
@@ -124,9 +124,15 @@ class Recovery(Result):
 
     def refit(self, divergence: DivergenceLike) -> Recovery:
         """The same problem under another divergence, started from this answer."""
-        problem = self.problem.but(divergence=as_divergence(divergence))
-        solution = self.solver(problem) if self.solver else solve(problem, self.solution, self.rows)
-        return replace(self, problem=problem, solution=solution)
+
+        def fit(chosen: Divergence) -> Recovery:
+            problem = self.problem.but(divergence=chosen)
+            solution = (
+                self.solver(problem) if self.solver else solve(problem, self.solution, self.rows)
+            )
+            return replace(self, problem=problem, solution=solution)
+
+        return fit_or_choose(fit, divergence)
 
     def score(self) -> Score:
         """The error in predicting held-out measurements that the others do not imply."""
@@ -165,8 +171,10 @@ class Recovery(Result):
         if not (isinstance(level, float) and 0 < level < 1):
             raise InputError(f"The level must lie between 0 and 1, such as 0.9, not {level!r}.")
         matrix, names = self._targets(unknowns, sums)
-        posterior = self._posterior
-        variances = matrix @ posterior.variances if sums is None else posterior.variances_of(matrix)
+        posterior, single = self._posterior, np.diff(matrix.indptr).max(initial=0) <= 1
+        variances = (
+            matrix.power(2) @ posterior.variances if single else posterior.variances_of(matrix)
+        )
         floor, ceiling = self.problem.unknown_limits()
         if self.structural:
             ceiling = np.minimum(ceiling, self.solution.x.sum())
@@ -290,6 +298,8 @@ class Recovery(Result):
     def _targets(self, unknowns: Any, sums: Any) -> tuple[sp.csr_array, pd.Index]:
         if sums is not None and unknowns is not None:
             raise InputError("Give either `unknowns` or `sums`, not both.")
+        if isinstance(unknowns, Mapping) or getattr(unknowns, "ndim", 1) == 2:
+            sums = unknowns
         if sums is not None:
             return as_sums(sums, self.columns, "The sums")
         chosen = slice(None) if unknowns is None else positions_of(unknowns, self.columns)

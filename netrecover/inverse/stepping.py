@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky, Solver, conjugate_gradients
-from netrecover.inverse.neighbours import SparseGram, choose_neighbours, regression_preconditioner
-from netrecover.inverse.operators import Array, Operator, Positions, SparseOperator
+from netrecover.inverse.neighbours import SparseGram, regression_preconditioner
+from netrecover.inverse.operators import Array, Operator
 
 _MOST_SPARSE_ENTRIES = 80_000_000
 _MOST_ITERATIONS = 3000
@@ -48,7 +48,7 @@ class Stepper:
 
     Where forming and factoring the Hessian costs only a few products, every step does so. Where
     it costs more, a factor serves several steps as the preconditioner of conjugate gradients.
-    Where it costs hundreds, the diagonal is tried, and then a sparse Hessian.
+    Where it costs hundreds, the diagonal is tried, and then regressions on neighbouring rows.
     """
 
     def __init__(self, operator: Operator) -> None:
@@ -64,10 +64,8 @@ class Stepper:
         else:
             self._may_list = self._sparse_cost < 1000
         self._sparse_gram: SparseGram | None = None
-        self._listed: tuple[Array, sp.csr_array] | None = None  # weights, and their product
-        self._neighbours: Positions | None = None
-        self._factor: Cholesky | None = None
-        self._estimated_for: Array | None = None  # the weights, if the factor is of an estimate
+        self._precondition: Solver | None = None
+        self._built_for: Array | None = None  # the weights, if that is an approximation
 
     def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: float) -> Array:
         """The step for `rhs`, as accurate as a point with this `error` deserves."""
@@ -77,10 +75,10 @@ class Stepper:
         if self._may_factor and self._dense_cost < 12:
             return system.factor(self.operator.gram(weights))(rhs)
         if self._may_list:
-            step, reached = self._by_sparse_hessian(system)
+            step, reached = self._by_neighbours(system)
             if reached:
                 return step
-            self._may_list, self._sparse_gram, self._listed = False, None, None
+            self._may_list, self._sparse_gram, self._precondition = False, None, None
         return self._by_factor(system) if self._may_factor else system.iterate(_MOST_ITERATIONS)[0]
 
     def repeated(self, weights: Array) -> Solver:
@@ -90,21 +88,18 @@ class Stepper:
         return lambda rhs: self(weights, None, rhs, 0.0)
 
     def _by_factor(self, system: _System) -> Array:
-        weights, old = system.weights, self._estimated_for
-        stale = old is not None and abs(weights / weights.sum() - old / old.sum()).sum() > 0.3
-        wanted = stale or self._factor is None
-        if wanted and (estimate := self.operator.gram_estimate(weights)) is not None:
-            self._factor, self._estimated_for = system.factor(estimate, 1e-11), weights
-        if self._factor is not None or self._dense_cost > 80:
-            step, reached = system.iterate(self._dense_cost // 2, self._factor)
+        wanted = self._precondition is None or self._is_stale(system.weights)
+        if wanted and (estimate := self.operator.gram_estimate(system.weights)) is not None:
+            self._precondition, self._built_for = system.factor(estimate, 1e-11), system.weights
+        if self._precondition is not None or self._dense_cost > 80:
+            step, reached = system.iterate(self._dense_cost // 2, self._precondition)
             if reached:
                 return step
-        self._factor = self._estimated_for = None  # frees the old factor first
-        self._factor = system.factor(self.operator.gram(weights), 1e-11)
-        return self._factor(system.rhs)
+        self._precondition = self._built_for = None  # frees the old factor first
+        self._precondition = system.factor(self.operator.gram(system.weights), 1e-11)
+        return self._precondition(system.rhs)
 
-    def _by_sparse_hessian(self, system: _System) -> tuple[Array, bool]:
-        weights = system.weights
+    def _by_neighbours(self, system: _System) -> tuple[Array, bool]:
         if self._sparse_gram is None:
             step, reached = system.iterate(self._sparse_cost)
             if reached:
@@ -112,18 +107,16 @@ class Stepper:
             self._sparse_gram = SparseGram(self.operator)
             if self._sparse_gram.entries > _MOST_SPARSE_ENTRIES:
                 return step, False
-        if self._listed is None or (abs(weights - self._listed[0]) > 0.01 * weights).any():
-            self._listed = weights, self._sparse_gram(weights)
-        hessian = self._listed[1]
-        if system.variance is not None:
-            hessian = hessian + sp.diags_array(system.variance)
-        if self._neighbours is None:
-            self._neighbours = choose_neighbours(hessian)
-        multiply, precondition = (
-            SparseOperator(hessian.T).adjoint,
-            regression_preconditioner(hessian, self._neighbours),
-        )
-        step, _, reached = conjugate_gradients(
-            multiply, system.rhs, precondition, system.accuracy, _MOST_ITERATIONS
-        )
+        if self._precondition is None or self._is_stale(system.weights):
+            hessian = self._sparse_gram(system.weights)
+            if system.variance is not None:
+                hessian = hessian + sp.diags_array(system.variance)
+            self._precondition, self._built_for = regression_preconditioner(hessian), system.weights
+        most = self._dense_cost if self._may_factor else _MOST_ITERATIONS
+        step, reached = system.iterate(most, self._precondition)
         return step, reached or not self._may_factor
+
+    def _is_stale(self, weights: Array) -> bool:
+        """Whether the weights, apart from their level, have left an approximation behind."""
+        old = self._built_for
+        return old is not None and abs(weights / weights.sum() - old / old.sum()).sum() > 0.3

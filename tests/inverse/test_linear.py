@@ -4,7 +4,7 @@ import scipy.sparse as sp
 
 import netrecover as nr
 from netrecover.inverse import linear, stepping
-from netrecover.inverse.neighbours import SparseGram, choose_neighbours, regression_preconditioner
+from netrecover.inverse.neighbours import SparseGram, regression_preconditioner
 from netrecover.inverse.operators import (
     DenseOperator,
     PartOfOperator,
@@ -57,7 +57,7 @@ def test_neighbours_shorten_conjugate_gradients():
         linear.conjugate_gradients(gram.dot, rhs, precondition, 1e-8, 5000)[1]
         for precondition in (
             lambda r: r / gram.diagonal(),
-            regression_preconditioner(sparse, choose_neighbours(sparse)),
+            regression_preconditioner(sparse),
         )
     ]
     assert steps[1] < steps[0] / 3

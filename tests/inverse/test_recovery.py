@@ -136,3 +136,11 @@ def test_a_refit_equals_a_fresh_fit(gamma):
     A, prior, truth, _ = simulated(6)
     refit = nr.recover(A, A @ truth, prior, total=None).refit(gamma / 2).refit(gamma)
     assert refit.x.to_numpy() == pytest.approx(nr.recover(A, A @ truth, prior, gamma, None).x)
+
+
+@pytest.mark.parametrize("kind", [np.array, sp.csc_array])
+def test_a_fit_does_not_change_with_its_inputs(kind):
+    A = kind(np.kron(np.eye(200), [1.0, 1.0]))
+    fit = nr.recover(A, np.full(200, 4), total=None)
+    A *= 2
+    assert fit.bounds({"first": [0]}).loc["first"].tolist() == pytest.approx([0, 4])
