@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import netrecover as nr
 from netrecover.cli.common import Flag, Gamma, Json, Output, Report, finish
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _COLUMN = r"`([^`]+)`|(?<![\w.'\"])([^\W\d]\w*)(?![\w(.])"  # a formula's words, but for functions
 
@@ -76,7 +79,6 @@ def mpd(
         Write each row's implied probability here.
     """
     from netrecover.formats.output import check_outputs
-    from netrecover.formats.tables import read_table
 
     single = gamma != "-1" or adjusted or probabilities is not None
     if combine + weak_interval + single > 1:
@@ -89,10 +91,7 @@ def mpd(
     if parameter and not weak_interval:
         raise nr.InputError("--parameter goes with --weak-interval.")
     check_outputs([output, probabilities], protect=[data], others=[report])
-    words = [quoted or bare for quoted, bare in re.findall(_COLUMN, formula)]
-    wanted = [name for name in (*words, weights, clusters) if name is not None]
-    ids = [] if clusters is None or clusters in words else [clusters]
-    table = read_table(data, wanted=wanted, ids=ids, sheet=sheet, decimal=decimal)
+    table = _read(data, formula, weights, clusters, sheet=sheet, decimal=decimal)
     options: dict[str, Any] = {
         "weights": weights,
         "clusters": clusters,
@@ -114,3 +113,22 @@ def mpd(
         outputs[probabilities] = result.probabilities.reset_index()
     settings = {"formula": formula} | {k: v for k, v in options.items() if v is not None}
     finish(result, outputs, inputs={"data": data}, report=report, as_json=json, settings=settings)
+
+
+def _read(
+    path: Path, formula: str, weights: str | None, clusters: str | None, **options: Any
+) -> pd.DataFrame:
+    """The table, with the clusters as ids, so that 1.1 and 1.10 stay apart."""
+    from netrecover.formats.cells import NO_NUMBER
+    from netrecover.formats.tables import read_table
+
+    words = [quoted or bare for quoted, bare in re.findall(_COLUMN, formula)]
+    wanted = [name for name in (*words, weights, clusters) if name is not None]
+    ids = [] if clusters is None or clusters in words else [clusters]
+    table = read_table(path, wanted=wanted, ids=ids, **options)
+    if ids and clusters in table:
+        # Among words NA may be a region, but among numbers it is a gap.
+        gaps = table[clusters].isin(NO_NUMBER)
+        if table[clusters][~gaps].dropna().astype(str).str.fullmatch(r"[-\d.]+").all():
+            table[clusters] = table[clusters].mask(gaps)
+    return table

@@ -65,10 +65,13 @@ def design_from_formula(formula: str, data: pd.DataFrame, scope: Mapping[str, An
     if _is_plain(terms, with_columns(data, terms.bare_names())):
         return _plain_design(terms, data)
     table = _tidy(data, terms)
+    # A variable that happens to be named C or I must not hide the transform in `C(g)`.
+    called = re.findall(r"(\w+)\s*\(", formula)
     context = {
         name: scope[name]
         for name in terms.names_in_code()
         if name in scope and name not in table and scope[name] is not TRANSFORMS.get(name)
+        if callable(scope[name]) or name not in called
     }
     with _plain_errors():
         matrices, kept = _evaluate(terms, table, context)

@@ -51,6 +51,13 @@ def test_clusters_are_ids_not_numbers(survey, tmp_path, capsys):
     assert_allclose(got, nr.fit_mpd(FORMULA, survey, clusters="town").params)
 
 
+def test_na_among_numbered_clusters_is_missing(survey, tmp_path, capsys):
+    towns = pd.Series(pd.factorize(survey.town)[0]).mask(survey.index == 0)
+    survey.assign(town=towns).to_csv(path := tmp_path / "towns.csv", index=False, na_rep="NA")
+    assert main(["mpd", str(path), FORMULA, "--clusters", "town"]) == 1
+    assert "cluster is missing in row 2" in capsys.readouterr().err
+
+
 def test_report(tmp_path, capsys):
     estimates(capsys, WAGES, FORMULA, "--report", tmp_path / "fit.html")
     assert "over-identifying restrictions" in (tmp_path / "fit.html").read_text()

@@ -136,3 +136,9 @@ def test_prediction_refuses_what_the_model_has_not_seen(data):
         fit.predict({"g": ["new"], "x": [1]})
     with pytest.raises(nr.InputError, match="no column x"):
         fit.predict({"g": ["a"]})
+
+
+def test_callers_variables_do_not_hide_transforms(data):
+    C, scale = {}, 2  # noqa: F841
+    fit = nr.fit_mpd("y ~ C(g) + I(c * scale)", data)
+    assert_allclose(fit.params * [1, 1, 1, 2], nr.fit_mpd("y ~ g + c", data).params)
