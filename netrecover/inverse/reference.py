@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.errors import ConvergenceError, InfeasibleError, InputError
+from netrecover.errors import ConvergenceError, InfeasibleError, InputError, require
 from netrecover.inverse.conflict import row_sizes
 from netrecover.inverse.operators import Mask, scatter
 from netrecover.inverse.presolve import Reduction, reduce
@@ -34,6 +34,7 @@ def solve_with_cvxpy(
     problem: Problem, constraints: Constraints | None = None, labels: pd.Index | None = None
 ) -> Solution:
     """The optimum by cvxpy's conic solvers, under any further convex `constraints`."""
+    require("cvxpy", "cvxpy", "The cvxpy solver, which also takes extra constraints,")
     answer = _attempt(problem, constraints)
     if not isinstance(answer, Solution):
         # Conic solvers neither explain a conflict nor cope with forced zeros. Newton does both.

@@ -236,3 +236,9 @@ def test_presolve_may_leave_nothing_to_solve(divergence):
     assert fit.x.tolist() == [0, 0]
     assert fit.intervals()["upper"].tolist() == fit.bounds()["upper"].tolist() == [0, 0]
     assert "force these to zero" in fit.summary()
+
+
+def test_a_missing_cvxpy_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cvxpy", None)
+    with pytest.raises(nr.MissingExtraError, match=r"\[cvxpy\]"):
+        nr.recover([[1, 2]], [1.5], solver="cvxpy")
