@@ -110,7 +110,7 @@ class DenseOperator(Operator):
         if weights.ndim > 1:
             return (self._outer_products @ weights.T).T.reshape(-1, rows, rows)
         # Blocks of columns stay in cache, and `B B'` takes the symmetric BLAS routine.
-        width = max(512, 2**16 // max(rows, 1))
+        width = max(512, 2**14 // max(rows, 1))
         root, gram = np.sqrt(weights), np.zeros((rows, rows))
         for start in range(0, columns, width):
             block = self.matrix[:, start : start + width] * root[start : start + width]

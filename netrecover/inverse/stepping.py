@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky, Solver, conjugate_gradients
 from netrecover.inverse.neighbours import SparseGram, regression_preconditioner
-from netrecover.inverse.operators import Array, Operator
+from netrecover.inverse.operators import Array, Operator, SparseOperator
 
 _MOST_SPARSE_ENTRIES = 80_000_000
 _MOST_ITERATIONS = 3000
@@ -30,7 +30,9 @@ class _System:
             np.fill_diagonal(gram, gram.diagonal() + self.variance)
         return Cholesky(gram, ridge)
 
-    def iterate(self, most_steps: int, precondition: Solver | None = None) -> tuple[Array, bool]:
+    def iterate(
+        self, most_steps: int, precondition: Solver | None = None, product: Solver | None = None
+    ) -> tuple[Array, bool]:
         """The step by conjugate gradients (by default with the diagonal), and if it sufficed."""
         operator, extra = self.operator, 0.0 if self.variance is None else self.variance
         if precondition is None:
@@ -38,6 +40,8 @@ class _System:
             precondition = partial(np.multiply, 1 / np.where(diagonal > 0, diagonal, 1.0))
 
         def multiply(vector: Array) -> Array:
+            if product is not None:
+                return product(vector) + extra * vector
             return operator.forward(self.weights * operator.adjoint(vector)) + extra * vector
 
         return conjugate_gradients(multiply, self.rhs, precondition, self.accuracy, most_steps)[::2]
@@ -78,7 +82,8 @@ class Stepper:
             step, reached = self._by_neighbours(system)
             if reached:
                 return step
-            self._may_list, self._sparse_gram, self._precondition = False, None, None
+            self._may_list = False
+            self._sparse_gram = self._precondition = self._built_for = None
         return self._by_factor(system) if self._may_factor else system.iterate(_MOST_ITERATIONS)[0]
 
     def repeated(self, weights: Array) -> Solver:
@@ -107,13 +112,19 @@ class Stepper:
             self._sparse_gram = SparseGram(self.operator)
             if self._sparse_gram.entries > _MOST_SPARSE_ENTRIES:
                 return step, False
-        if self._precondition is None or self._is_stale(system.weights):
-            hessian = self._sparse_gram(system.weights)
-            if system.variance is not None:
-                hessian = hessian + sp.diags_array(system.variance)
-            self._precondition, self._built_for = regression_preconditioner(hessian), system.weights
+        # The last, accurate steps take the most products, and one sparse Hessian serves them all.
+        weights, old = system.weights, self._built_for
+        listed = (
+            system.accuracy < 0.002 and self._sparse_gram.entries < self.operator.costs()[0] / 3
+        )
+        outdated = listed and (old is None or (abs(weights - old) > 0.01 * weights).any())
+        if old is None or outdated or self._is_stale(weights):
+            self._hessian, self._built_for = self._sparse_gram(weights), weights
+            extra = np.zeros(len(system.rhs)) if system.variance is None else system.variance
+            self._precondition = regression_preconditioner(self._hessian + sp.diags_array(extra))
         most = self._dense_cost if self._may_factor else _MOST_ITERATIONS
-        step, reached = system.iterate(most, self._precondition)
+        product = SparseOperator(self._hessian.T).adjoint if listed else None
+        step, reached = system.iterate(most, self._precondition, product)
         return step, reached or not self._may_factor
 
     def _is_stale(self, weights: Array) -> bool:
