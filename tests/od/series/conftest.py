@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.bench_series import simulated
+from benchmarks.traffic import simulated
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import netrecover as nr
-from benchmarks.bench_series import KINDS, SERIES, error, gravity_error, measured, simulated
+from benchmarks.traffic import KINDS, SERIES, error, gravity_error, measured, simulated
 from netrecover.inverse.batch_linear import BatchOperator
 from netrecover.inverse.operators import as_operator
 from netrecover.od.series import fitting
