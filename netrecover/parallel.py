@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from netrecover.errors import InputError, require
+from netrecover.errors import InputError, NetrecoverError, require
 
-_CONNECT_SECONDS = 10
+_WAIT_SECONDS = 10  # for a scheduler to answer, or a worker to join
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -28,10 +29,10 @@ def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item]) -> I
         return map(function, items)
     import joblib
 
-    # An item is bound to its function: joblib would place a large argument on one Dask worker,
-    # and it would be lost if that worker died.
-    tasks = (joblib.delayed(partial(function, item))() for item in items)
-    return joblib.Parallel(return_as="generator")(tasks)
+    backend = joblib.parallel.get_active_backend()[0]
+    if type(backend).__name__ == "DaskDistributedBackend":
+        return _on_dask(backend, function, items)
+    return joblib.Parallel(return_as="generator")(map(joblib.delayed(function), items))
 
 
 @contextmanager
@@ -44,11 +45,53 @@ def on_cluster(address: str | None) -> Iterator[None]:
     import joblib
 
     try:
-        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_WAIT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"There is no Dask scheduler at {address}: {error}.") from None
-    with client, joblib.parallel_config(backend="dask", client=client):
+    with (
+        client,
+        joblib.parallel_config("dask", client=client, wait_for_workers_timeout=_WAIT_SECONDS),
+    ):
         yield
+
+
+def _on_dask(
+    backend: Any, function: Callable[[Item], Answer], items: Iterable[Item]
+) -> Iterator[Answer]:
+    """The map on the backend's client. joblib's own waits forever for a task that Dask gave up."""
+    executor = backend.client.get_executor(pure=False, **backend.submit_kwargs)
+    ahead = 4 * max(sum(backend.client.nthreads().values()), 1)
+    pending: deque[Future[Answer]] = deque()
+    try:
+        for item in items:
+            # Bound to its function, an item is not searched for Dask's keys and tasks.
+            pending.append(executor.submit(partial(function, item)))
+            if len(pending) > ahead:
+                yield _awaited(backend, pending.popleft())
+        while pending:
+            yield _awaited(backend, pending.popleft())
+    finally:
+        for task in pending:
+            task.cancel()
+
+
+def _awaited(backend: Any, task: Future[Answer]) -> Answer:
+    """A task's answer, however long it takes, as long as the cluster has a worker."""
+    import distributed
+
+    patience = backend.wait_for_workers_timeout or None
+    try:
+        with backend.retrieval_context():
+            while not wait([task], patience).done:
+                backend.client.wait_for_workers(1, timeout=patience)
+        return task.result()
+    except distributed.KilledWorker:
+        problem = "lost every worker that ran one of the tasks. They may need more memory"
+    except distributed.exceptions.WorkerStartTimeoutError:
+        problem = "has no workers"
+    except (CancelledError, distributed.comm.CommClosedError):
+        problem = "stopped before the work was done"
+    raise NetrecoverError(f"The Dask cluster {problem}.")
 
 
 def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
