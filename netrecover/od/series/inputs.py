@@ -65,11 +65,11 @@ class TimedPrior:
 def read_series(table: pd.DataFrame, from_first_reading: bool) -> Readings:
     """The readings in a standard long or wide table of counts."""
     times, places, loads = _from_wide(table) if is_wide(table) else _from_long(table)
-    if times.hasnans:
+    if times.hasnans or not np.isfinite(moments := clock(times)).all():
         raise InputError(f"{table.attrs['source']} has a row without a time.")
     times = times.rename("time")
     readings = Readings(times, times, places, loads)
-    order = np.argsort(clock(times), kind="stable")
+    order = np.argsort(moments, kind="stable")
     if from_first_reading:
         order = order[np.logical_or.accumulate(~np.isnan(loads.readings[order]).all(axis=1))]
     return readings.take(order)

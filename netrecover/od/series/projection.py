@@ -7,14 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from netrecover.divergence import CressieRead, Divergence
+from netrecover.divergence import ENTROPY, Divergence
 from netrecover.inverse.batch import solve_batch
 from netrecover.inverse.batch_linear import BatchOperator
 from netrecover.inverse.operators import Array, Mask
 from netrecover.inverse.problem import Problem
 from netrecover.od.series.loads import Filled, Loads
-
-ENTROPY = CressieRead(0)
 
 # Variances of readings, relative to the prior's variance of the same sum.
 _CLOSE, _CLOSEST, _PER_STEP_OF_GAP = 1e-4, 1e-9, 0.1

@@ -13,7 +13,7 @@ import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array
+from netrecover.inverse.operators import Array, Mask
 from netrecover.inverse.selection import Score
 from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
@@ -139,7 +139,9 @@ class FlowSeries(TimedFlows):
         return Score(judged, f"{judged[0].basis}, at each of {len(judged)} times")
 
     def summary(self) -> Summary:
-        counts, misses = self.counts.to_numpy(), abs(self.residuals.to_numpy())
+        crossed = self._stretch.operator.single.forward(np.ones(len(self.routing.pairs))) > 0
+        sums = [self._sums(run, crossed) for run in pieces(*self._x.shape)]
+        counted, missed, conflict = np.concatenate(sums, axis=1)
         facts = {
             "Times": f"{len(self.times):,}, from {show(self.times[0])} to {show(self.times[-1])}",
             "Pairs": len(self.routing.pairs),
@@ -151,10 +153,11 @@ class FlowSeries(TimedFlows):
             **self._prior_facts(),
             "Counts": "exact" if self.exact else "trusted as far as they agree",
             "Mean total flow": self._x.sum() / len(self.times),
-            "Misfit, as a share of the counts": np.nansum(misses) / (np.nansum(counts) or 1.0),
+            "Misfit, as a share of the counts": missed.sum() / (counted.sum() or 1.0),
         }
         tables = {"Largest flows": self._largest()}
-        return Summary("Flows over time", facts, tables, self._notes(counts, misses))
+        notes = self._notes(conflict / (counted + 1e-300), crossed)
+        return Summary("Flows over time", facts, tables, notes)
 
     def __repr__(self) -> str:
         size = f"{len(self.times):,} times by {len(self.routing.pairs):,} pairs"
@@ -178,12 +181,16 @@ class FlowSeries(TimedFlows):
         columns = {"mean": means[top], "least": flows.min(axis=0), "greatest": flows.max(axis=0)}
         return pd.DataFrame(columns, self.routing.pairs[top])
 
-    def _notes(self, counts: Array, misses: Array) -> list[str]:
+    def _sums(self, run: slice, crossed: Mask) -> Array:
+        """At each time: the counts, their misses, and the misses of those that a route crosses."""
+        counts = self._stretch.loads.count[run]
+        misses = abs(counts - self._stretch.operator.forward(self._x[run]))
+        return np.nansum([counts, misses, misses * crossed], axis=2)
+
+    def _notes(self, conflict: Array, crossed: Mask) -> list[str]:
         operator, pairs = self._stretch.operator.single, self.routing.pairs
-        crossed = operator.forward(np.ones(len(pairs))) > 0
         flowing = self._x.any(axis=0)
         unseen = flowing & (operator.adjoint(np.ones(len(crossed))) == 0)
-        conflict = np.nansum(misses[:, crossed], axis=1) / (np.nansum(counts, axis=1) + 1e-300)
         worst = np.argsort(-conflict, kind="stable")[: (conflict > _NOTABLE_MISS).sum()]
         findings = {
             "The counts are missed by over 1% at these times, worst first": self.times[worst],

@@ -13,13 +13,8 @@ import pandas as pd
 from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import locate
 
-_CLOCK = "%H:%M"
-_READERS = (
-    pd.to_numeric,
-    partial(pd.to_datetime, format=_CLOCK),
-    partial(pd.to_datetime, format="ISO8601"),
-    pd.to_datetime,
-)
+_CLOCKS = {len("00:00"): "%H:%M", len("00:00:00"): "%H:%M:%S"}
+_DAY = pd.Timedelta(days=1)
 
 
 def understood(times: pd.Index) -> pd.Index:
@@ -29,11 +24,35 @@ def understood(times: pd.Index) -> pd.Index:
     if not pd.api.types.is_string_dtype(times.dtype):
         return times
     texts = times.astype(str)
-    for read in _READERS if texts.str.contains(r"\d").all() else ():
+    iso = partial(pd.to_datetime, format="ISO8601")
+    readers = (pd.to_numeric, _clock_times, iso, partial(iso, utc=True), _dates)
+    for read in readers if texts.str.contains(r"\d").all() else ():
         with suppress(ValueError, TypeError, OverflowError), warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
             return pd.Index(read(texts))
     return times
+
+
+def _clock_format(label: object) -> str | None:
+    return _CLOCKS.get(len(str(label).zfill(5))) if ":" in str(label) else None
+
+
+def _clock_times(texts: pd.Index) -> pd.Index:
+    """Times of day, which pass midnight where they fall back, unless that spreads them wider."""
+    times = pd.to_datetime(texts, format=_clock_format(texts[0]) or "%H:%M")
+    days = np.cumsum(np.diff(times, prepend=times[:1]) < np.timedelta64(0))
+    running = times + days * _DAY
+    return running if _span(running) <= _span(times) else times
+
+
+def _dates(texts: pd.Index) -> pd.Index:
+    """Dates with the month or the day first, whichever brings them closer together."""
+    readings = (pd.to_datetime(texts, errors="coerce", dayfirst=day) for day in (False, True))
+    return min((dates for dates in readings if not dates.hasnans), key=_span)
+
+
+def _span(times: pd.Index) -> pd.Timedelta:
+    return times.max() - times.min()
 
 
 def clock(times: pd.Index) -> Array:
@@ -71,6 +90,6 @@ def following(times: pd.Index, steps: int) -> pd.Index:
         gaps = (known[1:] - known[:-1]).sort_values()
         labels = pd.Index(known[-1] + (gaps[(len(gaps) - 1) // 2] if len(gaps) else 1) * ahead)
     if known is not times:
-        of_day = dated and len(str(times[-1])) <= len("00:00")
-        labels = labels.strftime(_CLOCK) if of_day else labels.astype(str)
+        of_day = dated and _clock_format(times[-1])
+        labels = labels.strftime(of_day) if of_day else labels.astype(str)
     return labels.rename("time")

@@ -206,3 +206,25 @@ def test_any_tiny_sparse_series_is_met(seed):
     assert np.nanmax(abs(fit.residuals)) <= 2e-3 * (1 + loads.max(axis=None))
     assert "Flows over time" in fit.summary()
     np.testing.assert_allclose(fit.at(1).x, fit.table.iloc[1], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("times", "order"),
+    [
+        (["23:30", "23:45", "00:00"], [0, 1, 2]),
+        (["08:15", "08:30", "08:00"], [2, 0, 1]),
+        (["9:00", "10:00", "8:00"], [2, 0, 1]),
+        (["01/02/2026", "11/01/2026", "12/01/2026"], [1, 2, 0]),
+        (["02/01/2026", "01/30/2026", "01/31/2026"], [1, 2, 0]),
+        (["2026-10-25 02:00+01:00", "2026-10-25 02:00+02:00", "2026-10-25 02:30+02:00"], [1, 2, 0]),
+    ],
+)
+def test_times_spelled_as_text_are_put_in_order(small, times, order):
+    fit = nr.recover_od(small.routing, small.loads[:3].set_axis(times), small.truth[0])
+    assert list(fit.times) == [times[place] for place in order]
+    np.testing.assert_allclose(fit.counts.sum(axis=1), small.loads.sum(axis=1)[order])
+
+
+def test_an_infinite_time_is_refused(small):
+    with pytest.raises(nr.InputError, match="without a time"):
+        nr.recover_od(small.routing, small.loads[:2].set_axis([0, np.inf]))

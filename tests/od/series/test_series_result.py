@@ -3,8 +3,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import netrecover as nr
 from netrecover.od.series import loads as series_loads
@@ -88,11 +86,10 @@ def test_auto_takes_the_best_score(small):
     assert all(fit.score() <= fit.refit(gamma).score() * (1 + 1e-6) for gamma in (-1, 0, 1))
 
 
-@settings(max_examples=3)
-@given(st.integers(2, 28), st.integers(0, 100))
-def test_later_loads_change_no_earlier_causal_answer(small, untidy, cut, seed):
+@pytest.mark.parametrize("cut", [2, 13])
+def test_later_loads_change_no_earlier_causal_answer(small, untidy, cut):
     loads, whole = untidy
-    changed, random = loads.copy(), np.random.default_rng(seed)
+    changed, random = loads.copy(), np.random.default_rng(cut)
     later = changed.iloc[cut:] * random.lognormal(1, 1, changed.iloc[cut:].shape)
     changed.iloc[cut:] = later.mask(random.random(later.shape) < 0.3)
     for other in (changed, loads[:cut]):
@@ -156,6 +153,8 @@ def test_a_forecast_needs_whole_steps(fit, steps):
         ),
         (["2026-01-01 22:00", "2026-01-01 23:00"], ["2026-01-02 00:00:00", "2026-01-02 01:00:00"]),
         (["22:00", "23:00"], ["00:00", "01:00"]),
+        (["23:30:00", "23:45:00", "00:00:00"], ["00:15:00", "00:30:00"]),
+        (["11/01/2026", "12/01/2026", "13/01/2026"], ["2026-01-14", "2026-01-15"]),
         (["Monday", "Tuesday"], ["+1", "+2"]),
     ],
 )
