@@ -43,7 +43,9 @@ def recover_series(
     elif causal:
         raise InputError("Choosing the divergence looks at all times, so it cannot be causal.")
     readings = read_series(counts, from_first_reading=causal)
-    basis = slice(0, 1) if causal else slice(None)
+    # Times before the first traffic have no flows, whatever is learned from that one.
+    first = int(np.argmax((readings.loads.readings > 0).any(axis=1)))
+    basis = slice(first, first + 1) if causal else slice(None)
     timed = read_timed_prior(prior, readings)
     if timed is not None:
         prior = timed.as_demand(basis)

@@ -1,7 +1,7 @@
 """Series on roads, where the routes are a model and its error must not be fitted.
 
-The mean counts get an ordinary estimate. It brings the routes and the corrected matrix, and
-every time then departs from it.
+The mean counts, busy times foremost, get an ordinary estimate. It brings the routes and the
+corrected matrix, and every time then departs from it.
 """
 
 from __future__ import annotations
@@ -18,13 +18,20 @@ from netrecover.od.series.inputs import Readings
 from netrecover.od.series.loads import Loads
 from netrecover.od.series.projection import Trust
 
+_BUSY_POWER = 3
 _IGNORED = 1e3  # times the sd of a count that was found broken
 
 
 def mean_counts(readings: Readings) -> pd.DataFrame:
-    """The table of each measurement's mean over the times."""
+    """The table of each measurement's mean over the times, in which the busy ones weigh most.
+
+    They carry most of the trips, and under congestion they take other routes than the quiet ones.
+    """
+    values = pd.DataFrame(readings.loads.readings)
+    level = values.sum(axis=1) / (values.notna() @ values.mean().fillna(0) + 1e-300)
+    weights = level**_BUSY_POWER + 1e-9
     table = readings.places.drop(columns=list(COUNT_VALUES), errors="ignore")
-    return table.assign(count=pd.DataFrame(readings.loads.readings).mean().to_numpy())
+    return table.assign(count=(weights @ values.fillna(0) / (weights @ values.notna())).to_numpy())
 
 
 def corrected(typical: FlowEstimate, prior: Array | None) -> Array:

@@ -157,10 +157,23 @@ def test_sds_and_bands_are_heeded():
     assert "missed by over 1%" in fit.summary()
 
 
-def test_congested_roads_take_the_equilibrium_of_the_mean():
+@pytest.fixture
+def graph():
+    """Two roads from a to b. The longer one is used once 20 trips take the shorter."""
     graph = nx.DiGraph()
     for *link, time in [("a", "b", 1), ("a", "c", 0.6), ("c", "b", 0.6)]:
         graph.add_edge(*link, weight=time, capacity=100, b=1, power=1)
+    return graph
+
+
+@pytest.mark.parametrize(("quiet", "causal"), [(5.0, False), (0.0, True)])
+def test_quiet_times_leave_the_routes_to_the_busy_ones(graph, quiet, causal):
+    loads = pd.DataFrame({"a->b": [quiet] * 20 + [120.0], "a->c": [0.0] * 20 + [250 / 3]})
+    fit = nr.recover_od(graph, loads, {("a", "b"): 200}, causal=causal)
+    close(fit.fitted.iloc[-1], loads.iloc[-1], 0.02)
+
+
+def test_congested_roads_take_the_equilibrium_of_the_mean(graph):
     loads = pd.DataFrame({"a->b": [108.0, 110, 132, 130], "a->c": [75.0, 76, 91, 90]})
     fit = nr.recover_od(graph, loads, {("a", "b"): 20})
     assert fit.routing.method == "equilibrium"
