@@ -19,8 +19,8 @@ def solve_once():
 def run():
     A, y, prior = road_problem(**SIZE)
     ours, fit = timed(lambda: nr.recover(A, y, prior, total=None), 1)
-    # Dense steps all cost the same, so one is timed. Newton needs at least five of them here.
+    # Dense steps all cost the same, so one is timed. Newton needs six of them at the least.
     step, _ = timed(lambda: Cholesky(SparseOperator(A).gram(prior), 1e-11)(y), 1)
-    detail = f"(5 dense steps; our residual {np.max(abs(fit.residuals) / y):.0e})"
-    yield speedup("20,000 x 2,000,810, against dense Cholesky steps", ours, 5 * step, 3, detail)
+    detail = f"(6 x one dense step; our residual {np.max(abs(fit.residuals) / y):.0e})"
+    yield speedup("20,000 x 2,000,810, against dense Cholesky steps", ours, 6 * step, 3, detail)
     yield Line("The same: peak memory in GB, routing included", peak_gigabytes(solve_once), 6, True)

@@ -75,7 +75,9 @@ class _Watch:
                 self.probe_below = 0.02 * point.error
                 self.probe()
         stalled = self.idle >= (2 if self.best.error <= ACCEPTABLE else self.patience)
-        return stalled or self.tighter is not None
+        # Conjugate gradients on thousands of redundant rows only chase rounding below this.
+        enough = len(self.problem.target) > 3000 and self.best.error <= 1e-9
+        return stalled or enough or self.tighter is not None
 
     def probe(self) -> None:
         """See whether the unknowns that are still falling are forced to zero."""

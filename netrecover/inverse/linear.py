@@ -60,23 +60,30 @@ class Cholesky:
 def conjugate_gradients(
     multiply: Solver, rhs: Array, precondition: Solver, accuracy: float, most_steps: int
 ) -> tuple[Array, int, bool]:
-    """An approximate solution, the steps taken, and whether the residual fell by `accuracy`."""
+    """An approximate solution, the steps taken, and whether the residual fell by `accuracy`.
+
+    Redundant rows leave rounding that no step can remove, and chasing it ruins the solution. So
+    the best iterate is kept, and the search ends once the residual has clearly turned.
+    """
     solution, residual = np.zeros_like(rhs), rhs.copy()
     search = precondition(residual)
     size = residual @ search
-    goal = accuracy**2 * size
-    for step in range(1, most_steps + 1):
+    best, least, goal, step = search, np.inf, accuracy**2 * size, 0
+    while step < most_steps:
+        step += 1
         image = multiply(search)
         if not (curvature := search @ image) > 0:
-            return solution if step > 1 else search, step, size == 0
-        solution += size / curvature * search
+            break
+        solution = solution + size / curvature * search
         residual -= size / curvature * image
         smoothed = precondition(residual)
         size, previous = residual @ smoothed, size
-        if size <= goal:
-            return solution, step, True
+        if size < least:
+            best, least = solution, size
+        if size <= goal or size > 1e4 * least:
+            break
         search = smoothed + size / previous * search
-    return solution, most_steps, False
+    return best, step, bool(size <= goal)
 
 
 def fits_dense(operator: Operator, seconds: float) -> bool:

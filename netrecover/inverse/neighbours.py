@@ -19,7 +19,8 @@ from netrecover.inverse.operators import Array, Operator, SparseOperator
 from netrecover.parallel import in_threads
 
 _ROUNDS, _PER_ROUND = 4, 6
-_RIDGE = 1e-6
+_RIDGE = 1e-12
+_IMPLIED = 1e-9
 _BLOCK_CELLS = 2_000_000
 
 
@@ -85,7 +86,9 @@ def _regressions(hessian: sp.csr_array, members: NDArray) -> Array:
     diagonals = np.einsum("ijj->ij", blocks)
     diagonals[:] = np.where(diagonals > 0, diagonals * (1 + _RIDGE), 1.0)
     weights = np.linalg.solve(blocks, np.eye(width)[-1])
-    return weights / np.sqrt(weights[:, -1:])
+    left, whole = 1 / weights[:, -1:], diagonals[:, -1:]
+    # What is left of a row that the others imply is rounding, which must not be magnified.
+    return weights * left / np.sqrt(np.where(left < _IMPLIED * whole, whole, left))
 
 
 @kernel

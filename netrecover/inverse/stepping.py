@@ -74,7 +74,7 @@ class Stepper:
     def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: float) -> Array:
         """The step for `rhs`, as accurate as a point with this `error` deserves."""
         # Early steps need little accuracy, and the last only enough to finish.
-        accuracy = min(max(error, 1e-4, 1e-12 / error), 0.03) if error else 1e-5
+        accuracy = min(max(error, 1e-4, 3e-12 / error), 0.03) if error else 1e-5
         system = _System(self.operator, weights, variance, rhs, accuracy)
         if self._may_factor and self._dense_cost < 12:
             return system.factor(self.operator.gram(weights))(rhs)
