@@ -8,12 +8,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 
 import netrecover as nr
 from benchmarks.harness import DATA, Line, speedup, timed
 from benchmarks.scenarios import break_some, draw_counts, draw_prior, loaded, matrix_error, truth
+from netrecover.parallel import parallel_map
 
 NETWORKS = ("SiouxFalls", "Anaheim", "Winnipeg", "Chicago-Sketch")
 SEEDS = range(3)
@@ -43,7 +45,12 @@ def trial(name, kind, noise, seed, broken=False):
 
 
 def trials(*choices):
-    return pd.DataFrame([trial(*choice) for choice in itertools.product(*choices)])
+    return pd.DataFrame(on_every_core(trial, itertools.product(*choices)))
+
+
+def on_every_core(function, arguments):
+    with joblib.parallel_config(backend="loky", n_jobs=-1):
+        return list(parallel_map(lambda each: function(*each), arguments))
 
 
 def by_network(runs, column="ratio"):
@@ -85,21 +92,25 @@ def other_errors():
     for kind, some in runs.groupby("prior", sort=False):
         name = f"Matrix error over the prior's, {kind} priors"
         yield Line(name, some["ratio"].mean(), 1.0, True, by_network(some))
+    yield Line(
+        "Matrix error over the prior's, worst of those runs", runs["ratio"].max(), 1.02, True
+    )
 
 
-def roanoke():
+def held_out_misses(seed, fold):
     """Real counts and no prior. Both directions of a road are held out together."""
     folder = DATA / "gmns" / "roanoke"
     graph, counts = nr.read_network(folder), nr.read_counts(folder / "links_vol.csv")
     ends = {link: frozenset(nodes) for *nodes, link in graph.edges(data="link")}
-    roads, errors = pd.factorize(counts["link"].map(ends))[0], []
-    for seed in SEEDS:
-        folds, misses = np.random.default_rng(seed).permutation(roads.max() + 1)[roads] % 5, []
-        for fold in range(5):
-            flows = nr.recover_od(graph, counts[folds != fold]).links.groupby("link")["flow"].sum()
-            held = counts[folds == fold]
-            misses += list(flows[held["link"]].to_numpy() - held["count"])
-        errors.append(100 * np.sqrt(np.mean(np.square(misses))) / counts["count"].mean())
+    roads = pd.factorize(counts["link"].map(ends))[0]
+    held = np.random.default_rng(seed).permutation(roads.max() + 1)[roads] % 5 == fold
+    flows = nr.recover_od(graph, counts[~held]).links.groupby("link")["flow"].sum()
+    return (flows[counts["link"][held]].to_numpy() - counts["count"][held]) / counts["count"].mean()
+
+
+def roanoke():
+    misses = np.concatenate(on_every_core(held_out_misses, itertools.product(SEEDS, range(5))))
+    errors = 100 * np.sqrt(np.mean(misses.reshape(len(SEEDS), -1) ** 2, axis=1))
     detail = f"by split: {', '.join(f'{error:.1f}' for error in errors)}"
     yield Line(
         "Roanoke, 5-fold held-out RMSE, % of the mean count", np.mean(errors), 30, True, detail

@@ -25,10 +25,7 @@ def summarise(od: FlowEstimate) -> Summary:
     if len(flagged):
         order = np.lexsort((-flagged["geh"], flagged["status"] == "conflict"))[:_MOST_LISTED]
         tables["Counts to check"] = flagged.iloc[order][["count", "flow", "status"]]
-    roads = od.routing.network is not None and (
-        od.routing.network.has_delays or od.routing.network.marked.size
-    )
-    if roads and len(od.counts) >= _FEWEST_TO_VALIDATE and len(od.validation):
+    if od.setup.study.on_roads and len(od.counts) >= _FEWEST_TO_VALIDATE and len(od.validation):
         tables["Validation (TAG M3.1, hourly flows)"] = od.validation.round(3)
     top = np.argsort(-od.fit.solution.x, kind="stable")[:_MOST_LISTED]
     caption = "Flows" if top.size == len(od.routing.pairs) else "Largest flows"
@@ -68,7 +65,7 @@ def _facts(od: FlowEstimate) -> dict[str, Any]:
 
 
 def _notes(od: FlowEstimate) -> list[str]:
-    notes = []
+    notes = list(od.setup.notes)
     if len(od.suspects):
         notes.append(f"These counts look broken, and were left out: {listing(od.suspects, 20)}.")
     if len(od.conflicts):

@@ -26,6 +26,7 @@ _STABLE = 0.007
 _GAP_PER_MOVE = 2e-3  # an equilibrium need not be sharper than the trips are settled
 _MOST_ROUNDS = 25
 _LONGEST_STEP = 1.5
+_COUNTS_FOR_HALF = 10  # of the correction that the patterns suggest
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +93,7 @@ def calibrate(
     logs = np.array([learner.first_logs(response.operator), np.zeros(prior.size)])
     trips = prior * np.exp(logs[0])
     if study.congested:
-        response = respond(evidence, study.assign(trips), trips)
+        response = respond(evidence, study.assign(_rounded(trips)), trips)
     pace, last_move = 1.0, np.zeros(prior.size)
     for rounds in range(1, _MOST_ROUNDS + 1):
         if progress:
@@ -107,7 +108,8 @@ def calibrate(
         trips = prior * np.exp(np.maximum(logs.sum(axis=0), -60))
         moved = abs(trips - earlier).sum() / trips.sum()
         if study.congested:
-            routing = study.assign(trips, response.routing, rough=min(moved * _GAP_PER_MOVE, 1e-4))
+            gap = min(float(_rounded(moved)) * _GAP_PER_MOVE, 1e-4)
+            routing = study.assign(_rounded(trips), response.routing, rough=gap)
             foreseen = response.operator.forward(trips) + response.offset
             response = respond(evidence, routing, trips)
             learner.note_surprise(response.readings(trips) - foreseen)
@@ -116,16 +118,31 @@ def calibrate(
     return _lessons(learner, weighing, prior * np.exp(logs[0]), rounds), response
 
 
+def _rounded(values: Array) -> Array:
+    """To four digits, since a rough equilibrium magnifies what the rows' order does to the rest."""
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.round(fraction * 2**14), exponent - 14)
+
+
 def _lessons(learner: Learner, weighing: Weighing, corrected: Array, rounds: int) -> Calibration:
     patterns, shares = learner.patterns, corrected / corrected.sum()
-    corrections = {
-        name: float(np.sqrt(shares @ (patterns.features @ coefficients) ** 2))
-        for name, coefficients in weighing.coefficients.items()
-    }
+    logs = {name: patterns.features @ each for name, each in weighing.coefficients.items()}
+    trust = 1.0
+    if logs and learner.study.prior is not None:
+        # The sizes of the errors are taken as known, which few counts do not warrant. So part
+        # of the correction is held back, and the last fit follows the counts more closely.
+        trust = 1 - _COUNTS_FOR_HALF / (_COUNTS_FOR_HALF + weighing.used.sum())
+        shaping = logs.keys() - {"level", "holes"}
+        doubted = (1 - trust) * np.sum([logs[name] for name in sorted(shaping)], axis=0)
+        free = patterns.column("level") > 0
+        tempered = (corrected * np.exp(-doubted))[free]
+        corrected[free] = tempered * (corrected[free].sum() / tempered.sum())
+        logs |= {name: trust * logs[name] for name in shaping}
+    corrections = {name: float(np.sqrt(shares @ each**2)) for name, each in logs.items()}
     return Calibration(
         prior=corrected,
         scatter=learner.scatter(corrected),
-        noise=weighing.noise,
+        noise=weighing.noise * trust**4,
         sd=np.sqrt(weighing.noise + weighing.route_variance) * (learner.evidence.sd != 0),
         detours=weighing.detours,
         broken=weighing.broken,

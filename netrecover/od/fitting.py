@@ -16,6 +16,7 @@ from netrecover.od.cells import Cells
 from netrecover.od.evidence import Evidence
 from netrecover.od.response import Response, respond
 from netrecover.od.study import Study
+from netrecover.od.widening import Blend, widen
 from netrecover.routing.routing import Routing
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Setup:
     prior: Array
     cells: Cells = Cells()  # noqa: RUF009 (it is immutable)
     calibration: Calibration | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def dispersion(self) -> float | None:
@@ -45,7 +47,7 @@ class Setup:
         evidence, learned, cells = self.evidence, self.calibration, self.cells
         problem = Problem(
             response.operator,
-            evidence.count,
+            evidence.count - response.offset,
             self.prior,
             divergence,
             spread=cells.doubt,
@@ -59,8 +61,7 @@ class Setup:
             return problem
         spread = learned.scatter / learned.dispersion
         return problem.but(
-            target=np.where(learned.broken, np.nan, evidence.count)
-            - (response.offset + learned.detours),
+            target=np.where(learned.broken, np.nan, problem.target) - learned.detours,
             prior=learned.prior,
             variance=np.where(evidence.sd == 0, 0.0, learned.noise / learned.dispersion),
             spread=None if np.allclose(spread, 1) else spread,
@@ -99,23 +100,45 @@ def fit_trips(
         try:
             solution = solve(problem, start, evidence.labels)
         except (InfeasibleError, ConvergenceError):
-            if fit is None:
+            if fit is not None:
+                break  # the new routes cannot meet the exact counts, which the last ones did
+            if not (study.congested and evidence.hard[evidence.on_roads].any()):
                 raise
-            break  # the new routes cannot meet the exact counts, which the last ones did
+            return _fit_on_wider_routes(setup, problem, response)
         if not study.congested:
             return Fit(problem, solution, response, response.routing)
-        assignment = study.assign(solution.x, response.routing)
-        foreseen = solution.fitted + response.offset
-        moved = abs(evidence.operator(assignment).forward(solution.x) - foreseen)[evidence.on_roads]
-        change = float(moved.sum() / (abs(foreseen[evidence.on_roads]).sum() or 1.0))
-        fit, start = Fit(problem, solution, response, assignment, change), solution
-        if change < (SETTLED / 10 if evidence.hard[evidence.on_roads].any() else SETTLED):
+        fit, start = _reassigned(setup, problem, solution, response), solution
+        if isinstance(response.routing, Blend):
+            break  # a refit keeps the routes that were widened for these counts
+        if fit.change < (SETTLED / 10 if evidence.hard[evidence.on_roads].any() else SETTLED):
             break
         assert response.trips is not None
         trips = response.trips + (solution.x - response.trips) / rounds**0.5
-        response = response_at(setup, study.assign(trips, assignment), trips)
+        response = response_at(setup, study.assign(trips, fit.assignment), trips)
     assert fit is not None
     return fit
+
+
+def _fit_on_wider_routes(setup: Setup, problem: Problem, near: Response) -> Fit:
+    try:
+        response = widen(problem, setup.evidence, near.routing)
+        problem = setup.problem(response, problem.divergence)
+        solution = solve(problem, None, setup.evidence.labels)
+    except InfeasibleError as error:
+        message = f"{error} This is on routes near the equilibrium, which may not be the real ones."
+        raise InfeasibleError(message, error.rows, error.shortfall, error.certificate) from None
+    return _reassigned(setup, problem, solution, response)
+
+
+def _reassigned(setup: Setup, problem: Problem, solution: Solution, response: Response) -> Fit:
+    evidence, start = setup.evidence, response.routing
+    assignment = setup.study.assign(
+        solution.x, start.parts[0] if isinstance(start, Blend) else start
+    )
+    foreseen = solution.fitted + response.offset
+    moved = abs(evidence.operator(assignment).forward(solution.x) - foreseen)[evidence.on_roads]
+    change = float(moved.sum() / (abs(foreseen[evidence.on_roads]).sum() or 1.0))
+    return Fit(problem, solution, response, assignment, change)
 
 
 def response_at(setup: Setup, routing: Routing, trips: Array) -> Response:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from netrecover.inverse.linear import Cholesky
-from netrecover.inverse.operators import Array, Mask, Operator, scatter
+from netrecover.inverse.operators import Array, Mask, Operator, Positions, scatter
 from netrecover.od.evidence import Evidence
 from netrecover.od.patterns import EXPECTED, Patterns, find_patterns
 from netrecover.od.response import Response, route_errors
@@ -27,6 +27,7 @@ _CELLS = {"cells": (0.25, 0.3), "small cells": (0.15, 0.3)}
 # A count's error is in proportion to it, to its root, or constant. Surveys may have more.
 _NOISE = {"counts": 0.025, "small counts": 0.01, "tiny counts": 0.002, "surveys": 0.05}
 _ROUTES = 0.02
+_ROUTES_WITHOUT_DELAYS = 0.1
 # Flows at equilibrium have kinks, so no linear model of them is trusted further than this.
 _KINKS = 0.005
 
@@ -54,7 +55,7 @@ class Learner:
         self.variances = {name: belief.expected**2 for name, belief in self.expected.items()}
         self._tails, self._surprise = np.ones(len(evidence)), np.zeros(len(evidence))
         self._routes: Array | None = None
-        self._weighed = _sample(evidence.counted, _MOST_ROWS)
+        self._weighed = _sample(evidence.counted, evidence.sites, _MOST_ROWS)
 
     def first_logs(self, fixed: Operator) -> Array:
         """Log factors on the prior to start from: its holes filled, and the level of the counts.
@@ -130,7 +131,8 @@ class Learner:
         if self.evidence.on_roads[self.seen & np.isnan(self.evidence.sd)].all():
             del sizes["surveys"]
         if not self.few and self.study.routing.network is not None:
-            sizes["routes"] = Belief(distrust * _ROUTES)
+            routes = _ROUTES_WITHOUT_DELAYS if self.study.ignores_delays else _ROUTES
+            sizes["routes"] = Belief(distrust * routes)
         return sizes
 
     def _scatters(self, corrected: Array) -> dict[str, Array]:
@@ -216,7 +218,7 @@ class Learner:
         return find_broken(Cholesky(covariance).inverse(), *values, margin=float(self.few))
 
     def _learn(self, sources: Sources, known: Array, residuals: Array, used: Mask) -> None:
-        some, tails = _sample(used, _MOST_ROWS_FOR_VARIANCES), self._tails
+        some, tails = _sample(used, self.evidence.sites, _MOST_ROWS_FOR_VARIANCES), self._tails
         if some.any():
             widened = {name: tails[used] * part for name, part in sources.diagonals.items()}
             sources = replace(sources, diagonals=widened).take(some[used])
@@ -232,12 +234,9 @@ class Learner:
             self._tails[used] = np.where(np.isnan(self.evidence.sd[used]), wider, 1.0)
 
 
-def _sample(rows: Mask, most: int) -> Mask:
-    """At most so many of the rows, in short runs, which keep neighbouring counts together."""
-    count = int(rows.sum())
-    if count <= most:
+def _sample(rows: Mask, sites: Positions, most: int) -> Mask:
+    """At most so many of the rows, in short runs of sites, which keep neighbours together."""
+    if rows.sum() <= most:
         return rows
-    runs = np.random.default_rng(0).permutation(count // 8 + 1)[np.arange(count) // 8]
-    chosen = np.zeros(rows.size, dtype=bool)
-    chosen[np.flatnonzero(rows)[np.argsort(runs, kind="stable")[:most]]] = True
-    return chosen
+    runs = np.random.default_rng(0).permutation(sites.max() // 6 + 1)[sites // 6]
+    return rows & (runs < np.sort(runs[rows])[most])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -21,13 +21,16 @@ from netrecover.od.fitting import Setup, fit_trips, response_at
 from netrecover.od.following import follow_if_rough
 from netrecover.od.gravity import gravity_prior, uniform_prior
 from netrecover.od.learning import FEWEST_TO_LEARN
+from netrecover.od.length_shares import shares_to_trips
 from netrecover.od.places import counts_access_links
 from netrecover.od.response import Response, respond
 from netrecover.od.result import FlowEstimate
 from netrecover.od.study import Study, open_study, positive
 from netrecover.parallel import Progress
 
-_SHARP_GAP = 1e-10
+_READ_AS_SHARES = (
+    "The bands of trip length were read as shares, of the trips that the other evidence gives."
+)
 
 
 def recover_od(
@@ -71,7 +74,8 @@ def recover_od(
         A table with a `count` per row, or a Series or dict by link. A row names a link (`link`,
         or `source, target`; `two_way` adds the way back), a turn (`source, via, target`), a
         zone total (`origin` or `destination`), a movement (both) or a band of trip lengths
-        (`min_cost, max_cost`). Rows of one `group` make a screenline. `sd` gives a count's
+        (`min_cost, max_cost`; in trips or shares).
+        Rows of one `group` make a screenline. `sd` gives a count's
         noise, with 0 for exact; `lower` and `upper` give a band that it must lie in. With
         several times, the result is a `FlowSeries`.
     prior
@@ -148,16 +152,27 @@ def recover_od(
     study = open_study(
         network, prior, routing, skim=skim, sectors=sectors, progress=progress, **options
     )
-    evidence = gather(counts_table(table), study)
+    table = counts_table(table)
+    evidence = gather(table, study)
     if exact:
         evidence = replace(evidence, sd=np.zeros(len(evidence)))
     if total is not None:
         evidence = evidence.with_total(positive(total, "total"))
-    response = respond(evidence, study.routing)
-    trips = _prior(study, evidence, response, sizes, exact)
-    setup = Setup(study, evidence, trips, cell_rules(study, trips, **rules))
-    fit = _exactly(setup, response) if exact else _calibrated(setup, response, progress)
-    return fit_or_choose(fit, divergence)
+
+    def estimate(measured: Evidence, choice: DivergenceLike, notes: tuple[str, ...] = ()) -> Any:
+        response = respond(measured, study.routing)
+        trips = _prior(study, measured, response, sizes, exact)
+        setup = Setup(study, measured, trips, cell_rules(study, trips, **rules), notes=notes)
+        fit = _exactly(setup, response) if exact else _calibrated(setup, response, progress)
+        return fit_or_choose(fit, choice)
+
+    if prior is not None or (evidence.kinds != "trip length").any():  # else nothing gives a level
+        in_trips = shares_to_trips(
+            evidence, table, lambda rest: estimate(rest, 0).fitted.to_numpy()
+        )
+        if in_trips is not evidence:
+            return estimate(in_trips, divergence, (_READ_AS_SHARES,))
+    return estimate(evidence, divergence)
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -169,45 +184,25 @@ def _prior(study: Study, evidence: Evidence, response: Response, sizes: Any, exa
         return study.prior
     if exact and sizes is None:
         return uniform_prior(study, evidence, response.operator)
-    # Distance deters travellers, but not packets. Roads are known by their delays or their zones.
-    network = study.routing.network
-    roads = network is not None and (network.has_delays or network.marked.size > 0)
-    decay = roads and (sizes is not None or evidence.counted.sum() >= FEWEST_TO_LEARN)
+    # Distance deters travellers, but not packets.
+    decay = study.on_roads and (sizes is not None or evidence.counted.sum() >= FEWEST_TO_LEARN)
     return gravity_prior(study, evidence, response.operator, sizes, bool(decay))
 
 
 def _exactly(setup: Setup, response: Response) -> Callable[[Divergence], FlowEstimate]:
+    if setup.study.congested:
+        response = response_at(setup, setup.study.assign(setup.prior), setup.prior)
+
     def fit(divergence: Divergence) -> FlowEstimate:
-        if not setup.study.congested:
-            return FlowEstimate(setup, fit_trips(setup, divergence, response, None))
-        for near in _likely_routes(setup, response):
-            try:
-                return FlowEstimate(setup, fit_trips(setup, divergence, near, None))
-            except InfeasibleError as error:
-                last = error
-        message = f"{last} This is on the equilibrium routes, which may not be the real ones."
-        raise InfeasibleError(message, last.rows, last.shortfall, last.certificate)
+        return FlowEstimate(setup, fit_trips(setup, divergence, response, None))
 
     return fit
-
-
-def _likely_routes(setup: Setup, free_flow: Response) -> Iterator[Response]:
-    """Routes on which to meet exact counts. The prior's may lack turns that real traffic takes."""
-    study, evidence = setup.study, setup.evidence
-    routing = study.assign(setup.prior)
-    yield response_at(setup, routing, setup.prior)
-    sharp = replace(study, settings={"gap": _SHARP_GAP} | study.settings)
-    yield response_at(setup, sharp.assign(setup.prior, routing), setup.prior)
-    noisy = replace(evidence, sd=np.where(evidence.on_roads, np.nan, evidence.sd))
-    near: Any = calibrate(replace(setup, evidence=noisy), free_flow)[1]
-    yield response_at(setup, near.routing, near.trips)
 
 
 def _calibrated(
     setup: Setup, response: Response, progress: Progress | None
 ) -> Callable[[Divergence], FlowEstimate]:
-    if setup.evidence.kinds[-1] == "total":
-        _check_total(setup, response)
+    check_total(setup.evidence)
     learned, response = calibrate(setup, response, progress)
     learned = follow_if_rough(setup, learned, response)
     setup = replace(setup, calibration=learned)
@@ -221,9 +216,10 @@ def _calibrated(
     return fit
 
 
-def _check_total(setup: Setup, response: Response) -> None:
+def check_total(evidence: Evidence) -> None:
     """Refuse a total that most counts far exceed: it is in other units, not merely at odds."""
-    evidence = setup.evidence
+    if evidence.kinds[-1] != "total":
+        return
     counts, total = evidence.count[:-1], evidence.count[-1]
     crossings = np.ones(counts.size)
     crossings[: evidence.link_rows.shape[0]] = evidence.link_rows.sum(axis=1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -57,6 +57,18 @@ class Study:
     def pairs(self) -> pd.MultiIndex:
         return self.routing.pairs
 
+    @property
+    def on_roads(self) -> bool:
+        """Whether the network is known, by its delays or its marked zones, to be one of roads."""
+        network = self.routing.network
+        return network is not None and bool(network.has_delays or network.marked.size)
+
+    @property
+    def ignores_delays(self) -> bool:
+        """Whether the routes are those of free flow, although traffic slows the links."""
+        network, free_flow = self.routing.network, self.routing.method in ("shortest", "logit")
+        return network is not None and network.has_delays and free_flow and not self.congested
+
     @cached_property
     def inside(self) -> Any:
         """Whether each pair stays in its zone."""
@@ -90,7 +102,10 @@ class Study:
         options: dict[str, Any] = self.settings | {"period_hours": self.period_hours}
         if rough > options.get("gap", 1e-6):
             options["gap"] = rough
-        return assign(network, trips, self.pairs, start=start, **options)
+        # A rough equilibrium magnifies rounding, so it always sees the pairs in the same order.
+        order = np.lexsort(self.pairs.codes[::-1])
+        routes = assign(network, trips[order], self.pairs[order], start=start, **options)
+        return replace(routes, pairs=self.pairs)
 
 
 def open_study(

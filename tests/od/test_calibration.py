@@ -170,3 +170,38 @@ def test_route_errors_balance_at_every_node():
     covariance = route_errors(network, sp.eye_array(5, format="csr"), np.ones(5))
     swap = np.array([0, 1, -1, 1, -1])  # a->b, b->c, b->e, c->d, e->d
     assert covariance == approx(np.outer(swap, swap) / 4, abs=1e-6)
+
+
+def test_the_order_of_rows_does_not_matter_at_equilibrium(town):
+    counts, prior = (table.sample(frac=1, random_state=0) for table in (town.counts, town.prior))
+    shuffled = nr.recover_od(town.graph, counts, prior).x
+    np.testing.assert_allclose(shuffled[town.od.x.index], town.od.x, rtol=1e-6)
+
+
+def test_exact_counts_may_use_a_route_that_the_equilibrium_leaves_empty():
+    graph = nx.DiGraph()
+    for via, time in (("north", 1.0), ("south", 1.05)):
+        nx.add_path(graph, ["a", via, "b"], weight=time, capacity=1000, b=0.15, power=4)
+    counts = {("a", "north"): 70, ("south", "b"): 30}
+    od = nr.recover_od(graph, counts, {("a", "b"): 50}, exact=True)
+    for fit in (od, od.refit(-1)):
+        assert fit.x["a", "b"] == pytest.approx(100)
+        assert fit.routing.load(fit.flows)["flow"].tolist() == pytest.approx([70, 30, 70, 30])
+        assert "near equilibrium" in str(fit.summary())
+
+    graph.edges["a", "south"]["weight"] = 5
+    with pytest.raises(nr.InfeasibleError, match="south->b"):
+        nr.recover_od(graph, counts, {("a", "b"): 50}, exact=True)
+
+
+def test_published_equilibrium_flows_can_be_met_exactly(shared):
+    folder = shared / "data" / "tntp" / "Anaheim"
+    truth = nr.read_demand(folder / "Anaheim_trips.tntp")
+    prior = truth.assign(
+        flow=truth["flow"] * np.random.default_rng(0).lognormal(0, 0.3, len(truth))
+    )
+    counts = nr.read_counts(folder / "Anaheim_flow.tntp").sample(frac=0.3, random_state=0)
+    od = nr.recover_od(nr.read_network(folder / "Anaheim_net.tntp"), counts, prior, exact=True)
+    counted = od.links.dropna(subset="count")
+    assert len(counted) == len(counts)
+    np.testing.assert_allclose(counted["flow"], counted["count"], rtol=1e-6, atol=1e-4)

@@ -112,10 +112,11 @@ def test_leaving_one_out_is_close_to_refitting_without_it(grid):
     rng = np.random.default_rng(0)
     prior, counts = grid.truth * rng.lognormal(0, 0.3, grid.truth.size), grid.counts[::2]
     table = nr.recover_od(grid.routing, counts, prior).leave_one_out()
-    worst = int(table["z"].abs().argmax())
-    without = nr.recover_od(grid.routing, counts.drop(counts.index[worst]), prior)
-    miss = counts["count"].iloc[worst] - without.links["flow"][counts.index[worst]]
-    assert table["residual"].iloc[worst] == approx(miss, rel=0.3)
+    worst, misses = np.argsort(-table["z"].abs().to_numpy())[:5], []
+    for row in counts.index[worst]:
+        without = nr.recover_od(grid.routing, counts.drop(row), prior)
+        misses.append(counts["count"][row] - without.links["flow"][row])
+    assert abs(table["residual"].iloc[worst] - misses).sum() < 0.3 * np.abs(misses).sum()
 
 
 def test_the_next_count_is_one_that_is_not_implied():

@@ -187,3 +187,23 @@ def test_inputs_are_left_alone(grid):
     nr.recover_od(grid.graph, counts, prior, total=float(np.sum(grid.truth))).summary()
     assert counts.equals(kept[0])
     assert prior.equals(kept[1])
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("whole", [1, 100])
+def test_trip_lengths_may_be_shares(whole, exact):
+    skim, prior = dict(zip(PRIOR, [9, 1, 1, 1, 9], strict=True)), pd.Series(PRIOR) * 10
+    bands = pd.DataFrame({"min_cost": [0, 5], "max_cost": [5, None], "count": [0.2, 0.8]})
+    bands["count"] *= whole
+    for total, trips in ((None, 1500), (3000, 3000)):
+        od = nr.recover_od(crossing(), bands, prior, exact=exact, total=total, skim=skim)
+        assert od.fitted.tolist()[:2] == approx([0.2 * trips, 0.8 * trips], rel=2e-3)
+        assert "read as shares" in str(od.summary())
+    with pytest.raises(nr.InputError, match="look like shares, but sum to"):
+        nr.recover_od(crossing(), bands.assign(count=0.4 * whole), prior, skim=skim)
+
+
+def test_a_hundred_trips_by_length_are_not_shares():
+    skim = dict(zip(PRIOR, [9, 1, 1, 1, 9], strict=True))
+    rows = [{"max_cost": 5, "count": 70}, {"min_cost": 5, "count": 30}]
+    assert sum(estimate(rows, skim=skim, exact=True)) == approx(100)

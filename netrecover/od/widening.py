@@ -1,0 +1,105 @@
+"""Routes that can carry exact counts, where those of an equilibrium cannot.
+
+An equilibrium fixes how each pair splits among its routes, and a small change in the trips opens
+or closes a turn. So true counts may be out of reach on the routes of any other matrix. Then
+routes of nearly the same cost are added, and the counts say how much each must carry.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.divergence import CressieRead
+from netrecover.inverse.operators import Array, Positions, as_operator
+from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.solve import solve
+from netrecover.od.evidence import Evidence
+from netrecover.od.response import Response
+from netrecover.routing.route import route
+from netrecover.routing.routing import Routing
+
+_COST_ERROR = 0.15
+_DRAWS = 24
+_SLACKS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
+_ROUNDING = 1e-6
+_MOST_UNKNOWNS = 2_000_000
+_OFF_EQUILIBRIUM = 0.05  # the share of the trips that the further routes start with
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Blend(Routing):
+    """Each pair's trips split among several routings, with a row of `weights` for each."""
+
+    parts: list[Routing]
+    weights: Array
+
+    @cached_property
+    def matrix(self) -> sp.csc_array:  # type: ignore[override]
+        return sp.csc_array(self._mixed([part.matrix for part in self.parts]))
+
+    @property
+    def link_costs(self) -> Array:
+        return self.parts[0].link_costs
+
+    def turn_rows(self, first_links: Positions, second_links: Positions) -> sp.csr_array:
+        turns = [part.turn_rows(first_links, second_links) for part in self.parts]
+        return sp.csr_array(self._mixed(turns))
+
+    def _mixed(self, matrices: list[Any]) -> Any:
+        return sum(m.multiply(w) for m, w in zip(matrices, self.weights, strict=True))
+
+
+def widen(problem: Problem, evidence: Evidence, equilibrium: Routing) -> Response:
+    """The response on routes near this equilibrium that make the problem feasible, if any do."""
+    pairs = equilibrium.pairs
+    parts = [equilibrium, *_near(equilibrium, min(_DRAWS, _MOST_UNKNOWNS // len(pairs) + 1))]
+    shares = np.full(len(parts), _OFF_EQUILIBRIUM / (len(parts) - 1))
+    shares[0] = 1 - _OFF_EQUILIBRIUM
+
+    # An unknown for each pair on each routing. Cells' own rules are left to the fit that follows.
+    rows = sp.hstack([evidence.operator(part).tosparse() for part in parts], format="csr")
+    wider = problem.but(
+        operator=as_operator(rows),
+        target=np.where(evidence.sd == 0, evidence.count, np.nan),
+        prior=np.outer(shares, problem.prior).ravel(),
+        divergence=CressieRead(0),
+        spread=None,
+        floor=None,
+        ceiling=None,
+    )
+    solution = _nearly_exactly(wider, evidence.labels)
+    trips = solution.x.reshape(len(parts), -1).copy()
+    trips[0, ~trips.any(axis=0)] = 1.0
+    labels = equilibrium.links, equilibrium.link_table, pairs, equilibrium.network
+    blend = Blend("near equilibrium", *labels, parts, trips / trips.sum(axis=0))
+    # These routes may leave no room at all, so what is left of the misses must not be asked for.
+    misses = wider.target - solution.fitted
+    offset = np.where(abs(misses) <= _ROUNDING * wider.target, misses, 0.0)
+    return Response(blend, evidence.operator(blend), offset)
+
+
+def _nearly_exactly(problem: Problem, labels: pd.Index) -> Solution:
+    """Tighten a noisy fit while its misses fall. To prove a conflict here would take long."""
+    counts, solution, missed = np.nan_to_num(problem.target), None, np.inf
+    for slack in _SLACKS:
+        solution = solve(problem.but(variance=slack * counts), solution, labels)
+        earlier, missed = missed, np.nansum(abs(solution.fitted - problem.target))
+        if missed > earlier / 10:
+            break
+    assert solution is not None
+    return solution
+
+
+def _near(equilibrium: Routing, count: int) -> list[Routing]:
+    """Shortest routes for travellers who misjudge each link's cost a little."""
+    network: Any = equilibrium.network
+    costs = equilibrium.link_costs
+    errors = np.random.default_rng(0).uniform(-_COST_ERROR, _COST_ERROR, (count, costs.size))
+    free = replace(network, fixed_cost=np.zeros(costs.size))
+    return [route(replace(free, time=costs * (1 + e)), pairs=equilibrium.pairs) for e in errors]
