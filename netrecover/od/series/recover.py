@@ -13,7 +13,7 @@ from netrecover.inverse.batch_linear import BatchOperator
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.limits import check_size
 from netrecover.od.evidence import gather
-from netrecover.od.recover import recover_od
+from netrecover.od.recover import check_total, recover_od
 from netrecover.od.series import roads
 from netrecover.od.series.fitting import Priors, Stretch, fit_series, learn_priors
 from netrecover.od.series.gravity import Setting
@@ -55,7 +55,8 @@ def recover_series(
     loads, routes = readings.loads.take(evidence.table_rows), study.routing
     if total is not None:
         totals = read_totals(total, readings)
-        evidence, loads = evidence.with_total(totals[0]), loads.with_exact(totals)
+        evidence, loads = evidence.with_total(np.fmax.reduce(totals)), loads.with_exact(totals)
+        check_total(evidence)
     given = study.prior if timed is None else timed.aligned(study.pairs)
 
     trust = None

@@ -241,3 +241,8 @@ def test_times_spelled_as_text_are_put_in_order(small, times, order):
 def test_an_infinite_time_is_refused(small):
     with pytest.raises(nr.InputError, match="without a time"):
         nr.recover_od(small.routing, small.loads[:2].set_axis([0, np.inf]))
+
+
+def test_totals_in_other_units_are_refused(small):
+    with pytest.raises(nr.InfeasibleError, match="Check its units"):
+        nr.recover_od(small.routing, small.loads, total=small.truth.sum(axis=1) / 1000)
