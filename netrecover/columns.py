@@ -312,7 +312,9 @@ def _wide_counts(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     values = _cells(frame, what)
     if np.isnan(values).all():
         raise InputError(f"There are no counts in {what}.")
-    wide = pd.DataFrame(values, frame.index.rename("time"), frame.columns, copy=False)
+    wide = pd.DataFrame(
+        values, frame.index.to_flat_index().rename("time"), frame.columns, copy=False
+    )
     wide.attrs["source"] = what
     return wide
 
