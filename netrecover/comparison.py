@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
@@ -25,7 +26,7 @@ from netrecover.labels import align, listing, locate
 from netrecover.parallel import parallel_map
 from netrecover.summary import Result, Summary
 
-_CLEAR = 2.0  # standard errors of a paired difference
+_CLEAR = 0.977  # two standard errors of a paired difference, where the losses are many
 _RESAMPLES = 400
 
 
@@ -50,7 +51,7 @@ def compare(
     """
     if not (hasattr(fit, "refit") and hasattr(fit, "score")):
         raise InputError(
-            f"A {type(fit).__name__} has no divergence to vary. Compare a result of recover, "
+            f"This {type(fit).__name__} has no divergence to vary. Compare a result of recover, "
             "recover_od, fit_mpd, Discrete.update or balance."
         )
     one = isinstance(divergences, str) or not isinstance(divergences, Iterable)
@@ -146,7 +147,7 @@ class Comparison(Result):
 
     @property
     def combined(self) -> pd.Series:
-        """The convex combination of the estimates. It meets every exact measurement."""
+        """The convex combination of the estimates. It meets every exact linear measurement."""
         return (self.estimates @ self.weights).rename("combined")
 
     @cached_property
@@ -188,7 +189,7 @@ class Comparison(Result):
                 if self._is_model:
                     row["true_error"] = np.sqrt(np.mean((error / self._first.std_errors) ** 2))
                 else:
-                    row["true_error"] = abs(error).sum() / self._truth.sum()
+                    row["true_error"] = abs(error).sum() / (self._truth.sum() or 1.0)
         if (score := candidate.score) is not None:
             row |= {"score": float(score), "score_se": score.standard_error}
         return row
@@ -197,14 +198,17 @@ class Comparison(Result):
         winner = self._winner
         if candidate.error is not None:
             return f"failed: {candidate.error}"
-        if winner is None or winner.score is None or candidate.score is None:
+        if candidate.score is None or np.isnan(candidate.score):
             return "not scored"
+        if np.isinf(candidate.score):
+            return "worse"
+        if winner is None or winner.score is None:
+            return "tied"
         if candidate is winner:
             return "best"
-        if not np.isfinite(candidate.score):
-            return "not scored" if np.isnan(candidate.score) else "worse"
         behind = candidate.score.losses - winner.score.losses
-        return "worse" if behind.mean() > _CLEAR * standard_error(behind) else "within noise"
+        noise = stdtrit(behind.size - 1, _CLEAR) * standard_error(behind)
+        return "worse" if behind.mean() > noise else "within noise"
 
     def _choice(self) -> str:
         if self.best is None:
@@ -227,7 +231,7 @@ class Comparison(Result):
         spread = self.sensitive(len(self.estimates))["spread"]
         if self._is_model:
             moved, little = spread.max(), 0.25
-            size = f"no parameter moves by more than {moved:.2g} standard errors"
+            size = f"the most that a parameter moves is {moved:.2g} standard errors"
         else:
             moved, little = spread.sum() / (self.estimates.sum().mean() or 1), 0.05
             size = f"the estimates' ranges sum to {moved:.1%} of their total"

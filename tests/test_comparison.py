@@ -18,7 +18,7 @@ GAMMAS = [-1, 0, 1]
 def spoiled(factor, seed=0):
     rng = np.random.default_rng(seed)
     A, truth = 1.0 * (rng.random((90, 200)) < 0.08), rng.lognormal(2, 0.7, 200)
-    prior = truth * rng.lognormal(0, 0.1, 200) * np.where(rng.random(200) < 0.05, factor, 1)
+    prior = truth * rng.lognormal(0, 0.1, 200) * np.where(rng.random(200) < 0.15, factor, 1)
     return nr.recover(A, A @ truth, prior, total=None), A, truth
 
 
@@ -43,6 +43,23 @@ def test_small_differences_are_called_noise():
     assert "within noise" in comparison.verdict
     assert "matters little" in comparison.verdict
     assert "mixture 0.2" in comparison.table.index
+
+
+def test_equal_scores_are_a_tie():
+    _, A, truth = spoiled(1)
+    comparison = nr.compare(nr.recover(A, A @ truth, truth, total=None), GAMMAS, truth=0 * truth)
+    assert comparison.best is None
+    assert set(comparison.table["status"]) == {"tied"}
+    assert np.isfinite(comparison.table["true_error"]).all()
+
+
+def test_a_few_held_out_rows_seldom_make_a_clear_winner():
+    rng, clear = np.random.default_rng(0), []
+    for _ in range(60):
+        A, prior = 1.0 * (rng.random((2, 30)) < 0.5), rng.lognormal(2, 0.5, 30)
+        fit = nr.recover(A, A @ rng.gamma(prior), prior, total=None)
+        clear.append("clearly" in nr.compare(fit, [-0.5, 0.5]).verdict)
+    assert np.mean(clear) < 0.12
 
 
 def test_margins_alone_cannot_choose():

@@ -15,6 +15,7 @@ from netrecover.labels import listing, show
 
 _LEAST_CONFLICT = 1e-10
 _MOST_ROWS_TO_PRUNE = 60
+_TOLERANCES = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +157,8 @@ def _greatest_miss(
             A_ub=sp.hstack([both, -np.ones((both.shape[0], 1))]),
             b_ub=sides[given],
             bounds=np.append((ceiling - floor)[joined], np.inf)[:, None].clip([0, 0], [0, np.inf]),
-            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+            # On nearly dependent rows the simplex method can circle for ever.
+            options=_TOLERANCES | {"maxiter": 2000 + 30 * both.shape[0]},
         )
         if answer.status != 0:
             return np.nan, np.zeros(lower.size)

@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy.linalg
+from scipy.linalg import blas, lapack
 
 from netrecover.inverse.descent import Run, iterate
 from netrecover.inverse.dual import DualObjective
 from netrecover.inverse.linear import fits_dense
 from netrecover.inverse.newton import Point
-from netrecover.inverse.operators import Array
+from netrecover.inverse.operators import Array, scatter
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.rank import independent_rows
 from netrecover.inverse.stepping import Stepper
@@ -25,13 +26,34 @@ def exactingly(problem: Problem, start: Point | Array | None) -> Run:
     )
     objective = _Objective(problem, stepper)
     if not objective.kinked and problem.lower is None:
-        return iterate(objective, start, most_steps=1000, patience=300)
+        direct = iterate(objective, start, most_steps=300, patience=100)
+        if direct.converged or direct.tighter:
+            return direct
+        gradual = _from_even(problem, stepper)
+        return gradual if gradual.tighter or gradual.error < direct.error else direct
     run = None if start is None else iterate(objective, start, most_steps=50, patience=20)
     for first in (0, 3):
         if run is None or not (run.converged or run.tighter):
             run = _from_smooth(problem, stepper, first)
     assert run is not None
     return run
+
+
+def _from_even(problem: Problem, stepper: Any) -> Run:
+    """Follow the answer while a prior that is at first even sinks to its own shape.
+
+    A tiny prior gives its unknown so little curvature that Newton steps run blindly into its pole.
+    """
+    point, steps, prior = None, 0, problem.prior
+    decades = np.log10(prior.max() / prior.min())
+    for level in np.geomspace(prior.max(), prior.min(), min(int(decades), 40) + 2)[:-1]:
+        raised = problem.but(prior=np.maximum(prior, level))
+        run = iterate(_Objective(raised, stepper), point, 300, 150, tolerance=1e-2)
+        point, steps = run.point, steps + run.steps
+        if run.error > 0.1:
+            break
+    run = iterate(_Objective(problem, stepper), point, most_steps=1000, patience=300)
+    return replace(run, steps=steps + run.steps)
 
 
 def _from_smooth(problem: Problem, stepper: Any, first: int) -> Run:
@@ -68,6 +90,16 @@ class _Objective(DualObjective):
     def __init__(self, problem: Problem, stepper: Any, softness: float = 0.0) -> None:
         super().__init__(problem, stepper=stepper)
         self.softness, self.lagging = softness, False
+
+    def direction(self, point: Point) -> Array:
+        direction = super().direction(point)
+        if isinstance(self.stepper, _QRStepper):
+            # Where the terms of `A' direction` cancel, the QR knows what is left more precisely.
+            state, spread = point.state, 1.0 if self.problem.spread is None else self.problem.spread
+            blur = 1e-14 * spread * self.magnitude.adjoint(abs(direction))
+            fine = spread * self.stepper.slopes
+            state.change = np.where(abs(fine - state.change) <= blur, fine, state.change)
+        return direction
 
     def longest_step(self, point: Point, direction: Array) -> Any:
         slope = point.gradient @ direction
@@ -118,22 +150,25 @@ class _Objective(DualObjective):
 class _QRStepper:
     """Solves Newton systems by QR of a dense `A'`, without squaring its condition.
 
-    It resolves rows that differ in the ninth digit, and weights that span twenty.
+    It resolves rows that differ in the ninth digit, and weights that span twenty. After a
+    call, `slopes` is `A'` times the step, read off the factors and so free of cancellation.
     """
 
     def __init__(self, problem: Problem) -> None:
         matrix = problem.operator.tosparse().toarray()
         self.rows = ~problem.exact
-        self.rows[problem.exact] = independent_rows(matrix[problem.exact])
+        self.rows[problem.exact] = independent_rows(matrix[problem.exact] * problem.prior)
         self.matrix = matrix[self.rows]
 
     def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: float) -> Array:
-        order = np.argsort(-weights)  # heavy rows first keep Householder QR accurate
-        root = self.matrix[:, order] * np.sqrt(weights[order])
+        root = self.matrix * np.sqrt(weights)
         variance = np.zeros(len(root)) if variance is None else variance[self.rows]
         scale = np.sqrt(np.vecdot(root, root) + variance) + 1e-300
-        ridge = np.diag(np.sqrt(variance) / scale + 1e-15)
-        factor = np.linalg.qr(np.vstack([root.T / scale, ridge]), mode="r")
-        step = np.zeros(len(rhs))
-        step[self.rows] = lapack.dpotrs(factor, rhs[self.rows] / scale)[0] / scale
-        return step
+        stacked = np.vstack([root.T / scale, np.diag(np.sqrt(variance) / scale + 1e-15)])
+        order = np.argsort(-np.vecdot(stacked, stacked))  # heavy rows first keep QR accurate
+        reflectors, factor = scipy.linalg.qr(stacked[order], mode="raw", check_finite=False)
+        half = blas.dtrsv(factor, rhs[self.rows] / scale, trans=1)
+        padded = np.append(half, np.zeros(weights.size))[:, None]
+        moves = lapack.dormqr("L", "N", *reflectors, padded, 64)[0][np.argsort(order), 0]
+        self.slopes = moves[: weights.size] / np.sqrt(weights)
+        return scatter(blas.dtrsv(factor, half) / scale, self.rows)

@@ -14,7 +14,9 @@ def independent_rows(matrix: Array, tolerance: float = 1e-12) -> Mask:
     """A largest set of rows of a dense matrix of which none is a combination of the others."""
     rows = np.zeros(len(matrix), dtype=bool)
     if matrix.size:
-        scaled = matrix / (np.linalg.norm(matrix, axis=1, keepdims=True) + 1e-300)
+        scaled = matrix
+        for axis in (1, 0) * 4 + (1,):  # so that the units of neither rows nor columns count
+            scaled = scaled / (np.linalg.norm(scaled, axis=axis, keepdims=True) + 1e-300)
         factor, order = scipy.linalg.qr(scaled.T, mode="r", pivoting=True)
         rows[order[: (abs(factor.diagonal()) > tolerance).sum()]] = True
     return rows

@@ -72,7 +72,8 @@ class _Attempts:
         if not run.converged:
             # Likelihood keeps every unknown as far from zero as it can, so it shows which are
             # forced there most clearly.
-            self._run(exactingly, CressieRead(-1))
+            if divergence != CressieRead(-1):
+                self._run(exactingly, CressieRead(-1))
             run = self._run(exactingly, divergence)
         if not run.converged:
             raise ConvergenceError(

@@ -127,7 +127,8 @@ def interval_ends(
 ) -> tuple[Array, Array]:
     """Central intervals with this mean and sd, kept from `least` to `most`.
 
-    Above a finite least value the law is a gamma, which is skewed as small flows are. Finite
+    Above a finite least value the law is a gamma, which is skewed as small flows are. The
+    least value itself is included where a Poisson count this uncertain may well be zero. Finite
     `freedom` widens the interval for an estimated variance, as Student's t does.
     """
     from scipy import special
@@ -143,7 +144,7 @@ def interval_ends(
     grid = np.geomspace(1e-4, 1e6, 4000) if shape.size > 4000 else np.unique(np.append(shape, 1))
     tables = [np.cbrt(special.gammaincinv(grid, p) / grid) for p in (tail, 1 - tail)]
     ends = [shape * scale * np.interp(np.log(shape), np.log(grid), table) ** 3 for table in tables]
-    low[skewed] = least[skewed] + ends[0]
+    low[skewed] = least[skewed] + np.where(np.exp(-shape) > tail, 0.0, ends[0])
     high[skewed] = np.where(shape < 0.1, high[skewed], least[skewed] + ends[1])
     return np.clip(np.minimum(low, centre), least, most), np.clip(
         np.maximum(high, centre), least, most

@@ -12,7 +12,7 @@ from netrecover.report.view import View
 VIEWS = {
     "FlowEstimate": "flows:FlowView",
     "FlowSeries": "series:SeriesView",
-    "TimedFlows": "series:TimedView",
+    "Forecast": "series:ForecastView",
     "Recovery": "recoveries:RecoveryView",
     "BalancedTable": "recoveries:BalanceView",
     "Routing": "routes:RoutingView",

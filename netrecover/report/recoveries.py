@@ -141,4 +141,6 @@ class BalanceView(View):
 
     def matrix(self) -> Section:
         cells = self.result.changes
-        return matrices.matrix_section("The table", cells["flow"], cells["prior"])
+        return matrices.matrix_section(
+            "The table", cells["flow"], cells["prior"], sides=("Row", "Column")
+        )

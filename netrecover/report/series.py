@@ -20,6 +20,7 @@ from netrecover.report.view import Finding, Grade, Section, View, blemish, count
 
 if TYPE_CHECKING:
     from netrecover.od.series.result import FlowSeries
+    from netrecover.od.series.tables import Forecast
 
 _BAD_TIME = 0.1
 
@@ -53,6 +54,22 @@ class TimedView(View):
     def matrix(self) -> Section:
         drawn = [matrices.heat_map("Mean flows", self.means)]
         return Section("The mean matrix", "Darker cells hold more.", drawn)
+
+
+class ForecastView(TimedView):
+    result: Forecast
+
+    def findings(self) -> Iterator[Finding]:
+        period = self.result.period
+        pattern = (
+            f"a pattern that repeats every {period} steps" if period else "no repeating pattern"
+        )
+        yield Finding(
+            Grade.NOTE,
+            f"This forecast rests on past counts, which showed {pattern}. No count has tested it, "
+            "and its totals are surer than its single pairs.",
+        )
+        yield from super().findings()
 
 
 class SeriesView(TimedView):

@@ -33,3 +33,16 @@ def test_the_same_with_bands_noise_and_limits(first):
         fit = nr.recover(**problem)
         assert hard.duality_gap(problem, fit.x.to_numpy(), fit.multipliers.to_numpy()) < 1e-7, seed
         assert np.isfinite(fit.x).all()
+
+
+@pytest.mark.parametrize("divergence", [-1, -0.5, 0, nr.Mixture(0.4)])
+@pytest.mark.parametrize("seed", range(4))
+def test_each_unknown_may_have_its_own_unit(seed, divergence):
+    rng = np.random.default_rng(seed)
+    A, units = rng.random((15, 25)) * (rng.random((15, 25)) < 0.4), 10 ** rng.uniform(-9, 9, 25)
+    A, truth = np.vstack([A, A[:3] + A[3:6]]) / units, rng.lognormal(size=25) * units
+    prior = truth * 1000.0 ** rng.uniform(-1, 1, 25)
+    problem = {"A": A, "y": A @ truth, "prior": prior, "divergence": divergence, "total": None}
+    fit = nr.recover(**problem)
+    problem["divergence"] = fit.divergence
+    assert hard.optimality_error(problem, fit.x.to_numpy(), fit.multipliers.to_numpy()) < 1e-8

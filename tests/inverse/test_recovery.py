@@ -39,6 +39,26 @@ def test_bounds_respect_noise_total_and_limits_but_not_the_prior():
     assert fit.bounds(sums={"ac": ["a", "c"]}).loc["ac"].tolist() == pytest.approx([8, 10])
 
 
+@pytest.mark.parametrize("level", [0.3, 2])
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("law", ["gamma", "poisson"])
+def test_intervals_cover_small_flows_and_zeros(level, fixed, law):
+    rng, hits = np.random.default_rng(0), []
+    for _ in range(40):
+        A, prior = 1.0 * (rng.random((12, 40)) < 0.25), level * rng.lognormal(0, 0.7, 40)
+        truth = 1.0 * getattr(rng, law)(prior)
+        fit = nr.recover(A, A @ truth, prior, total=truth.sum() if fixed else None, dispersion=1)
+        ends = fit.intervals()
+        hits.extend((ends["lower"] <= truth + 1e-7) & (truth <= ends["upper"] + 1e-7))
+    assert 0.85 <= np.mean(hits) <= 0.97
+
+
+def test_the_rank_ignores_units():
+    rng = np.random.default_rng(0)
+    A, units = rng.normal(size=(12, 12)), np.geomspace(1e-9, 1e9, 12)
+    assert nr.recover(A / units, A.sum(axis=1), units, total=None).rank == 12
+
+
 @pytest.mark.parametrize("gamma", [-1, 0, 1])
 @pytest.mark.parametrize(("noise", "dispersion"), [(0, 2.0), (0, None), (6, 2.0), (6, None)])
 def test_intervals_cover_under_their_own_model(gamma, noise, dispersion):

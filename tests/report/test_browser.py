@@ -37,38 +37,43 @@ ZONE_ON_SCREEN = """(name) => {
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
+    """One page for all tests, since a new one costs more than a report, and what went wrong."""
     if (chromium := shutil.which("chromium")) is None:
         pytest.skip("chromium is not installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        page, trouble, requests = browser.new_page(offline=True), [], []
+        page.on("pageerror", trouble.append)
+        page.on("console", lambda c: c.type in ("error", "warning") and trouble.append(c.text))
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+        page.add_init_script(NOTE_TEXT)
+        yield page, trouble, requests
 
 
 @contextmanager
-def opened(browser, result, folder, width=1100, **options):
+def opened(tab, result, folder, width=1100, **options):
     """The drawn page. On leaving, it must have raised no error, dialog or request."""
     nr.write_report(result, path := folder / "report.html", **options)
-    page, trouble = browser.new_page(viewport={"width": width, "height": 1200}, offline=True), []
-    local = (path.as_uri(), "data:", "blob:")
-    page.on("pageerror", trouble.append)
-    page.on("console", lambda line: line.type in ("error", "warning") and trouble.append(line.text))
-    page.on("request", lambda request: request.url.startswith(local) or trouble.append(request.url))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.add_init_script(NOTE_TEXT)
+    page, trouble, requests = tab
+    trouble.clear()
+    requests.clear()
+    page.set_viewport_size({"width": width, "height": 1200})
     page.goto(path.as_uri())
     page.wait_for_selector("body[data-drawn]", timeout=120_000)
     page.wait_for_function("Bokeh.documents.every((doc) => doc.is_idle)", timeout=120_000)
     yield page
-    page.close()
     assert trouble == []
+    assert [url for url in requests if not url.startswith(("data:", "blob:"))] == [path.as_uri()]
 
 
 @pytest.mark.parametrize("make", results.KINDS)
-def test_every_kind_of_result_is_drawn(make, browser, tmp_path):
+def test_every_kind_of_result_is_drawn(make, tab, tmp_path):
     result = make(HOSTILE)
-    with opened(browser, result, tmp_path, title=HOSTILE, settings={HOSTILE: HOSTILE}) as page:
+    with opened(tab, result, tmp_path, title=HOSTILE, settings={HOSTILE: HOSTILE}) as page:
         pixels = page.evaluate(COLOURED_PIXELS)
         assert len(pixels) == page.locator("figure").count() > 0
         assert min(pixels) > 20
@@ -81,22 +86,23 @@ def test_every_kind_of_result_is_drawn(make, browser, tmp_path):
 
 
 @pytest.mark.parametrize("name", [SCRIPT, "$$@name $& {safe}$$"])
-def test_a_node_is_shown_as_text(name, browser, tmp_path):
-    with opened(browser, results.flows(name), tmp_path) as page:
+def test_a_node_is_shown_as_text(name, tab, tmp_path):
+    with opened(tab, results.flows(name), tmp_path) as page:
         assert f"{name}->n" in page.inner_text("main")
         assert page.evaluate("painted").count(name) >= 6  # The map, and five axes.
         page.mouse.move(*page.evaluate(ZONE_ON_SCREEN, name), steps=2)
         page.locator(".bk-tooltip-row-value").get_by_text(name, exact=True).wait_for()
 
 
-def test_on_a_phone_the_page_fits_and_the_map_zooms(browser, tmp_path):
+def test_on_a_phone_the_page_fits_and_the_map_zooms(tab, tmp_path):
     inputs = {"counts": results.DATA / "town" / "counts.csv"}
     span = "Bokeh.index.roots[0].model.x_range.end - Bokeh.index.roots[0].model.x_range.start"
-    with opened(browser, results.flows(LONG), tmp_path, 380, inputs=inputs) as page:
+    with opened(tab, results.flows(LONG), tmp_path, 380, inputs=inputs) as page:
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
         page.locator("figure").first.scroll_into_view_if_needed()
         before = page.evaluate(span)
         page.mouse.move(*page.evaluate(ZONE_ON_SCREEN, LONG))
         page.keyboard.down("Control")
         page.mouse.wheel(0, -300)
+        page.keyboard.up("Control")
         page.wait_for_function(f"() => {span} < {0.9 * before}")
