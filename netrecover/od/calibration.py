@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _STABLE = 0.007
 _GAP_PER_MOVE = 2e-3  # an equilibrium need not be sharper than the trips are settled
+_ROUGHEST = 1e-4
 _MOST_ROUNDS = 25
 _LONGEST_STEP = 1.5
 _COUNTS_FOR_HALF = 10  # of the correction that the patterns suggest
@@ -93,7 +94,7 @@ def calibrate(
     logs = np.array([learner.first_logs(response.operator), np.zeros(prior.size)])
     trips = prior * np.exp(logs[0])
     if study.congested:
-        response = respond(evidence, study.assign(_rounded(trips)), trips)
+        response = respond(evidence, study.assign(_rounded(trips), rough=_ROUGHEST), trips)
     pace, last_move = 1.0, np.zeros(prior.size)
     for rounds in range(1, _MOST_ROUNDS + 1):
         if progress:
@@ -107,14 +108,14 @@ def calibrate(
         logs, last_move, earlier = logs + length * (mode - logs), length * step, trips
         trips = prior * np.exp(np.maximum(logs.sum(axis=0), -60))
         moved = abs(trips - earlier).sum() / trips.sum()
+        if moved < _STABLE and length == pace and rounds > 1:
+            break
         if study.congested:
-            gap = min(float(_rounded(moved)) * _GAP_PER_MOVE, 1e-4)
+            gap = min(float(_rounded(moved)) * _GAP_PER_MOVE, _ROUGHEST)
             routing = study.assign(_rounded(trips), response.routing, rough=gap)
             foreseen = response.operator.forward(trips) + response.offset
             response = respond(evidence, routing, trips)
             learner.note_surprise(response.readings(trips) - foreseen)
-        if moved < _STABLE and length == pace and rounds > 1:
-            break
     return _lessons(learner, weighing, prior * np.exp(logs[0]), rounds), response
 
 

@@ -16,7 +16,7 @@ from netrecover.od.cells import Cells
 from netrecover.od.evidence import Evidence
 from netrecover.od.response import Response, respond
 from netrecover.od.study import Study
-from netrecover.od.widening import Blend, widen
+from netrecover.od.widening import Blend, loosened, solve_closely, widen
 from netrecover.routing.routing import Routing
 
 if TYPE_CHECKING:
@@ -94,6 +94,8 @@ def fit_trips(
 ) -> Fit:
     """Fit, starting from this response; then re-route and refit until little moves."""
     study, evidence = setup.study, setup.evidence
+    if isinstance(response.routing, Blend):
+        return _fit_on_wider_routes(setup, setup.problem(response, divergence), response)
     fit = None
     for rounds in range(1, _MOST_ROUNDS + 1):
         problem = setup.problem(response, divergence)
@@ -108,8 +110,6 @@ def fit_trips(
         if not study.congested:
             return Fit(problem, solution, response, response.routing)
         fit, start = _reassigned(setup, problem, solution, response), solution
-        if isinstance(response.routing, Blend):
-            break  # a refit keeps the routes that were widened for these counts
         if fit.change < (SETTLED / 10 if evidence.hard[evidence.on_roads].any() else SETTLED):
             break
         assert response.trips is not None
@@ -119,15 +119,18 @@ def fit_trips(
     return fit
 
 
-def _fit_on_wider_routes(setup: Setup, problem: Problem, near: Response) -> Fit:
+def _fit_on_wider_routes(setup: Setup, problem: Problem, response: Response) -> Fit:
+    evidence = setup.evidence
     try:
-        response = widen(problem, setup.evidence, near.routing)
-        problem = setup.problem(response, problem.divergence)
-        solution = solve(problem, None, setup.evidence.labels)
+        if not isinstance(response.routing, Blend):  # as it is in a refit
+            response = respond(evidence, widen(problem, evidence, response.routing))
+            problem = setup.problem(response, problem.divergence)
+        solution = solve_closely(problem, evidence.labels)
     except InfeasibleError as error:
         message = f"{error} This is on routes near the equilibrium, which may not be the real ones."
         raise InfeasibleError(message, error.rows, error.shortfall, error.certificate) from None
-    return _reassigned(setup, problem, solution, response)
+    # The last digits of the counts may conflict, which would stop the fits that score this one.
+    return _reassigned(setup, loosened(problem), solution, response)
 
 
 def _reassigned(setup: Setup, problem: Problem, solution: Solution, response: Response) -> Fit:

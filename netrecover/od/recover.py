@@ -28,6 +28,7 @@ from netrecover.od.result import FlowEstimate
 from netrecover.od.study import Study, open_study, positive
 from netrecover.parallel import Progress
 
+_SHARP_GAP = 1e-10
 _READ_AS_SHARES = (
     "The bands of trip length were read as shares, of the trips that the other evidence gives."
 )
@@ -190,8 +191,10 @@ def _prior(study: Study, evidence: Evidence, response: Response, sizes: Any, exa
 
 
 def _exactly(setup: Setup, response: Response) -> Callable[[Divergence], FlowEstimate]:
-    if setup.study.congested:
-        response = response_at(setup, setup.study.assign(setup.prior), setup.prior)
+    if (study := setup.study).congested:
+        # Exact counts feel the least error in the routes.
+        sharp = replace(study, settings={"gap": _SHARP_GAP} | study.settings)
+        response = response_at(setup, sharp.assign(setup.prior), setup.prior)
 
     def fit(divergence: Divergence) -> FlowEstimate:
         return FlowEstimate(setup, fit_trips(setup, divergence, response, None))

@@ -16,20 +16,22 @@ import pandas as pd
 import scipy.sparse as sp
 
 from netrecover.divergence import CressieRead
+from netrecover.errors import InfeasibleError
 from netrecover.inverse.operators import Array, Positions, as_operator
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.solve import solve
+from netrecover.labels import listing
 from netrecover.od.evidence import Evidence
-from netrecover.od.response import Response
 from netrecover.routing.route import route
 from netrecover.routing.routing import Routing
 
 _COST_ERROR = 0.15
 _DRAWS = 24
-_SLACKS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10)
+_SLACKS = (1e-2, 1e-4, 1e-6, 1e-8, 1e-10, 1e-12)
 _ROUNDING = 1e-6
+_PLAIN_CONFLICT = 1e-3  # the exact fit finds the cause of a larger miss quickly
 _MOST_UNKNOWNS = 2_000_000
-_OFF_EQUILIBRIUM = 0.05  # the share of the trips that the further routes start with
+_OFF_EQUILIBRIUM = 0.002  # the share of the trips that the further routes start with
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +57,8 @@ class Blend(Routing):
         return sum(m.multiply(w) for m, w in zip(matrices, self.weights, strict=True))
 
 
-def widen(problem: Problem, evidence: Evidence, equilibrium: Routing) -> Response:
-    """The response on routes near this equilibrium that make the problem feasible, if any do."""
+def widen(problem: Problem, evidence: Evidence, equilibrium: Routing) -> Routing:
+    """Routes near this equilibrium that make the problem feasible, if any do."""
     pairs = equilibrium.pairs
     parts = [equilibrium, *_near(equilibrium, min(_DRAWS, _MOST_UNKNOWNS // len(pairs) + 1))]
     shares = np.full(len(parts), _OFF_EQUILIBRIUM / (len(parts) - 1))
@@ -67,33 +69,55 @@ def widen(problem: Problem, evidence: Evidence, equilibrium: Routing) -> Respons
     wider = problem.but(
         operator=as_operator(rows),
         target=np.where(evidence.sd == 0, evidence.count, np.nan),
+        variance=None,
         prior=np.outer(shares, problem.prior).ravel(),
         divergence=CressieRead(0),
         spread=None,
         floor=None,
         ceiling=None,
     )
-    solution = _nearly_exactly(wider, evidence.labels)
-    trips = solution.x.reshape(len(parts), -1).copy()
+    trips = _tightened(wider, evidence.labels).x.reshape(len(parts), -1).copy()
     trips[0, ~trips.any(axis=0)] = 1.0
     labels = equilibrium.links, equilibrium.link_table, pairs, equilibrium.network
-    blend = Blend("near equilibrium", *labels, parts, trips / trips.sum(axis=0))
-    # These routes may leave no room at all, so what is left of the misses must not be asked for.
-    misses = wider.target - solution.fitted
-    offset = np.where(abs(misses) <= _ROUNDING * wider.target, misses, 0.0)
-    return Response(blend, evidence.operator(blend), offset)
+    return Blend("near equilibrium", *labels, parts, trips / trips.sum(axis=0))
 
 
-def _nearly_exactly(problem: Problem, labels: pd.Index) -> Solution:
-    """Tighten a noisy fit while its misses fall. To prove a conflict here would take long."""
-    counts, solution, missed = np.nan_to_num(problem.target), None, np.inf
+def solve_closely(problem: Problem, labels: pd.Index) -> Solution:
+    """Meet exact rows to six digits, or refuse. Widened routes leave no room for more."""
+    solution = _tightened(problem, labels)
+    misses = _misses(problem, solution)
+    if (misses > _PLAIN_CONFLICT * problem.target).any():
+        return solve(problem, labels=labels)
+    if (unmet := misses > _ROUNDING * problem.target).any():
+        rows, most = labels[unmet], float(misses.max())
+        raise InfeasibleError(
+            f"{listing(rows)} are missed by up to {most:.2g}. Treat them as noisy.", rows, most
+        )
+    return solution
+
+
+def loosened(problem: Problem, slack: float = _SLACKS[-2]) -> Problem:
+    """The problem with a little noise on its exact rows."""
+    noise = slack * np.where(problem.exact, problem.target, 0.0)
+    return problem.but(variance=noise if problem.variance is None else problem.variance + noise)
+
+
+def _tightened(problem: Problem, labels: pd.Index) -> Solution:
+    """Make the exact rows noisy, and ever less so while their misses fall."""
+    counts, solution, missed = np.where(problem.exact, problem.target, 0.0), None, np.inf
     for slack in _SLACKS:
-        solution = solve(problem.but(variance=slack * counts), solution, labels)
-        earlier, missed = missed, np.nansum(abs(solution.fitted - problem.target))
-        if missed > earlier / 10:
+        solution = solve(loosened(problem, slack), solution, labels)
+        misses = _misses(problem, solution)
+        if misses.sum() > missed / 3 or (misses <= 0.01 * _ROUNDING * counts).all():
             break
+        missed = misses.sum()
     assert solution is not None
     return solution
+
+
+def _misses(problem: Problem, solution: Solution) -> Array:
+    """Of the exact rows above zero. Those of zero are met by leaving their pairs empty."""
+    return np.where(problem.exact & (problem.target > 0), abs(solution.fitted - problem.target), 0)
 
 
 def _near(equilibrium: Routing, count: int) -> list[Routing]:
