@@ -26,7 +26,7 @@ def exactingly(problem: Problem, start: Point | Array | None) -> Run:
     )
     objective = _Objective(problem, stepper)
     if not objective.kinked and problem.lower is None:
-        direct = iterate(objective, start, most_steps=300, patience=100)
+        direct = iterate(objective, start, most_steps=1000, patience=300)
         if direct.converged or direct.tighter:
             return direct
         gradual = _from_even(problem, stepper)

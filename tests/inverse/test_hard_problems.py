@@ -42,7 +42,6 @@ def test_each_unknown_may_have_its_own_unit(seed, divergence):
     A, units = rng.random((15, 25)) * (rng.random((15, 25)) < 0.4), 10 ** rng.uniform(-9, 9, 25)
     A, truth = np.vstack([A, A[:3] + A[3:6]]) / units, rng.lognormal(size=25) * units
     prior = truth * 1000.0 ** rng.uniform(-1, 1, 25)
-    problem = {"A": A, "y": A @ truth, "prior": prior, "divergence": divergence, "total": None}
-    fit = nr.recover(**problem)
-    problem["divergence"] = fit.divergence
+    fit = nr.recover(A, A @ truth, prior, divergence, total=None)
+    problem = {"A": A, "y": A @ truth, "prior": prior, "divergence": fit.divergence, "total": None}
     assert hard.optimality_error(problem, fit.x.to_numpy(), fit.multipliers.to_numpy()) < 1e-8

@@ -10,6 +10,19 @@ from netrecover.report.view import percent
 from tests.report import results
 
 
+@pytest.fixture(autouse=True)
+def undrawn(monkeypatch):
+    """Only words are read here, and writing out the charts takes half of a report's time."""
+    monkeypatch.setattr(
+        "netrecover.report.page._figure",
+        lambda chart, _: {
+            "caption": chart.title.text.text,
+            "wide": False,
+            "item": {"target_id": 0},
+        },
+    )
+
+
 @pytest.fixture(scope="module")
 def town():
     return results.town()
