@@ -67,7 +67,7 @@ def conjugate_gradients(
     """
     solution, residual = np.zeros_like(rhs), rhs.copy()
     search = precondition(residual)
-    size = residual @ search
+    size = float(residual @ search)
     best, least, goal, step = search, np.inf, accuracy**2 * size, 0
     while step < most_steps:
         step += 1
@@ -77,7 +77,7 @@ def conjugate_gradients(
         solution = solution + size / curvature * search
         residual -= size / curvature * image
         smoothed = precondition(residual)
-        size, previous = residual @ smoothed, size
+        size, previous = float(residual @ smoothed), size
         if size < least:
             best, least = solution, size
         if size <= goal or size > 1e4 * least:
