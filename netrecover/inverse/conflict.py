@@ -207,6 +207,6 @@ def _distinct_columns(
     )
     distinct = sp.csc_array(matrix)[:, first]
     scale = abs(distinct).max(axis=0).toarray()
-    scale[scale == 0] = 1
+    scale[scale < 1e-200] = 1
     limits = (scale * np.bincount(group, limit) for limit in (floor, ceiling))
     return distinct @ sp.diags_array(1 / scale), *limits
