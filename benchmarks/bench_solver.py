@@ -155,7 +155,10 @@ def intervals():
     folder = DATA / "series" / "abilene"
     A = pd.read_csv(folder / "routing.csv", index_col=0).to_numpy()
     flows = pd.read_csv(folder / "od_true.csv.gz", index_col=0).to_numpy(float)
-    shares = [coverage(A, flows[t], A @ flows[t], flows[t - 288]) for t in range(288, 2016, 48)]
+    # A little is added, since a zero in the prior would rule a flow out.
+    shares = [
+        coverage(A, flows[t], A @ flows[t], flows[t - 288] + 1e3) for t in range(288, 2016, 48)
+    ]
     yield Line("90% intervals' coverage: Abilene, yesterday's flows as prior", np.mean(shares))
 
 

@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array
 from netrecover.inverse.selection import (
     DEFAULT_GAMMAS,
@@ -30,6 +31,7 @@ _CLEAR = 0.977  # two standard errors of a paired difference, where the losses a
 _RESAMPLES = 400
 
 
+@one_blas_thread
 def compare(
     fit: Any,
     divergences: Iterable[DivergenceLike] = DEFAULT_GAMMAS,

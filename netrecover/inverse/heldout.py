@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky
 from netrecover.inverse.operators import Array, Mask, Positions, scatter
 from netrecover.inverse.problem import Problem, Solution
@@ -51,6 +52,7 @@ def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
     return {name: np.where(np.isnan(problem.target), np.nan, c) for name, c in columns.items()}
 
 
+@one_blas_thread
 def held_out_score(
     problem: Problem, solution: Solution, structural: int = 0, together: Positions | None = None
 ) -> Score:

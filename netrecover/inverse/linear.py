@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from netrecover.errors import ConvergenceError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array, Operator
 
 Solver = Callable[[Array], Array]
@@ -32,7 +33,8 @@ class Cholesky:
         self.ridge = ridge or 2e-16 * (size + 50)
         while True:
             np.fill_diagonal(matrix, 1 + self.ridge)
-            self.factor, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)
+            with one_blas_thread.unless_long(size**3 / 3):
+                self.factor, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)
             if not failed:
                 return
             if self.ridge > 1:

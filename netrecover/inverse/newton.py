@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from netrecover.errors import ConvergenceError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array
 
 _SUFFICIENT_DECREASE = 1e-4
@@ -81,6 +82,7 @@ class Outcome:
         return self.point
 
 
+@one_blas_thread
 def minimize(
     objective: Objective,
     start: Array | Point,

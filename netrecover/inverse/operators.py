@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.gram import LargeMatrix, sparse_gram
 
 Array = NDArray[np.float64]
@@ -112,9 +113,10 @@ class DenseOperator(Operator):
         # Blocks of columns stay in cache, and `B B'` takes the symmetric BLAS routine.
         width = max(512, 2**14 // max(rows, 1))
         root, gram = np.sqrt(weights), np.zeros((rows, rows))
-        for start in range(0, columns, width):
-            block = self.matrix[:, start : start + width] * root[start : start + width]
-            gram += block @ block.T
+        with one_blas_thread.unless_long(rows**2 * columns):
+            for start in range(0, columns, width):
+                block = self.matrix[:, start : start + width] * root[start : start + width]
+                gram += block @ block.T
         return gram
 
     def gram_diagonal(self, weights: Array) -> Array:
@@ -144,18 +146,17 @@ class SparseOperator(Operator):
             self.matrix.sum_duplicates()
         self.shape = self.matrix.shape
         self.nonnegative = bool(self.matrix.data.min(initial=0) >= 0)
-        self._transposed = self.matrix.T
         self._threaded = self.matrix.nnz > 2_000_000
 
     def forward(self, x: Array) -> Array:
         if self._threaded and x.ndim == 1:
             return self.large.forward(x)
-        return self.matrix @ x
+        return self._views[0] @ x
 
     def adjoint(self, multipliers: Array) -> Array:
         if self._threaded and multipliers.ndim == 1:
             return self.large.adjoint(multipliers)
-        return self._transposed @ multipliers
+        return self._views[1] @ multipliers
 
     def tosparse(self) -> sp.csr_array:
         return self.matrix.tocsr()
@@ -175,6 +176,13 @@ class SparseOperator(Operator):
     def _take(self, rows: Mask, columns: Mask) -> Operator:
         matrix = self.matrix if columns.all() else self.matrix[:, columns]
         return as_operator(matrix if rows.all() else matrix[rows])
+
+    @cached_property
+    def _views(self) -> tuple[Any, Any]:
+        """The matrix and its transpose. Long rows beat short columns while `x` fits in cache."""
+        short = self.matrix.nnz < 15 * self.shape[1] and self.shape[1] < 300_000
+        matrix = self.matrix.tocsr() if short else self.matrix
+        return matrix, matrix.T
 
     @cached_property
     def large(self) -> LargeMatrix:

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from netrecover.divergence import ENTROPY, Divergence, DivergenceLike
 from netrecover.errors import InputError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.dispersion import estimate_dispersion
 from netrecover.inverse.linear_forms import as_matrix, positions_of
 from netrecover.inverse.operators import Array, Mask, as_operator
@@ -26,6 +27,7 @@ from netrecover.labels import align, amounts, as_index, check_unique, listing
 from netrecover.limits import check_size
 
 
+@one_blas_thread
 def recover(
     A: Any,
     y: Any = None,

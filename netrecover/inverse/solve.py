@@ -9,6 +9,7 @@ import pandas as pd
 
 from netrecover.divergence import CressieRead, Divergence
 from netrecover.errors import ConvergenceError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.conflict import find_conflict, refusal, row_sizes
 from netrecover.inverse.descent import ACCEPTABLE, TOLERANCE, Method, Run, quickly, within_bands
 from netrecover.inverse.exacting import exactingly
@@ -17,6 +18,7 @@ from netrecover.inverse.presolve import reduce
 from netrecover.inverse.problem import Problem, Solution
 
 
+@one_blas_thread
 def solve(
     problem: Problem, start: Solution | Array | None = None, labels: pd.Index | None = None
 ) -> Solution:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from netrecover.divergence import CressieRead, Divergence, DivergenceLike, as_divergence
 from netrecover.errors import ConvergenceError, InfeasibleError, InputError, NetrecoverError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array
 from netrecover.labels import as_index, listing
 from netrecover.mpd.coefficients import Coefficients
@@ -97,6 +98,7 @@ class Combination(Coefficients):
         return Summary(title, facts, tables, self._notes() + notes)
 
 
+@one_blas_thread
 def combine_mpd(
     model: Any,
     data: Any = None,

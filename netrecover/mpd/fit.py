@@ -10,6 +10,7 @@ import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.mpd.profile import Profile
 from netrecover.mpd.reading import callers_scope, read_model
@@ -19,6 +20,7 @@ from netrecover.mpd.units import Sampling
 GAMMAS = (-1.0, -0.5, 0.0, 1.0)
 
 
+@one_blas_thread
 def fit_mpd(
     model: Any,
     data: Any = None,

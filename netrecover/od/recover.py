@@ -11,6 +11,7 @@ import numpy as np
 from netrecover.columns import counts_table, is_wide
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InfeasibleError, InputError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.labels import listing
@@ -34,6 +35,7 @@ _READ_AS_SHARES = (
 )
 
 
+@one_blas_thread
 def recover_od(
     network: Any,
     counts: Any,

@@ -13,6 +13,7 @@ import pandas as pd
 from netrecover.columns import counts_table
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array, Mask, Operator
 from netrecover.inverse.recovery import Recovery
 from netrecover.inverse.selection import Score, fit_or_choose
@@ -56,6 +57,7 @@ class FlowEstimate(Result):
             f"from {len(self.setup.evidence):,} measurements, {self.divergence}>"
         )
 
+    @one_blas_thread
     def summary(self) -> Summary:
         return summarise(self)
 
@@ -251,6 +253,7 @@ class FlowEstimate(Result):
             estimated=self.setup.calibration is not None,
         )
 
+    @one_blas_thread
     def refit(self, divergence: DivergenceLike) -> FlowEstimate:
         """The estimate under another divergence, with the same routes and trust to start from."""
         return fit_or_choose(self._refit, divergence)

@@ -14,6 +14,7 @@ from bokeh.resources import Resources
 from netrecover import __version__
 from netrecover.formats.files import FilePath
 from netrecover.formats.output import staged
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.report.canvas import WIDE
 from netrecover.report.catalogue import view_of
 from netrecover.report.record import input_table, spell_settings
@@ -21,6 +22,7 @@ from netrecover.report.view import Grade
 from netrecover.summary import Result, format_value, table_html
 
 
+@one_blas_thread
 def write_report(
     result: Result,
     path: FilePath,

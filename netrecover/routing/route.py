@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from netrecover.errors import InputError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.labels import listing
 from netrecover.parallel import Progress
 from netrecover.routing.bushes import BushRouting
@@ -31,6 +32,7 @@ class LogitRouting(BushRouting):
         return {"Theta": self.theta}
 
 
+@one_blas_thread
 def route(
     graph: Any,
     method: str = "shortest",

@@ -13,6 +13,7 @@ import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
+from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array, Mask
 from netrecover.inverse.selection import Score
 from netrecover.labels import as_index, listing, show
@@ -108,6 +109,7 @@ class FlowSeries(TimedFlows):
         study = replace(self._study, prior=one.prior[0])
         return FlowEstimate.from_recovery(study, evidence, self.routing, recovery)
 
+    @one_blas_thread
     def forecast(self, steps: int = 1) -> Forecast:
         """The flows and loads to expect at the next times.
 
@@ -124,11 +126,13 @@ class FlowSeries(TimedFlows):
         loads = self._by_measurement(self._stretch.operator.forward(flows), times)
         return Forecast(times, self.routing, flows, loads, period or None)
 
+    @one_blas_thread
     def refit(self, divergence: DivergenceLike) -> FlowSeries:
         """The same priors and counts under another divergence."""
         stretch, flows = refit_series(self._stretch, as_divergence(divergence))
         return replace(self, _x=flows, _stretch=stretch)
 
+    @one_blas_thread
     def score(self) -> Score:
         """The loss on held-out counts, at up to 24 times from all over the series."""
         job = partial(score_of, pairs=self.routing.pairs, structural=self._structural)
