@@ -135,6 +135,9 @@ class FlowSeries(TimedFlows):
     @one_blas_thread
     def score(self) -> Score:
         """The loss on held-out counts, at up to 24 times from all over the series."""
+        if self._priors.source != "given":
+            # Scoring on them anyway favours whichever gamma clings most to that prior.
+            return Score([], "the prior was made from these loads, so none of them is unseen")
         job = partial(score_of, pairs=self.routing.pairs, structural=self._structural)
         chosen = spread_evenly(len(self.times), _SCORED_TIMES)
         scores = list(parallel_map(job, (self._stretch[index : index + 1] for index in chosen)))

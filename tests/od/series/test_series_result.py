@@ -81,6 +81,12 @@ def test_the_score_holds_out_readings_that_imply_each_other(small):
     assert scores[0] < scores[1] / 3 and scores[0].losses.size == 6
 
 
+def test_a_prior_made_from_the_loads_leaves_nothing_to_hold_out(small):
+    fit = nr.recover_od(small.routing, small.loads, divergence="auto")
+    assert fit.divergence == nr.CressieRead(0)
+    assert nr.compare(fit, [-1, 0]).best is None
+
+
 def test_auto_takes_the_best_score(small):
     fit = nr.recover_od(small.routing, small.loads[:4], small.truth.mean(axis=0), "auto")
     assert all(fit.score() <= fit.refit(gamma).score() * (1 + 1e-6) for gamma in (-1, 0, 1))
