@@ -20,6 +20,8 @@ from netrecover.mpd.units import Sampling
 def callers_scope() -> Mapping[str, Any]:
     """The names in reach of whoever called the calling function, for a formula's transforms."""
     frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") == "contextlib":  # a verb's decorator
+        frame = frame.f_back
     return ChainMap(frame.f_locals, frame.f_globals)
 
 

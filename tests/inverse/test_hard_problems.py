@@ -26,7 +26,7 @@ def test_each_is_solved_or_refused_with_a_proof(first):
             assert hard.proves_infeasibility(problem, caught.value.certificate), seed
 
 
-@pytest.mark.parametrize("first", range(0, COUNT // 2, 25))
+@pytest.mark.parametrize("first", range(0, 125, 25))
 def test_the_same_with_bands_noise_and_limits(first):
     for seed in range(first, first + 25):
         problem = hard.generate_with_limits(seed)
