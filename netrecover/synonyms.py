@@ -36,7 +36,7 @@ LINKS = _vocabulary(
     toll="",
     lanes="",
     speed="free_speed",
-    directed="",
+    directed="oneway",
     facility_type="",
     geometry="wkt",
 )

@@ -105,7 +105,12 @@ def _listed_links(table: Table) -> pd.DataFrame:
     table.require(LINKS, ["source", "target"])
     # Street maps give lanes and speeds as free text, which matters only if it sets the weight.
     unneeded = ["lanes", "speed"] if "weight" in match(table.header, LINKS) else ["lanes"]
-    rows = table.read(table.plan(LINKS, gmns.LINK_ROLES | dict.fromkeys(unneeded, "lenient")))
+    roles = gmns.LINK_ROLES | dict.fromkeys(unneeded, "lenient") | {"type": "text"}
+    rows = table.read(table.plan({**LINKS, "type": ()}, roles))
+    if "type" in rows:  # where Gephi says whether a link is directed
+        kinds = rows.pop("type").astype("string").str.lower()
+        if "directed" not in rows and kinds.isin(["directed", "undirected"]).all():
+            rows["directed"] = kinds.eq("directed").to_numpy(bool)
     rows = rows.drop(columns=rows.filter(unneeded).select_dtypes(exclude="number").columns)
     links = links_table(rows)
     if "weight" not in links and "weight" in rows:

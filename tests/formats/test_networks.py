@@ -307,3 +307,18 @@ def test_public_gmns_networks(shared):
         assert nx.get_edge_attributes(graph, name) == pytest.approx(
             nx.get_edge_attributes(same, name)
         )
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "two_way"),
+    [
+        ("Type", ("Undirected", "Directed"), True),
+        ("oneway", ("no", "yes"), True),
+        ("type", ("1", ""), False),
+    ],
+)
+def test_other_words_for_a_two_way_link(column, cells, two_way, tmp_path):
+    path = tmp_path / "edges.csv"
+    path.write_text(f"Source,Target,{column}\np,q,{cells[0]}\nq,r,{cells[1]}\n")
+    back = {("q", "p")} if two_way else set()
+    assert set(nr.read_network(path).edges) == {("p", "q"), ("q", "r")} | back
