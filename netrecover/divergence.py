@@ -95,8 +95,16 @@ class Divergence(ABC):
 DivergenceLike: TypeAlias = Divergence | float | str
 
 
+class _ClosedForm(Divergence):
+    """A divergence with a `response` of its own, from which its ratio follows."""
+
+    def ratio(self, u: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.response(np.asarray(u, dtype=float) - self.origin)[0]
+
+
 @dataclass(frozen=True)
-class CressieRead(Divergence):
+class CressieRead(_ClosedForm):
     """The power divergence `phi(t) = (t^(g+1) - (g+1) t + g) / (g (g+1))`, for any real gamma.
 
     Gamma 0 is entropy, -1 empirical likelihood, -0.5 Hellinger and 1 Euclidean.
@@ -133,10 +141,6 @@ class CressieRead(Divergence):
             else:
                 inside = (_box_cox(log, g + 1) - (t - 1)) / g
         return np.where(t == 0, 1 / (g + 1) if g > -1 else np.inf, inside)
-
-    def ratio(self, u: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self.response(np.asarray(u, dtype=float) - self.origin)[0]
 
     def slope(self, t: Array) -> Array:
         return _box_cox(np.log(t), self.gamma)
@@ -178,7 +182,7 @@ class CressieRead(Divergence):
 
 
 @dataclass(frozen=True)
-class Mixture(Divergence):
+class Mixture(_ClosedForm):
     """`1 - alpha` times entropy plus `alpha` times empirical likelihood."""
 
     alpha: float
@@ -211,10 +215,6 @@ class Mixture(Divergence):
 
     def phi(self, t: Array) -> Array:
         return np.sum([weight * part.phi(t) for weight, part in self._parts()], axis=0)
-
-    def ratio(self, u: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self.response(np.asarray(u, dtype=float) - self.origin)[0]
 
     def slope(self, t: Array) -> Array:
         return np.sum([weight * part.slope(t) for weight, part in self._parts()], axis=0)

@@ -37,6 +37,19 @@ Report = Annotated[Path | None, Parameter(name="--report", help="Write an HTML r
 Json = Annotated[bool, Parameter(name="--json", negative="", help="Print the summary as JSON.")]
 Flag = Annotated[bool, Parameter(negative="")]
 
+# How routes are found.
+Zones = Annotated[
+    str | None,
+    Parameter(help="The zones' ids, with commas between. By default those that the network marks."),
+]
+Theta = Annotated[
+    float | None,
+    Parameter(help="For logit: how sharply travellers prefer cheaper routes, per unit of cost."),
+]
+Gap = Annotated[float | None, Parameter(help="For equilibrium: the relative gap to reach.")]
+LengthWeight = Annotated[float | None, Parameter(help="The cost per unit of length.")]
+TollWeight = Annotated[float | None, Parameter(help="The cost per unit of toll.")]
+
 _collected: ContextVar[list[Any] | None] = ContextVar("collected", default=None)
 
 

@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Flag, Gamma, Json, Report, finish, progress_bar
+from netrecover.cli.common import (
+    Flag,
+    Gamma,
+    Gap,
+    Json,
+    LengthWeight,
+    Report,
+    Theta,
+    TollWeight,
+    Zones,
+    finish,
+    progress_bar,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,11 +49,11 @@ def od(
     confidence: Path | None = None,
     max_change: float | None = None,
     intrazonal: Flag = False,
-    zones: str | None = None,
-    theta: float | None = None,
-    gap: float | None = None,
-    length_weight: float | None = None,
-    toll_weight: float | None = None,
+    zones: Zones = None,
+    theta: Theta = None,
+    gap: Gap = None,
+    length_weight: LengthWeight = None,
+    toll_weight: TollWeight = None,
     period_hours: float | None = None,
     causal: Flag = False,
     forecast: int = 0,
@@ -95,16 +107,6 @@ def od(
         The greatest factor by which a pair may grow or shrink.
     intrazonal
         With no prior: also estimate the trips inside each zone.
-    zones
-        The zones' ids, with commas between. By default those that the network marks.
-    theta
-        For logit: how sharply travellers prefer cheaper routes, per unit of cost.
-    gap
-        For equilibrium: the relative gap to reach.
-    length_weight
-        The cost per unit of length.
-    toll_weight
-        The cost per unit of toll.
     period_hours
         The hours that the counts cover. Capacities and the validation criteria are hourly.
     causal

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 import netrecover as nr
-from netrecover.cli.common import Gamma, Json, Output, Report, finish
+from netrecover.cli.common import Flag, Gamma, Json, Output, Report, finish
 
 
 def recover(
@@ -20,7 +18,7 @@ def recover(
     total: str = "1",
     dispersion: float | None = None,
     solver: Literal["newton", "cvxpy"] = "newton",
-    bounds: Annotated[bool, Parameter(negative="")] = False,
+    bounds: Flag = False,
     intervals: float | None = None,
     output: Output = None,
     rows_output: Path | None = None,

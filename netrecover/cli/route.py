@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Flag, Json, Report, finish, progress_bar
+from netrecover.cli.common import (
+    Flag,
+    Gap,
+    Json,
+    LengthWeight,
+    Report,
+    Theta,
+    TollWeight,
+    Zones,
+    finish,
+    progress_bar,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,11 +32,11 @@ def route(
     demand: Path | None = None,
     *,
     method: Annotated[Method | None, Parameter(name=["--method", "--routing"])] = None,
-    zones: str | None = None,
-    theta: float | None = None,
-    gap: float | None = None,
-    length_weight: float = 0,
-    toll_weight: float = 0,
+    zones: Zones = None,
+    theta: Theta = None,
+    gap: Gap = None,
+    length_weight: LengthWeight = 0,
+    toll_weight: TollWeight = 0,
     period_hours: float | None = None,
     skip_unrouted: Flag = False,
     select_link: Annotated[list[str] | None, Parameter(negative="")] = None,
@@ -49,16 +60,6 @@ def route(
     method
         By default equilibrium if there is a demand and the links have delay parameters, logit
         if --theta is given, and else shortest.
-    zones
-        The zones' ids, with commas between. By default those that the network marks.
-    theta
-        For logit: how sharply travellers prefer cheaper routes, per unit of cost.
-    gap
-        For equilibrium: the relative gap to reach.
-    length_weight
-        The cost per unit of length.
-    toll_weight
-        The cost per unit of toll.
     period_hours
         For equilibrium: the hours that the demand covers, if capacities are hourly.
     skip_unrouted
@@ -90,7 +91,7 @@ def route(
     if selected and not select_link:
         raise nr.InputError("--selected needs a --select-link.")
     graph = nr.read_network(network, decimal=decimal)
-    roads = Network.from_graph(graph, length_weight, toll_weight)
+    roads = Network.from_graph(graph, length_weight or 0, toll_weight or 0)
     wanted = None if demand is None else nr.read_demand(demand, lookup=lookup, decimal=decimal)
     congested = gap is not None or (wanted is not None and roads.has_delays)
     method = method or (

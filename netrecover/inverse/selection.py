@@ -112,6 +112,11 @@ def best(candidates: Sequence[Candidate]) -> Candidate | None:
     return judged[scores.argmin()]
 
 
+def is_auto(divergence: DivergenceLike) -> bool:
+    """Whether the user asks for the divergence to be chosen from the data."""
+    return isinstance(divergence, str) and divergence.strip().lower() == "auto"
+
+
 def fit_or_choose(
     fit: Callable[[Divergence], AnyFit],
     divergence: DivergenceLike,
@@ -119,7 +124,7 @@ def fit_or_choose(
     gammas: Sequence[float] = DEFAULT_GAMMAS,
 ) -> AnyFit:
     """`fit(divergence)`. For "auto", the best of `gammas`, or `default` if none is best."""
-    if not (isinstance(divergence, str) and divergence.strip().lower() == "auto"):
+    if not is_auto(divergence):
         return fit(as_divergence(divergence))
     first = fit(as_divergence(default))
     winner = best([scored(candidate) for candidate in refit_path(first, gammas)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -68,6 +69,7 @@ class Stepper:
         else:
             self._may_list = self._sparse_cost < 1000
         self._sparse_gram: SparseGram | None = None
+        self._hessian: Any = None  # the sparse one, at the weights of `_built_for`
         self._precondition: Solver | None = None
         self._built_for: Array | None = None  # the weights, if that is an approximation
 
@@ -83,7 +85,7 @@ class Stepper:
             if reached:
                 return step
             self._may_list = False
-            self._sparse_gram = self._precondition = self._built_for = None
+            self._sparse_gram = self._hessian = self._precondition = self._built_for = None
         return self._by_factor(system) if self._may_factor else system.iterate(_MOST_ITERATIONS)[0]
 
     def repeated(self, weights: Array) -> Solver:

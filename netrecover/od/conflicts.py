@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from netrecover.divergence import CressieRead
+from netrecover.divergence import ENTROPY
 from netrecover.inverse.operators import Array, Mask, Operator
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
@@ -25,5 +25,5 @@ def in_conflict(operator: Operator, counts: Array, trips: Array, prior: Array) -
         return misses > _TOLERANCE
     counted[np.argsort(-misses, kind="stable")[_MOST_ROWS:]] = False
     target = np.where(counted, counts, np.nan)
-    tight = Problem(operator, target, trips + 0.01 * prior, CressieRead(0), _TIGHTNESS * sizes)
+    tight = Problem(operator, target, trips + 0.01 * prior, ENTROPY, _TIGHTNESS * sizes)
     return abs(solve(tight).fitted - target) > _TOLERANCE * sizes

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netrecover.divergence import CressieRead
+from netrecover.divergence import ENTROPY
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
 from netrecover.od.calibration import Calibration
@@ -41,9 +41,7 @@ def follow_if_rough(setup: Setup, learned: Calibration, response: Response) -> C
     held_out = np.full(counts.size, np.nan)
     for fold in np.unique(folds):
         target = np.where(rows & (folds != fold), counts - response.offset, np.nan)
-        fitted = solve(
-            Problem(response.operator, target, setup.prior, CressieRead(0), slack)
-        ).fitted
+        fitted = solve(Problem(response.operator, target, setup.prior, ENTROPY, slack)).fitted
         held_out[folds == fold] = np.maximum(fitted + response.offset, 0)[folds == fold]
     dispersion = np.mean((held_out - counts)[rows] ** 2) / counts[rows].mean()
     doubt = np.ones(setup.prior.size) if setup.cells.doubt is None else setup.cells.doubt

@@ -13,7 +13,7 @@ from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.blas import one_blas_thread
 from netrecover.inverse.operators import Array
-from netrecover.inverse.selection import fit_or_choose
+from netrecover.inverse.selection import fit_or_choose, is_auto
 from netrecover.labels import listing
 from netrecover.od.calibration import calibrate
 from netrecover.od.cells import cell_rules
@@ -149,7 +149,7 @@ def recover_od(
         raise InputError("causal needs counts at several times.")
     if sizes is not None and prior is not None:
         raise InputError("sizes make a gravity prior, so give either them or a prior.")
-    if not (isinstance(divergence, str) and divergence.strip().lower() == "auto"):
+    if not is_auto(divergence):
         as_divergence(divergence)  # refuse a wrong one before the work is done
 
     study = open_study(

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.divergence import CressieRead
+from netrecover.divergence import ENTROPY
 from netrecover.errors import InfeasibleError
 from netrecover.inverse.operators import Array, Positions, as_operator
 from netrecover.inverse.problem import Problem, Solution
@@ -71,7 +71,7 @@ def widen(problem: Problem, evidence: Evidence, equilibrium: Routing) -> Routing
         target=np.where(evidence.sd == 0, evidence.count, np.nan),
         variance=None,
         prior=np.outer(shares, problem.prior).ravel(),
-        divergence=CressieRead(0),
+        divergence=ENTROPY,
         spread=None,
         floor=None,
         ceiling=None,

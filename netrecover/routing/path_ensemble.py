@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.divergence import CressieRead, DivergenceLike, as_divergence
+from netrecover.divergence import ENTROPY, DivergenceLike, as_divergence
 from netrecover.errors import ConvergenceError, InfeasibleError, InputError
 from netrecover.inverse.newton import Point, minimize
 from netrecover.inverse.operators import Array, Positions
@@ -120,7 +120,7 @@ def path_ensemble(
         return ListedEnsemble(
             *labels, *_fit_listed(network, ends, routes, averages, prior, divergence)
         )
-    if prior is not None or as_divergence(divergence) != CressieRead(0):
+    if prior is not None or as_divergence(divergence) != ENTROPY:
         raise InputError("A prior, or a divergence other than entropy, needs a list of routes=.")
     if theta is not None and mean_cost is not None:
         raise InputError("Give mean_cost or theta, not both: each fixes the other.")

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import spsolve
 
-from netrecover.divergence import CressieRead, Divergence, DivergenceLike
+from netrecover.divergence import ENTROPY, Divergence, DivergenceLike
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import listing, locate
@@ -161,7 +161,7 @@ class WalkEnsemble(PathEnsemble):
 
     @property
     def divergence(self) -> Divergence:
-        return CressieRead(0)
+        return ENTROPY
 
     @cached_property
     def _moves(self) -> sp.csr_array:

@@ -10,7 +10,7 @@ import pandas as pd
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
 from netrecover.inverse.batch_linear import BatchOperator
-from netrecover.inverse.selection import fit_or_choose
+from netrecover.inverse.selection import fit_or_choose, is_auto
 from netrecover.limits import check_size
 from netrecover.od.evidence import gather
 from netrecover.od.recover import check_total, recover_od
@@ -38,7 +38,7 @@ def recover_series(
     **route_options: Any,
 ) -> FlowSeries:
     """The flows at each time of a standard table of counts, long or wide. See `recover_od`."""
-    if not (isinstance(divergence, str) and divergence.strip().lower() == "auto"):
+    if not is_auto(divergence):
         as_divergence(divergence)  # refuse a wrong one before the work is done
     elif causal:
         raise InputError("Choosing the divergence looks at all times, so it cannot be causal.")
