@@ -5,7 +5,7 @@ import numpy as np
 import netrecover as nr
 from benchmarks.bench_solver import road_problem
 from benchmarks.harness import Line, peak_gigabytes, speedup, timed
-from netrecover.inverse.linear import Cholesky
+from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.operators import SparseOperator
 
 SIZE = {"side": 170, "zones": 1415, "counts": 20_000}

@@ -9,7 +9,7 @@ import pandas as pd
 import netrecover as nr
 from benchmarks.harness import Line, speedup, timed
 from benchmarks.traffic import KINDS, SERIES, error, gravity_error, measured, simulated
-from netrecover.inverse.rank import independent_rows
+from netrecover.inverse.linalg.rank import independent_rows
 
 
 def cvxpy_loop(routing, loads, prior):

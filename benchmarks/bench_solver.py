@@ -52,7 +52,7 @@ def with_lbfgs(A, y, prior):
 
 
 def against_convex_solvers():
-    from netrecover.inverse.rank import independent_in_gram
+    from netrecover.inverse.linalg.rank import independent_in_gram
 
     A, y, prior = road_problem(30, 142, 600)
     lean = independent_in_gram((A @ A.T).toarray())

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from netrecover.arrays import Array
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.operators import Array
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import (
     DEFAULT_GAMMAS,
     Candidate,

@@ -10,12 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.labels import align, as_numbers
-
-Array = NDArray[np.float64]
 
 NAMED_GAMMAS = {"likelihood": -1.0, "hellinger": -0.5, "entropy": 0.0, "euclidean": 1.0}
 

@@ -184,7 +184,7 @@ def od(
 
 
 def _read(name: str, path: Path) -> pd.DataFrame:
-    from netrecover.od.gravity import SIZES
+    from netrecover.od.priors.gravity import SIZES
     from netrecover.synonyms import DEMAND
 
     if name == "sizes":

@@ -13,11 +13,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from netrecover.arrays import Array, Mask
 from netrecover.ensembles.laws import Weights
 from netrecover.ensembles.pairs import Pairs
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.margins.flow import SLACK, send
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.balancing.max_flow import SLACK, send
 from netrecover.limits import check_size
 
 Refusal: TypeAlias = Callable[[Mask, Mask], InfeasibleError]

@@ -31,7 +31,7 @@ _PRESERVED = {
     "reciprocity": "degrees and mutual degrees",
     "density": "strengths and density",
 }
-_MOST_CLASSES_IN_SUMMARY = 4000
+_MAX_CLASSES_IN_SUMMARY = 4000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -272,7 +272,7 @@ class Ensemble(Result):
             facts |= {"log likelihood": self.log_likelihood, "AIC": self.aic}
         facts["Newton steps"] = self.model.steps
         tables, notes, pairs = {}, [], self.model.pairs
-        if pairs.shape[0] <= _MOST_CLASSES_IN_SUMMARY:
+        if pairs.shape[0] <= _MAX_CLASSES_IN_SUMMARY:
             tables["Statistics"] = self.statistics()
         if pairs.certain is not None:
             count = pairs.sizes()[pairs.certain].sum() / (1 if pairs.mirror is None else 2)

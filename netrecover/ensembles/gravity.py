@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import entr
 
+from netrecover.arrays import Array, Mask
 from netrecover.ensembles.boundary import force_weights
 from netrecover.ensembles.laws import Binary, Weights, switch
 from netrecover.ensembles.model import Model
@@ -18,9 +19,8 @@ from netrecover.ensembles.observed import Observed
 from netrecover.ensembles.pairs import Pairs
 from netrecover.ensembles.solver import group, refusal
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.margins.solver import fit_margins
-from netrecover.inverse.newton import Objective, Point, minimize
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.balancing.solver import fit_margins
+from netrecover.inverse.solver.newton import Objective, Point, minimize
 
 
 class Gravity(Binary):

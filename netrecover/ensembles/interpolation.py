@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netrecover.arrays import Array
 from netrecover.ensembles.laws import switch
 from netrecover.ensembles.objective import Curvature, EnsembleObjective
-from netrecover.inverse.newton import Point
-from netrecover.inverse.operators import Array
+from netrecover.inverse.solver.newton import Point
 
-_MOST_POINTS = 200
+_MAX_POINTS = 200
 
 
 @dataclass(slots=True)
@@ -69,7 +69,7 @@ def _spread(multipliers: Array, counts: Array) -> tuple[Array, Array]:
     active = multipliers > -np.inf
     low, high = multipliers.min(initial=np.inf, where=active) - 0.1, multipliers.max() + 0.1
     # The logistic function's poles, at a distance of pi, set how fast the error falls.
-    size = int(np.fmin(4 + 30 / np.arcsinh(2 * np.pi / (high - low)), _MOST_POINTS))
+    size = int(np.fmin(4 + 30 / np.arcsinh(2 * np.pi / (high - low)), _MAX_POINTS))
     angles = (np.arange(size) + 0.5) * (np.pi / size)
     grid = (low + high) / 2 + (high - low) / 2 * np.cos(angles)
     weights = np.sin(angles)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from netrecover.inverse.operators import Array, Mask
+from netrecover.arrays import Array, Mask
 
 Moments: TypeAlias = list[Array]
 """The log partition function, each statistic's mean, and the covariance's upper triangle."""

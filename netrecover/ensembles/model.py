@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from netrecover.arrays import Array, Mask, Positions
 from netrecover.ensembles.laws import Law, Reciprocal
 from netrecover.ensembles.pairs import Pairs, Tile
-from netrecover.inverse.operators import Array, Mask, Positions
 from netrecover.parallel import in_threads
 
 Quantity = Callable[[Array, Mask | None], Array]

@@ -7,11 +7,15 @@ from functools import cache, partial
 
 import numpy as np
 
+from netrecover.arrays import Array, Positions
 from netrecover.ensembles.laws import Law
 from netrecover.ensembles.pairs import Pairs, Tile
-from netrecover.inverse.linear import MOST_DENSE_ROWS, Cholesky, conjugate_gradients
-from netrecover.inverse.newton import Objective, Point
-from netrecover.inverse.operators import Array, Positions
+from netrecover.inverse.linalg.positive_definite import (
+    MAX_DENSE_ROWS,
+    Cholesky,
+    conjugate_gradients,
+)
+from netrecover.inverse.solver.newton import Objective, Point
 from netrecover.parallel import in_threads
 
 _ALWAYS_FACTORED = 150
@@ -97,7 +101,7 @@ class EnsembleObjective(Objective):
     def _step(self, curvature: Curvature, point: Point) -> Array:
         if (size := len(point.position)) > _ALWAYS_FACTORED:
             step, reached = self._iterate(curvature, point)
-            if reached or size > MOST_DENSE_ROWS:
+            if reached or size > MAX_DENSE_ROWS:
                 return step
         return Cholesky(self._hessian(curvature))(-point.gradient)
 

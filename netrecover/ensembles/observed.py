@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Positions
 from netrecover.ensembles.pairs import Kind
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Positions
 from netrecover.labels import as_index, locate, show
 
 if TYPE_CHECKING:

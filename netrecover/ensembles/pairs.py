@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.arrays import Array, Mask, Positions
 
 Kind: TypeAlias = Literal["undirected", "directed", "bipartite"]
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from netrecover.arrays import Array, Positions
 from netrecover.ensembles.laws import Reciprocal
 from netrecover.ensembles.model import Model
 from netrecover.ensembles.pairs import Classes
-from netrecover.inverse.operators import Array, Positions
 from netrecover.limits import check_size
 
 

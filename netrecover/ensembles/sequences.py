@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.columns import need, standardise
 from netrecover.ensembles.networks import Request, lists_edges
 from netrecover.ensembles.observed import Observed, Sides
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.margins.flow import SLACK
-from netrecover.inverse.operators import Array
+from netrecover.inverse.balancing.max_flow import SLACK
 from netrecover.labels import amounts, as_index, check_unique, listing, locate
 from netrecover.limits import check_size
 from netrecover.synonyms import match

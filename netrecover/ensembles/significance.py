@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from netrecover.arrays import Array
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array
 from netrecover.parallel import Progress, parallel_map
 from netrecover.summary import Result, Summary
 

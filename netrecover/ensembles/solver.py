@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from netrecover.arrays import Array, Mask
 from netrecover.ensembles import boundary
 from netrecover.ensembles.interpolation import InterpolatedObjective
 from netrecover.ensembles.laws import Binary, Enhanced, Law, Reciprocal, Weighted, Weights
@@ -14,14 +15,13 @@ from netrecover.ensembles.objective import EnsembleObjective
 from netrecover.ensembles.observed import Observed, Sides
 from netrecover.ensembles.pairs import Classes, Pairs
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.newton import Outcome, Point, minimize
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.solver.newton import Outcome, Point, minimize
 from netrecover.labels import listing
 from netrecover.limits import check_size
 from netrecover.parallel import Progress
 
 _TOLERANCE, _ACCEPTABLE = 1e-10, 5e-9
-_MOST_STEPS = 400
+_MAX_STEPS = 400
 _FEW_CLASSES = 180
 
 
@@ -145,7 +145,7 @@ def _minimize(objective: EnsembleObjective, start: Array, progress: Progress | N
             progress("Fitting", float(np.clip(np.log(point.error) / np.log(_TOLERANCE), 0, 1)))
         return floor(point)
 
-    outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, watch)
+    outcome = minimize(objective, start, _TOLERANCE, _MAX_STEPS, watch)
     if outcome.converged or floor.accepts(outcome.point):
         return replace(outcome, converged=True)
     # Rounding hides what tells apart the two ends of a huge edge, and each step that chases it

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
+from netrecover.arrays import Array
 from netrecover.ensembles.laws import Reciprocal
 from netrecover.ensembles.model import Model
 from netrecover.ensembles.pairs import Kind
-from netrecover.inverse.operators import Array
 
 
 def expected_mutual(model: Model) -> Array:

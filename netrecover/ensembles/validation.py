@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Array, Positions
 from netrecover.compiled import kernel
 from netrecover.ensembles.model import Model
 from netrecover.ensembles.observed import Observed
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array, Positions
 from netrecover.limits import check_size
 from netrecover.parallel import cores, in_threads
 

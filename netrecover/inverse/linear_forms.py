@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Positions
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Positions
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
 
 

@@ -11,12 +11,9 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.gram import LargeMatrix, sparse_gram
-
-Array = NDArray[np.float64]
-Positions = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+from netrecover.arrays import Array, Mask
+from netrecover.inverse.linalg.blas import one_blas_thread
+from netrecover.inverse.linalg.gram import LargeMatrix, sparse_gram
 
 
 class Operator(ABC):

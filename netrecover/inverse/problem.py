@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from netrecover.arrays import Array, Mask
 from netrecover.divergence import Divergence
-from netrecover.inverse.operators import Array, Mask, Operator
+from netrecover.inverse.operators import Operator
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Problem:
     floor: Array | None = None
     ceiling: Array | None = None
 
-    def but(self, **changes: Any) -> Problem:
+    def replace(self, **changes: Any) -> Problem:
         """The same problem with some fields changed."""
         return replace(self, **changes)
 
@@ -87,7 +88,7 @@ class Problem:
             for name, chosen in fields.items()
             if (values := getattr(self, name)) is not None
         }
-        return self.but(operator=self.operator.take(rows, columns), **parts)
+        return self.replace(operator=self.operator.take(rows, columns), **parts)
 
 
 @dataclass(frozen=True, eq=False)

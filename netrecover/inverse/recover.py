@@ -11,17 +11,18 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Array, Mask
 from netrecover.divergence import ENTROPY, Divergence, DivergenceLike
 from netrecover.errors import InputError
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.dispersion import estimate_dispersion
+from netrecover.inverse.inference.dispersion import estimate_dispersion
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.linear_forms import as_matrix, positions_of
-from netrecover.inverse.operators import Array, Mask, as_operator
+from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem
-from netrecover.inverse.recovery import Recovery
-from netrecover.inverse.reference import Constraints, solve_with_cvxpy
+from netrecover.inverse.result import Recovery
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.inverse.solve import solve
+from netrecover.inverse.solver.conic import Constraints, solve_with_cvxpy
 from netrecover.inverse.total import check_misses, check_reach, pointing_to_total
 from netrecover.labels import align, amounts, as_index, check_unique, listing
 from netrecover.limits import check_size
@@ -126,13 +127,13 @@ def recover(
     estimated = sds is not None and dispersion is None
     if sds is not None:
         dispersion = dispersion or estimate_dispersion(problem, sds, structural)
-        problem = problem.but(variance=sds**2 / dispersion)
+        problem = problem.replace(variance=sds**2 / dispersion)
     other = None
     if solver == "cvxpy" or constraints is not None:
         other = partial(solve_with_cvxpy, constraints=constraints, labels=rows)
 
     def fit(chosen: Divergence) -> Recovery:
-        posed = problem.but(divergence=chosen)
+        posed = problem.replace(divergence=chosen)
         with pointing_to_total():
             solution = other(posed) if other else solve(posed, labels=rows)
             if total is not None and sds is not None:

@@ -8,9 +8,9 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from netrecover.arrays import Array
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import ConvergenceError, NetrecoverError
-from netrecover.inverse.operators import Array
 
 DEFAULT_GAMMAS = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
 

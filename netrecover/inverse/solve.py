@@ -7,15 +7,23 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.divergence import CressieRead, Divergence
 from netrecover.errors import ConvergenceError
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.conflict import find_conflict, refusal, row_sizes
-from netrecover.inverse.descent import ACCEPTABLE, TOLERANCE, Method, Run, quickly, within_bands
-from netrecover.inverse.exacting import exactingly
-from netrecover.inverse.operators import Array, scatter
-from netrecover.inverse.presolve import reduce
+from netrecover.inverse.linalg.blas import one_blas_thread
+from netrecover.inverse.operators import scatter
 from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.solver.descent import (
+    ACCEPTABLE,
+    TOLERANCE,
+    Method,
+    Run,
+    quickly,
+    within_bands,
+)
+from netrecover.inverse.solver.infeasibility import find_conflict, refusal, row_sizes
+from netrecover.inverse.solver.presolve import reduce
+from netrecover.inverse.solver.safeguarded import exactingly
 
 
 @one_blas_thread
@@ -54,7 +62,7 @@ def _solve_merged(problem: Problem, multipliers: Array | None, labels: pd.Index 
         return _Attempts(problem, labels).solve(multipliers)
     operator, groups = merged
     prior = np.bincount(groups, problem.prior, operator.shape[1])
-    pooled = _Attempts(problem.but(operator=operator, prior=prior), labels).solve(multipliers)
+    pooled = _Attempts(problem.replace(operator=operator, prior=prior), labels).solve(multipliers)
     ratio = pooled.x / np.where(prior > 0, prior, 1.0)
     held = pooled.held[groups] | (problem.prior == 0)
     return replace(pooled, x=problem.prior * ratio[groups], held=held)
@@ -97,13 +105,13 @@ class _Attempts:
         """Run a method, anew each time that it shows more unknowns to be forced."""
         while True:
             reduction = self.reduction
-            problem = reduction.problem.but(divergence=divergence)
+            problem = reduction.problem.replace(divergence=divergence)
             run = within_bands(problem, method, None if start is None else start[reduction.rows])
             self.steps += run.steps
             if run.tighter is None:
                 break
             floor, ceiling = map(reduction.expand, run.tighter.unknown_limits())
-            self._narrow(self.given.but(floor=floor, ceiling=ceiling))
+            self._narrow(self.given.replace(floor=floor, ceiling=ceiling))
             start = None
         if run.error > TOLERANCE:
             sizes = row_sizes(problem)

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Array, Mask
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.conflict import find_conflict, refusal
-from netrecover.inverse.operators import Array, Mask
 from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.solver.infeasibility import find_conflict, refusal
 from netrecover.labels import show
 
 _POINTER = "If the sum of the unknowns is not known, pass total=None."
@@ -50,7 +50,9 @@ def check_misses(problem: Problem, solution: Solution, sd: Array, rows: pd.Index
     lower, upper = problem.row_limits()
     lower = np.where(sd > 0, problem.target - 2 * _FAR * sd, lower)
     upper = np.where(sd > 0, problem.target + 2 * _FAR * sd, upper)
-    banded = problem.but(target=np.where(sd > 0, np.nan, problem.target), lower=lower, upper=upper)
+    banded = problem.replace(
+        target=np.where(sd > 0, np.nan, problem.target), lower=lower, upper=upper
+    )
     conflict = find_conflict(banded, np.append(misses[:-1], np.inf))
     if conflict is not None and conflict.rows[-1] == len(rows):
         free = banded.take(np.arange(sd.size) < len(rows), np.ones(problem.prior.size, dtype=bool))

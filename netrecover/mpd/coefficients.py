@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.labels import listing, show
-from netrecover.mpd.inference import Calibration
-from netrecover.mpd.linear import WEAK_F, LinearModel
-from netrecover.mpd.model import Model
+from netrecover.mpd.inference.covariance import Calibration
+from netrecover.mpd.model.base import Model
+from netrecover.mpd.model.linear import WEAK_F, LinearModel
 from netrecover.summary import Result
 
 

@@ -9,21 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.divergence import CressieRead, Divergence, DivergenceLike, as_divergence
 from netrecover.errors import ConvergenceError, InfeasibleError, InputError, NetrecoverError
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.operators import Array
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.labels import as_index, listing
 from netrecover.mpd.coefficients import Coefficients
+from netrecover.mpd.estimation.profile import Profile
 from netrecover.mpd.fit import GAMMAS
-from netrecover.mpd.inference import Calibration
-from netrecover.mpd.linear import LinearModel
-from netrecover.mpd.model import Model
-from netrecover.mpd.profile import Profile
-from netrecover.mpd.reading import callers_scope, read_model
+from netrecover.mpd.inference.covariance import Calibration
+from netrecover.mpd.inference.jackknife import (
+    Errors,
+    among_divergences,
+    jackknife,
+    jackknife_2sls,
+    loss_root,
+)
+from netrecover.mpd.model.base import Model
+from netrecover.mpd.model.build_model import callers_scope, read_model
+from netrecover.mpd.model.linear import LinearModel
+from netrecover.mpd.model.sampling_units import Sampling
 from netrecover.mpd.result import MpdFit
-from netrecover.mpd.risk import Errors, among_divergences, jackknife, jackknife_2sls, loss_root
-from netrecover.mpd.units import Sampling
 from netrecover.summary import Summary
 
 

@@ -10,12 +10,12 @@ import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
-from netrecover.inverse.blas import one_blas_thread
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import fit_or_choose
-from netrecover.mpd.profile import Profile
-from netrecover.mpd.reading import callers_scope, read_model
+from netrecover.mpd.estimation.profile import Profile
+from netrecover.mpd.model.build_model import callers_scope, read_model
+from netrecover.mpd.model.sampling_units import Sampling
 from netrecover.mpd.result import MpdFit
-from netrecover.mpd.units import Sampling
 
 GAMMAS = (-1.0, -0.5, 0.0, 1.0)
 

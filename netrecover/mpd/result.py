@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array
 from netrecover.inverse.selection import Score
 from netrecover.mpd.coefficients import Coefficients
-from netrecover.mpd.hypothesis import choose, read_hypothesis
-from netrecover.mpd.inference import Calibration, HypothesisTest, Sandwich
-from netrecover.mpd.model import Model
-from netrecover.mpd.profile import Estimate, Profile
-from netrecover.mpd.restriction import Restriction
-from netrecover.mpd.risk import among_divergences, jackknife, loss_root
-from netrecover.mpd.search import search
+from netrecover.mpd.estimation.multistart import search
+from netrecover.mpd.estimation.profile import Estimate, Profile
+from netrecover.mpd.inference.covariance import Calibration, HypothesisTest, Sandwich
+from netrecover.mpd.inference.hypothesis import choose, read_hypothesis
+from netrecover.mpd.inference.jackknife import among_divergences, jackknife, loss_root
+from netrecover.mpd.inference.restriction import Restriction
+from netrecover.mpd.model.base import Model
 from netrecover.summary import Summary
 
 

@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from netrecover.arrays import Array
 from netrecover.columns import counts_table, is_wide
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.operators import Array
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import fit_or_choose, is_auto
 from netrecover.labels import listing
-from netrecover.od.calibration import calibrate
-from netrecover.od.cells import cell_rules
-from netrecover.od.evidence import Evidence, gather
-from netrecover.od.fitting import Setup, fit_trips, response_at
-from netrecover.od.following import follow_if_rough
-from netrecover.od.gravity import gravity_prior, uniform_prior
-from netrecover.od.learning import FEWEST_TO_LEARN
-from netrecover.od.length_shares import shares_to_trips
-from netrecover.od.places import counts_access_links
-from netrecover.od.response import Response, respond
+from netrecover.od.calibration.calibrate import calibrate
+from netrecover.od.calibration.error_model import FEWEST_TO_LEARN
+from netrecover.od.calibration.following import follow_if_rough
+from netrecover.od.estimate import Setup, fit_trips, response_at
+from netrecover.od.measurements.length_shares import shares_to_trips
+from netrecover.od.measurements.measurements import Measurements, gather
+from netrecover.od.measurements.places import counts_access_links
+from netrecover.od.priors.cell_rules import cell_rules
+from netrecover.od.priors.gravity import gravity_prior, uniform_prior
+from netrecover.od.problem import Study, open_study, positive
 from netrecover.od.result import FlowEstimate
-from netrecover.od.study import Study, open_study, positive
+from netrecover.od.sensitivity import Response, respond
 from netrecover.parallel import Progress
 
 _SHARP_GAP = 1e-10
@@ -162,7 +162,9 @@ def recover_od(
     if total is not None:
         evidence = evidence.with_total(positive(total, "total"))
 
-    def estimate(measured: Evidence, choice: DivergenceLike, notes: tuple[str, ...] = ()) -> Any:
+    def estimate(
+        measured: Measurements, choice: DivergenceLike, notes: tuple[str, ...] = ()
+    ) -> Any:
         response = respond(measured, study.routing)
         trips = _prior(study, measured, response, sizes, exact)
         setup = Setup(study, measured, trips, cell_rules(study, trips, **rules), notes=notes)
@@ -182,7 +184,9 @@ def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _prior(study: Study, evidence: Evidence, response: Response, sizes: Any, exact: bool) -> Array:
+def _prior(
+    study: Study, evidence: Measurements, response: Response, sizes: Any, exact: bool
+) -> Array:
     if study.prior is not None:
         return study.prior
     if exact and sizes is None:
@@ -221,7 +225,7 @@ def _calibrated(
     return fit
 
 
-def check_total(evidence: Evidence) -> None:
+def check_total(evidence: Measurements) -> None:
     """Refuse a total that most counts far exceed: it is in other units, not merely at odds."""
     if evidence.kinds[-1] != "total":
         return

@@ -10,22 +10,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array, Mask
 from netrecover.columns import counts_table
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.operators import Array, Mask, Operator
-from netrecover.inverse.recovery import Recovery
+from netrecover.inverse.linalg.blas import one_blas_thread
+from netrecover.inverse.operators import Operator
+from netrecover.inverse.result import Recovery
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.limits import check_size
 from netrecover.od import validation
-from netrecover.od.account import summarise
-from netrecover.od.conflicts import in_conflict
-from netrecover.od.evidence import Evidence, gather
-from netrecover.od.fitting import Fit, Setup, fit_trips
-from netrecover.od.places import picker
-from netrecover.od.response import Response
-from netrecover.od.study import Study
+from netrecover.od.estimate import Fit, Setup, fit_trips
+from netrecover.od.measurements.conflicts import in_conflict
+from netrecover.od.measurements.measurements import Measurements, gather
+from netrecover.od.measurements.places import picker
+from netrecover.od.problem import Study
+from netrecover.od.sensitivity import Response
+from netrecover.od.summary import summarise
 from netrecover.routing.routing import Routing
 from netrecover.summary import Result, Summary
 
@@ -43,7 +44,7 @@ class FlowEstimate(Result):
 
     @classmethod
     def from_recovery(
-        cls, study: Study, evidence: Evidence, routing: Routing, recovery: Recovery
+        cls, study: Study, evidence: Measurements, routing: Routing, recovery: Recovery
     ) -> FlowEstimate:
         """The estimate of a problem that was solved elsewhere, on fixed routes."""
         problem = recovery.problem
@@ -357,7 +358,7 @@ class FlowEstimate(Result):
         recovery = self.recovery
         if (learned := self.setup.calibration) is None:
             return recovery
-        problem = recovery.problem.but(
+        problem = recovery.problem.replace(
             operator=self._operator,
             target=np.where(self._broken, np.nan, self.setup.evidence.count),
             variance=learned.sd**2 / learned.dispersion,

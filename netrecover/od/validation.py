@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array, Mask
-from netrecover.od.evidence import Evidence
-from netrecover.od.places import sector_members
-from netrecover.od.study import Study
+from netrecover.arrays import Array, Mask
+from netrecover.od.measurements.measurements import Measurements
+from netrecover.od.measurements.places import sector_members
+from netrecover.od.problem import Study
 
 Check = tuple[str, float, str, bool | None]
 """A name, its figure, the guideline in words, and whether that is met."""
@@ -36,7 +36,7 @@ def as_table(checks: list[Check]) -> pd.DataFrame:
 
 
 def count_checks(
-    evidence: Evidence, flows: Array, used: Mask, hours: float, prefix: str = ""
+    evidence: Measurements, flows: Array, used: Mask, hours: float, prefix: str = ""
 ) -> list[Check]:
     """The fit of the `used` link and turn counts, and of the screenlines."""
     checks: list[Check] = []
@@ -62,7 +62,7 @@ def _share(name: str, good: Mask) -> Check:
     return name, share, f"over {_MOST:g}", share > _MOST
 
 
-def screenlines(evidence: Evidence, flows: Array, used: Mask) -> pd.DataFrame:
+def screenlines(evidence: Measurements, flows: Array, used: Mask) -> pd.DataFrame:
     """The count and the flow of each screenline: counted as a whole, or link by link."""
     names = np.where(evidence.kinds == "screenline", evidence.labels, evidence.groups)
     rows = used & evidence.counted & evidence.on_roads & pd.notna(names)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from netrecover.updating.dirichlet import Dirichlet
     from netrecover.updating.discrete import Discrete
 
-_MOST_MARGINALS = 6
-_MOST_VALUES = 20
+_MAX_MARGINALS = 6
+_MAX_VALUES = 20
 _FEWEST_EFFECTIVE = 30
 
 
@@ -70,7 +70,7 @@ class DirichletView(BeliefsView):
         return Section("Shares", "Dots are means, and bars are 90% credible intervals.", [chart])
 
     def marginals(self) -> Section:
-        drawn = [self._density(outcome) for outcome in self._largest(_MOST_MARGINALS)]
+        drawn = [self._density(outcome) for outcome in self._largest(_MAX_MARGINALS)]
         text = "A narrow peak is a share that is well known."
         return Section(f"{self.name} marginals", text, drawn)
 
@@ -107,9 +107,9 @@ class DiscreteView(BeliefsView):
     def marginals(self) -> Section:
         variables = self.result.variables
         text = "The probability of each value, or of each band of values."
-        if len(variables) > _MOST_MARGINALS:
-            text += f" These are the first {_MOST_MARGINALS} of {len(variables):,} variables."
-        drawn = [self._marginal(variable) for variable in variables[:_MOST_MARGINALS]]
+        if len(variables) > _MAX_MARGINALS:
+            text += f" These are the first {_MAX_MARGINALS} of {len(variables):,} variables."
+        drawn = [self._marginal(variable) for variable in variables[:_MAX_MARGINALS]]
         return Section(f"{self.name} marginals", text, drawn)
 
     def _marginal(self, variable: Hashable) -> Any:
@@ -117,11 +117,11 @@ class DiscreteView(BeliefsView):
         chances = post.marginal(variable).to_frame(self.name)
         if post.prior is not None:
             chances["Prior"] = post.prior.marginal(variable)
-        if len(chances) > _MOST_VALUES and pd.api.types.is_numeric_dtype(chances.index):
+        if len(chances) > _MAX_VALUES and pd.api.types.is_numeric_dtype(chances.index):
             edges, heights = _in_bands(chances[np.isfinite(chances.index)])
             return charts.columns(title, edges, heights, (title, "Probability"))
-        title += f" (the {_MOST_VALUES} likeliest values)" * (len(chances) > _MOST_VALUES)
-        chances = chances.iloc[np.sort(largest(chances[self.name], _MOST_VALUES))]
+        title += f" (the {_MAX_VALUES} likeliest values)" * (len(chances) > _MAX_VALUES)
+        chances = chances.iloc[np.sort(largest(chances[self.name], _MAX_VALUES))]
         before = chances["Prior"] if post.prior is not None else None
         return charts.dots(title, chances[self.name], "Probability", beside=before, reference=0)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from bokeh import models
 
-from netrecover.inverse.operators import Array, Positions
+from netrecover.arrays import Array, Positions
 from netrecover.report.canvas import (
     BLUE,
     COLOURS,
@@ -27,7 +27,7 @@ from netrecover.report.canvas import (
 )
 from netrecover.report.view import largest
 
-MOST_POINTS = 3000
+MAX_POINTS = 3000
 _BINS = 40
 
 
@@ -72,10 +72,10 @@ def against(
 
 def _telling(gaps: Array) -> Positions:
     """All positions, or those of the greatest gaps and a fixed random sample of the rest."""
-    if gaps.size <= MOST_POINTS:
+    if gaps.size <= MAX_POINTS:
         return np.arange(gaps.size)
-    sample = np.random.default_rng(0).choice(gaps.size, MOST_POINTS * 9 // 10, replace=False)
-    return np.union1d(sample, largest(gaps, MOST_POINTS // 10))
+    sample = np.random.default_rng(0).choice(gaps.size, MAX_POINTS * 9 // 10, replace=False)
+    return np.union1d(sample, largest(gaps, MAX_POINTS // 10))
 
 
 def dots(
@@ -171,9 +171,9 @@ def lines(title: str, table: pd.DataFrame, axes: tuple[str, str], **options: Any
 
 def _peaks(values: Array) -> Positions:
     """All positions, or those of the least and the greatest value in each short run."""
-    if values.size <= MOST_POINTS:
+    if values.size <= MAX_POINTS:
         return np.arange(values.size)
-    run = -(-2 * values.size // MOST_POINTS)
+    run = -(-2 * values.size // MAX_POINTS)
     padded = np.pad(np.nan_to_num(values), (0, -values.size % run), mode="edge").reshape(-1, run)
     starts = np.arange(0, values.size, run)
     return np.union1d(starts + padded.argmin(axis=1), starts + padded.argmax(axis=1))

@@ -16,7 +16,7 @@ from netrecover.report.view import Finding, Grade, Section, View
 if TYPE_CHECKING:
     from netrecover.comparison import Comparison
 
-_MOST_PATHS = 6
+_MAX_PATHS = 6
 
 
 class ComparisonView(View):
@@ -61,7 +61,7 @@ class ComparisonView(View):
         if len(comparison.fits) < 2:
             return None
         moving = comparison.sensitive(10)
-        rows = comparison.estimates.index.get_indexer(moving.index[:_MOST_PATHS])
+        rows = comparison.estimates.index.get_indexer(moving.index[:_MAX_PATHS])
         estimates = comparison.estimates.iloc[rows]
         gammas = comparison.table["gamma"].reindex(estimates.columns)
         drawn = []

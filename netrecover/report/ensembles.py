@@ -10,7 +10,7 @@ import pandas as pd
 
 from netrecover.report import charts
 from netrecover.report.view import (
-    MOST_ROWS,
+    MAX_ROWS,
     Finding,
     Grade,
     Section,
@@ -33,7 +33,7 @@ _PRESERVED = {
     "density": ("strength",),
 }
 _AXES = ("Expected", "Observed")
-_MOST_EDGES_TO_TEST = 500_000
+_MAX_EDGES_TO_TEST = 500_000
 
 
 class EnsembleView(View):
@@ -100,7 +100,7 @@ class EnsembleView(View):
         null = self.result
         if null.weights is None or not null.observed.has_edges:
             return None
-        if null.observed.adjacency.nnz > _MOST_EDGES_TO_TEST:
+        if null.observed.adjacency.nnz > _MAX_EDGES_TO_TEST:
             return Section("Heavy edges", "There are too many to test here; use edge_pvalues().")
         edges = null.edge_pvalues().set_index(["source", "target"])
         heavy = edges["significant"]
@@ -110,5 +110,5 @@ class EnsembleView(View):
             f"Of {count(len(edges), 'edge')}, {heavy.sum():,} weigh more than the model explains, "
             "at a false discovery rate of 5%."
         )
-        listed = edges[heavy].drop(columns="significant").head(MOST_ROWS)
+        listed = edges[heavy].drop(columns="significant").head(MAX_ROWS)
         return Section("Heavy edges", text, [chart], {"The most significant edges": listed})

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.labels import listing
 from netrecover.report.view import Finding, Grade, blemish, count, graded, percent, relative_miss
 from netrecover.report.yardsticks import Yardstick

@@ -18,7 +18,7 @@ from netrecover.report.yardsticks import Yardstick
 if TYPE_CHECKING:
     from netrecover.od.result import FlowEstimate
 
-_MOST_FLAGGED = 200
+_MAX_FLAGGED = 200
 _STATUS = {"suspect": "left out as broken", "unused": "no route passes"}
 
 
@@ -94,7 +94,7 @@ class FlowView(View):
             return None
         misses = self.yardstick(counts["flow"], counts["count"])
         odd = counts["status"].isin(list(_STATUS))
-        flagged = self._worst(misses[odd], _MOST_FLAGGED)
+        flagged = self._worst(misses[odd], _MAX_FLAGGED)
         tables = {
             "Counts to check at their source": flagged.assign(
                 Finding=counts["status"].map(_STATUS).reindex(flagged.index)
@@ -104,8 +104,8 @@ class FlowView(View):
         text = "No count was found to be broken, and a route passes each of them."
         if odd.any():
             text = f"{count(odd.sum(), 'count')} did not shape the estimate."
-        if odd.sum() > _MOST_FLAGGED:
-            text += f" The worst {_MOST_FLAGGED} are listed."
+        if odd.sum() > _MAX_FLAGGED:
+            text += f" The worst {_MAX_FLAGGED} are listed."
         return Section("Suspect counts", text, tables=tables)
 
     def _worst(self, misses: pd.Series, most: int) -> pd.DataFrame:

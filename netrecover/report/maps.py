@@ -11,15 +11,15 @@ import pandas as pd
 import scipy.sparse as sp
 from bokeh import models
 
-from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.arrays import Array, Mask, Positions
 from netrecover.report.canvas import BLUE, INK, canvas, clip, hover, legend, names, source
 from netrecover.report.view import Section, largest
 from netrecover.routing.network import Network
 
-MOST_LINKS = 60_000
-MOST_NODES_IN_DIAGRAM = 500
-_MOST_NAMED = 40
-_MOST_ZONES = 200
+MAX_LINKS = 60_000
+MAX_NODES_IN_DIAGRAM = 500
+_MAX_NAMED = 40
+_MAX_ZONES = 200
 _CROWDED = 2000
 _PALE = "#b9c1c8"
 _PINS = (
@@ -65,7 +65,7 @@ def map_section(
     marked = np.any([np.zeros(len(links), bool), *(m for m, _ in (layers or {}).values())], axis=0)
     placed = np.isfinite((plan.points[plan.tail] + plan.points[plan.head]).sum(axis=1))
     shown = np.flatnonzero(placed)
-    shown = shown[largest(np.where(marked, np.inf, sizes)[shown], MOST_LINKS)][::-1]
+    shown = shown[largest(np.where(marked, np.inf, sizes)[shown], MAX_LINKS)][::-1]
 
     strokes = pd.DataFrame(_strokes(plan, shown, sizes), shown)
     strokes["width"] += 1.5 * marked[shown].astype("f4")
@@ -147,11 +147,11 @@ def _strokes(plan: Plan, shown: Positions, sizes: Array) -> dict[str, Array]:
 def _draw_zones(chart: Any, plan: Plan, network: Network | None, zones: pd.Index) -> None:
     labels = plan.nodes if network is None else network.zone_labels
     chosen = np.flatnonzero(labels.isin(zones))
-    if chosen.size > _MOST_ZONES:
+    if chosen.size > _MAX_ZONES:
         return
     spelled = names(labels[chosen])
     x, y = plan.points[chosen].T
-    few = chosen.size <= _MOST_NAMED
+    few = chosen.size <= _MAX_NAMED
     data = source(x=x, y=y, name=spelled, short=[clip(name) for name in spelled])
     style = {"size": 8, "fill_color": "white"} if few else {"size": 3, "alpha": 0.4}
     points = chart.scatter("x", "y", source=data, color=INK, **style)
@@ -176,7 +176,7 @@ def plan_of(network: Network | None, links: pd.DataFrame) -> Plan | None:
         tail, head = np.split(codes, 2)
     else:
         return None
-    if not 1 < len(nodes) <= MOST_NODES_IN_DIAGRAM:
+    if not 1 < len(nodes) <= MAX_NODES_IN_DIAGRAM:
         return None
     points = _lay_out(len(nodes), tail, head)
     return Plan(nodes, tail, head, points / np.ptp(points, axis=0).max(), False)

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from bokeh import models, palettes
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.labels import show
 from netrecover.report.canvas import canvas, hover, label_ticks, number_ticks, source
 from netrecover.report.charts import against
 from netrecover.report.view import Section, in_step, largest
 
-_MOST_BLOCKS = 60
+_MAX_BLOCKS = 60
 _ZONES = ("Origin", "Destination")
 _DARKENING = palettes.interp_palette(palettes.Blues9[-2::-1], 64)
 _DIVERGING = palettes.interp_palette(["#8c3b04", "#e69f00", "#f7f7f7", "#56b4e9", "#08457e"], 65)
@@ -64,7 +64,7 @@ def heat_map(
 
 def _blocks(labels: pd.Index, codes: Any) -> tuple[Any, list[str]]:
     """Each cell's block of neighbouring labels, and the blocks' names."""
-    size = -(-len(labels) // _MOST_BLOCKS)
+    size = -(-len(labels) // _MAX_BLOCKS)
     runs = [labels[start : start + size] for start in range(0, len(labels), size)]
     spelled = [show(run[0]) + f" to {show(run[-1])}" * (len(run) > 1) for run in runs]
     return codes.astype(np.intp) // size, spelled

@@ -11,7 +11,7 @@ import pandas as pd
 
 from netrecover.inverse.selection import refit_path
 from netrecover.labels import show
-from netrecover.mpd.linear import WEAK_F
+from netrecover.mpd.model.linear import WEAK_F
 from netrecover.report import charts
 from netrecover.report.canvas import clip
 from netrecover.report.view import (
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from netrecover.mpd.result import MpdFit
 
 GAMMAS = (-1.0, -0.5, 0.0, 0.5, 1.0)
-MOST_CELLS_FOR_PATHS = 2_000_000
-_MOST_PARAMETERS = 30
-_MOST_PATHS = 6
+MAX_CELLS_FOR_PATHS = 2_000_000
+_MAX_PARAMETERS = 30
+_MAX_PATHS = 6
 
 
 class ModelView(View):
@@ -86,7 +86,7 @@ class ModelView(View):
 
     def coefficients(self) -> Section:
         model = self.result
-        rows = np.sort(largest(model.tstats.abs(), _MOST_PARAMETERS))
+        rows = np.sort(largest(model.tstats.abs(), _MAX_PARAMETERS))
         limits, errors = model.conf_int().iloc[rows], model.std_errors.iloc[rows]
         pictures = {
             "Estimates": (model.params.iloc[rows], limits, "Estimate"),
@@ -107,7 +107,7 @@ class ModelView(View):
             return None
         frames = {gamma: fit.to_frame() for gamma, fit in self.fits.items()}
         instrumented = self.spread.index.isin(self.result.first_stage.index)
-        chosen = largest(np.where(instrumented, np.inf, self.spread), _MOST_PATHS)
+        chosen = largest(np.where(instrumented, np.inf, self.spread), _MAX_PATHS)
         drawn = [_path(frames, position, self.spread.index[position]) for position in chosen]
         text = "A flat line means that the choice of divergence does not matter. The band is the "
         text += "95% interval. Gamma -1 is empirical likelihood, and 0 is exponential tilting."
@@ -142,7 +142,7 @@ class FitView(ModelView):
     @property
     def too_dear(self) -> bool:
         fit = self.result
-        return fit.nobs * (len(fit.params) + fit.overid.df) > MOST_CELLS_FOR_PATHS
+        return fit.nobs * (len(fit.params) + fit.overid.df) > MAX_CELLS_FOR_PATHS
 
     @cached_property
     def fits(self) -> dict[float, MpdFit]:

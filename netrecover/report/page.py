@@ -14,7 +14,7 @@ from bokeh.resources import Resources
 from netrecover import __version__
 from netrecover.formats.files import FilePath
 from netrecover.formats.output import staged
-from netrecover.inverse.blas import one_blas_thread
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.report.canvas import WIDE
 from netrecover.report.catalogue import view_of
 from netrecover.report.record import input_table, spell_settings

@@ -24,10 +24,10 @@ from netrecover.report.view import (
 )
 
 if TYPE_CHECKING:
-    from netrecover.inverse.balancing import BalancedTable
-    from netrecover.inverse.recovery import Recovery
+    from netrecover.inverse.balancing.balance import BalancedTable
+    from netrecover.inverse.result import Recovery
 
-_MOST_CELLS_FOR_BOUNDS = 50_000
+_MAX_CELLS_FOR_BOUNDS = 50_000
 
 
 class RecoveryView(View):
@@ -92,7 +92,7 @@ class RecoveryView(View):
         prior = fit.prior.iloc[np.sort(largest(fit.x))]
         title, text = self._title("unknowns, with 90% intervals"), uncertainty.MEANING
         drawn = [uncertainty.interval_chart(title, self.intervals, prior, "Value")]
-        if (len(fit.rows) + 1) * len(fit.columns) <= _MOST_CELLS_FOR_BOUNDS:
+        if (len(fit.rows) + 1) * len(fit.columns) <= _MAX_CELLS_FOR_BOUNDS:
             limits = fit.bounds(self.top.index)
             drawn.append(charts.dots("What the data alone allow", self.top, "Value", limits=limits))
             text += " The second chart holds for any prior."

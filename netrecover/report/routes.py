@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.labels import as_index, listing, show
 from netrecover.report import charts, matrices
 from netrecover.report.canvas import BLUE, ORANGE, RED
@@ -18,7 +18,7 @@ from netrecover.report.view import Finding, Grade, Section, View, blemish, grade
 from netrecover.summary import format_value
 
 if TYPE_CHECKING:
-    from netrecover.routing.paths import PathEnsemble
+    from netrecover.routing.paths.result import PathEnsemble
 
 
 class RoutingView(View):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.labels import listing, show
 from netrecover.report import charts, matrices
 from netrecover.report.canvas import names

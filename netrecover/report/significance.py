@@ -15,8 +15,8 @@ from netrecover.summary import format_value
 
 if TYPE_CHECKING:
     from netrecover.ensembles.significance import EnsembleTest
-    from netrecover.mpd.inference import HypothesisTest
-    from netrecover.mpd.weak import WeakInstrumentInterval
+    from netrecover.mpd.inference.covariance import HypothesisTest
+    from netrecover.mpd.inference.weak_instruments import WeakInstrumentInterval
 
 _LEVEL = 0.05
 

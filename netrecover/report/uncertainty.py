@@ -8,8 +8,8 @@ import pandas as pd
 
 from netrecover.report.charts import dots
 
-MOST_MEASUREMENTS = 2500
-MOST_UNKNOWNS = 200_000
+MAX_MEASUREMENTS = 2500
+MAX_UNKNOWNS = 200_000
 
 MEANING = (
     "Each bar holds the true value with 90% probability, if the prior and the measurements err "
@@ -19,7 +19,7 @@ MEANING = (
 
 def too_dear(measurements: int, unknowns: int) -> str:
     """Why the intervals are left out, or nothing if they are not."""
-    if measurements <= MOST_MEASUREMENTS and unknowns <= MOST_UNKNOWNS:
+    if measurements <= MAX_MEASUREMENTS and unknowns <= MAX_UNKNOWNS:
         return ""
     return (
         f"With {measurements:,} measurements and {unknowns:,} unknowns, intervals would take too "

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array, Positions
+from netrecover.arrays import Array, Positions
 from netrecover.summary import Summary
 
-MOST_ROWS = 15
+MAX_ROWS = 15
 
 
 class Grade(IntEnum):
@@ -93,7 +93,7 @@ def blemish(value: float, doubtful: float, poor: float = np.inf) -> Grade:
     return graded(value, doubtful, poor) if value > doubtful else Grade.NOTE
 
 
-def largest(values: Any, most: int = MOST_ROWS) -> Positions:
+def largest(values: Any, most: int = MAX_ROWS) -> Positions:
     """The positions of the greatest values, greatest first. NaN comes last."""
     keys = -np.asarray(values, dtype=float)
     chosen = np.arange(keys.size) if keys.size <= most else np.argpartition(keys, most)[:most]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from netrecover.inverse.operators import Array, Mask
+from netrecover.arrays import Array, Mask
 from netrecover.od.validation import geh
 from netrecover.report.canvas import BLUE, INK, ORANGE, RED
 from netrecover.report.maps import SUSPECT, Layers

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.routing.routing import Routing
 from netrecover.summary import Result, Summary
 

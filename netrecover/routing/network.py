@@ -14,8 +14,8 @@ import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from netrecover.arrays import Array, Mask, Positions
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array, Mask, Positions
 from netrecover.labels import as_index, check_unique, listing, locate, show
 from netrecover.limits import check_size
 

@@ -10,9 +10,9 @@ import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from netrecover.arrays import Array, Positions
 from netrecover.columns import demand_table, standardise
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate
 from netrecover.limits import check_size
 from netrecover.routing.network import Network, group_starts, in_order

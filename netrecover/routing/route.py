@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from netrecover.errors import InputError
-from netrecover.inverse.blas import one_blas_thread
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.labels import listing
 from netrecover.parallel import Progress
-from netrecover.routing.bushes import BushRouting
+from netrecover.routing.bushes.routing import BushRouting
+from netrecover.routing.bushes.shortest_paths import check_theta, grow_bushes, usual_cost
 from netrecover.routing.network import Network
 from netrecover.routing.pairs import choose_pairs, demand_vector, demand_zones
 from netrecover.routing.routing import Routing
-from netrecover.routing.search import check_theta, grow_bushes, usual_cost
 
 _OPTIONS = {
     "shortest": (),
@@ -94,7 +94,7 @@ def route(
     if method == "equilibrium":
         if demand is None:
             raise InputError("Equilibrium routes depend on the traffic: give a demand.")
-        from netrecover.routing.equilibrium import assign
+        from netrecover.routing.equilibrium.routing import assign
 
         return assign(network, demand_vector(demand, pairs), pairs, progress=progress, **options)
 

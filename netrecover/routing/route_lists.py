@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Array, Positions
 from netrecover.columns import need, refuse_rows, standardise
-from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import as_index, as_numbers
 from netrecover.routing.network import Network
 from netrecover.routing.tables import (

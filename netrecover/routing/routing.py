@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Array, Mask, Positions
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array, Mask, Operator, Positions, as_operator
+from netrecover.inverse.operators import Operator, as_operator
 from netrecover.labels import align, as_index, listing, locate
 from netrecover.limits import check_size
 from netrecover.routing.network import Network

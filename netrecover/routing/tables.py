@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Mask, Positions
 from netrecover.columns import refuse_rows, routing_table
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Mask, Positions
 from netrecover.labels import as_index, check_unique, listing, locate
 from netrecover.routing.network import Network, in_order, link_index
 from netrecover.routing.pairs import choose_pairs, label_pairs, pair_index

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array
 from netrecover.labels import as_numbers, show
 from netrecover.limits import check_size
 from netrecover.summary import Result

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.operators import Array
 from netrecover.labels import as_index, as_numbers
 from netrecover.updating.space import Axes, Space, Term
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import digamma, gammaln
 
-from netrecover.inverse.newton import Objective, Point, minimize
-from netrecover.inverse.operators import Array, Mask
+from netrecover.arrays import Array, Mask
+from netrecover.inverse.solver.newton import Objective, Point, minimize
 
 Complex = NDArray[np.complex128]
 

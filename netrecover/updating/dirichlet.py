@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaln, gammaln, xlog1py, xlogy
 
+from netrecover.arrays import Array, Positions
 from netrecover.divergence import DivergenceLike, as_divergence
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
 from netrecover.limits import check_size
 from netrecover.summary import Summary
@@ -28,7 +28,7 @@ from netrecover.updating.space import Space
 from netrecover.updating.tilting import meet, rows_of
 
 _LEAST_CONCENTRATION = 1e-6
-_MOST_TOTAL = 1e12
+_MAX_TOTAL = 1e12
 _SHOWN = 12
 
 
@@ -343,8 +343,8 @@ class Dirichlet(Beliefs):
 
 
 def _with_counts(a: Array, tilt: Array, counts: Array) -> Tilted:
-    if max(a.max(), counts.max()) > _MOST_TOTAL or (a + counts).sum() > _MOST_TOTAL:
-        raise InputError(f"The concentrations and counts must sum to at most {_MOST_TOTAL:g}.")
+    if max(a.max(), counts.max()) > _MAX_TOTAL or (a + counts).sum() > _MAX_TOTAL:
+        raise InputError(f"The concentrations and counts must sum to at most {_MAX_TOTAL:g}.")
     return Tilted(a + counts, tilt)
 
 

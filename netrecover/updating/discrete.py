@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.divergence import ENTROPY, Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Solution
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.labels import as_index, check_unique, listing, show
@@ -21,13 +21,7 @@ from netrecover.summary import Summary
 from netrecover.updating import blocks as on_blocks
 from netrecover.updating.beliefs import Beliefs, check_draws, check_levels
 from netrecover.updating.blocks import Blocks
-from netrecover.updating.moments import (
-    Moments,
-    merge_sum,
-    read_events,
-    read_moments,
-    read_weights,
-)
+from netrecover.updating.moments import Moments, merge_sum, read_events, read_moments, read_weights
 from netrecover.updating.projection import Posed, held_out
 from netrecover.updating.space import Space, Term, space_of
 

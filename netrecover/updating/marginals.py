@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv, betaln, expit, gammainccinv, gammaincinv, gammaln, log_expit
 
-from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.arrays import Array, Mask, Positions
 from netrecover.updating.contour import Complex, Contour, Tilted, log_one_plus
 from netrecover.updating.panels import NEGLIGIBLE, Panels, edges_across, edges_around
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.operators import Array
 from netrecover.labels import align, as_index, as_numbers, listing, locate, show
 from netrecover.updating.space import Space, Term
 

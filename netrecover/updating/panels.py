@@ -12,8 +12,8 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import logit
 
+from netrecover.arrays import Array, Positions
 from netrecover.errors import ConvergenceError
-from netrecover.inverse.operators import Array, Positions
 
 LogDensity = Callable[[Positions, Array], Array]
 """Takes a distribution's number per row, and a row of logits for each."""
@@ -22,8 +22,8 @@ NEGLIGIBLE = 1e-14
 
 _NODES = chebyshev.chebpts1(16)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1)).T
-_MOST_HALVINGS = 30
-_MOST_ROUGH = 200  # panels per distribution; more means noise, which halving cannot cure
+_MAX_HALVINGS = 30
+_MAX_ROUGH = 200  # panels per distribution; more means noise, which halving cannot cure
 
 
 def edges_around(mean: Array, variance: Array, least: Array | float) -> Array:
@@ -89,13 +89,13 @@ def _fitted(log_density: LogDensity, edges: Array, noise: float) -> list[Any]:
     owner, panel = np.nonzero(bound > np.log(NEGLIGIBLE))
     left, right = edges[owner, panel], edges[owner, panel + 1]
     finished = []
-    for _ in range(_MOST_HALVINGS):
+    for _ in range(_MAX_HALVINGS):
         middle, half = (left + right) / 2, (right - left) / 2
         values = np.exp(log_density(owner, middle[:, None] + half[:, None] * _NODES))
         series = half[:, None] * values @ _TO_COEFFICIENTS
         rough = abs(series[:, -2:]).sum(axis=1) > 1e-9 + noise
         finished.append([part[~rough] for part in (owner, middle, half, series)])
-        if not 0 < rough.sum() < _MOST_ROUGH * len(edges):
+        if not 0 < rough.sum() < _MAX_ROUGH * len(edges):
             break
         owner = np.tile(owner[rough], 2)
         left = np.concatenate([left[rough], middle[rough]])

@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Array, Positions
 from netrecover.divergence import ENTROPY, Divergence
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.heldout import held_out_score
-from netrecover.inverse.operators import Array, DenseOperator, Operator, Positions, as_operator
+from netrecover.inverse.inference.held_out import held_out_score
+from netrecover.inverse.operators import DenseOperator, Operator, as_operator
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
@@ -28,7 +29,7 @@ from netrecover.updating.reweighting import reweight
 from netrecover.updating.space import Space, Term
 from netrecover.updating.stages import FLOOR, Answer, floored, solve_in_stages
 
-_MOST_SCORED_CELLS = 20_000_000
+_MAX_SCORED_CELLS = 20_000_000
 _LARGEST = 1e150  # so that squares do not overflow
 _LEAST_LOG = -600.0
 _EDGE = 1e-14  # a mean this far past an end of its range, relative to that end, is at it
@@ -183,7 +184,7 @@ def held_out(
     """How well each moment is predicted from the others, on the joint table for any divergence."""
     if not moments:
         return Score([], "the update has no moment, so every divergence gives Bayes' rule")
-    if len(blocks) > 1 and space.size(space.every) * len(moments) > _MOST_SCORED_CELLS:
+    if len(blocks) > 1 and space.size(space.every) * len(moments) > _MAX_SCORED_CELLS:
         return Score([], "the joint table is too large to compare divergences on")
     posed = Posed(space, joined(space, blocks, [space.every]), moments, divergence)
     _, problem, solution = posed.solve(start)

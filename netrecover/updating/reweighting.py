@@ -9,16 +9,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from netrecover.inverse.linear import Cholesky
-from netrecover.inverse.newton import Objective, Point, minimize
-from netrecover.inverse.operators import Array, scatter
+from netrecover.arrays import Array
+from netrecover.inverse.linalg.positive_definite import Cholesky
+from netrecover.inverse.operators import scatter
+from netrecover.inverse.solver.newton import Objective, Point, minimize
 
 _LEAST_SAMPLE = 8192
 _SAMPLE_PER_MOMENT = 100
 _CELLS_IN_CACHE = 100_000
 _TOLERANCE = 1e-9  # of each function's posterior standard deviation
-_MOST_STEPS = 25
-_MOST_GAIN = 60.0  # nats; the objective falls without end if the moments conflict
+_MAX_STEPS = 25
+_MAX_GAIN = 60.0  # nats; the objective falls without end if the moments conflict
 
 
 class ReweightingObjective(Objective):
@@ -131,7 +132,7 @@ def reweight(
     if not objective.has_room():
         return None
     start = np.zeros(len(lower))
-    outcome = minimize(objective, start, _TOLERANCE, _MOST_STEPS, lambda p: p.value < -_MOST_GAIN)
+    outcome = minimize(objective, start, _TOLERANCE, _MAX_STEPS, lambda p: p.value < -_MAX_GAIN)
     point, last = outcome.point, objective.last or outcome.point
     # At an edge the gradient fades while the multipliers still run off.
     if not outcome.converged or np.ptp(objective.sampled @ (point.position - last.position)) > 0.01:

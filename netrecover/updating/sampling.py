@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import expit, softmax
 
-from netrecover.inverse.operators import Array, Mask
+from netrecover.arrays import Array, Mask
 from netrecover.updating.contour import Tilted, saddle_rates
 from netrecover.updating.marginals import sum_quantiles
 

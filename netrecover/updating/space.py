@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array, Positions
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
 from netrecover.limits import check_size
 

@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from netrecover.arrays import Array
 from netrecover.errors import ConvergenceError
-from netrecover.inverse.operators import Array
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.solve import solve
 
 FLOOR = -100.0
 """The least log probability that the solver is given."""
 
-_MOST_TILTS = 200
+_MAX_TILTS = 200
 
 
 class Answer(NamedTuple):
@@ -45,7 +45,7 @@ def solve_in_stages(problem: Problem, logs: Array, normalise: Callable[[Array], 
     lower, upper = problem.row_limits()
     previous = None
     for power in 0.5 ** np.arange(stages, -1, -1):
-        answer = _retilted(problem, power * logs, normalise, tilt, _MOST_TILTS)
+        answer = _retilted(problem, power * logs, normalise, tilt, _MAX_TILTS)
         if answer is None:
             break
         # The multipliers are nearly linear in the power, which doubles.
@@ -65,7 +65,7 @@ def _retilted(
     for _ in range(most):
         tilted = normalise(logs + operator.adjoint(tilt))
         # A bound that has tilted the prior must hold with equality, or be let go.
-        stage = problem.but(
+        stage = problem.replace(
             prior=floored(tilted, FLOOR),
             target=np.select([tilt > 0, tilt < 0], [lower, upper], problem.target),
         )

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from netrecover.arrays import Array
 from netrecover.divergence import CressieRead
 from netrecover.errors import InfeasibleError
-from netrecover.inverse.linear import Cholesky
-from netrecover.inverse.newton import Objective, Point, minimize
-from netrecover.inverse.operators import Array
+from netrecover.inverse.linalg.positive_definite import Cholesky
+from netrecover.inverse.solver.newton import Objective, Point, minimize
 from netrecover.labels import listing
 from netrecover.updating.blocks import normalised
 from netrecover.updating.contour import Tilted

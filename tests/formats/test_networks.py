@@ -289,7 +289,7 @@ def test_every_public_tntp_network_has_its_stated_links(shared):
         stated = int(path.read_text().split("<NUMBER OF LINKS>")[1].split()[0])
         graph = nr.read_network(path)
         assert graph.number_of_edges() == stated
-        assert graph.is_multigraph() == ("berlin" in path.name)
+        assert graph.is_multigraph() == (path.parent.name in ("Austin", "Berlin-Center"))
 
 
 def test_public_gmns_networks(shared):

@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 
 import netrecover as nr
 from netrecover.divergence import as_divergence
-from netrecover.inverse import batch, batch_linear
-from netrecover.inverse.batch import member, solve_batch
-from netrecover.inverse.batch_linear import BatchOperator
+from netrecover.inverse.linalg import batched as batch_linear
+from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
+from netrecover.inverse.solver import batch
+from netrecover.inverse.solver.batch import member, solve_batch
 
 DIVERGENCES = [-2, -1, -0.5, 0, 0.5, 1, 2, "mixture:0.4"]
 
@@ -50,7 +51,7 @@ def test_a_large_sparse_matrix(sharing, together):
 
 
 def test_members_of_a_matrix_too_large_to_list_are_solved_alone(monkeypatch):
-    monkeypatch.setattr(batch_linear, "_MOST_ROWS", 5)
+    monkeypatch.setattr(batch_linear, "_MAX_ROWS", 5)
     problem, x = planted(-1, members=3)
     assert problem.operator.matrix is None
     np.testing.assert_allclose(solve_batch(problem)[0], x, rtol=1e-7)
@@ -58,7 +59,7 @@ def test_members_of_a_matrix_too_large_to_list_are_solved_alone(monkeypatch):
 
 
 def test_stragglers_are_finished_alone(monkeypatch):
-    monkeypatch.setattr(batch, "_MOST_STEPS", 1)
+    monkeypatch.setattr(batch, "_MAX_STEPS", 1)
     problem, x = planted(0, members=5)
     np.testing.assert_allclose(solve_batch(problem)[0], x, rtol=1e-7)
 

@@ -2,7 +2,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import netrecover as nr
-from netrecover.inverse.blas import one_blas_thread
+from netrecover.inverse.linalg.blas import one_blas_thread
 
 
 def threads():

@@ -3,14 +3,15 @@ import pytest
 import scipy.sparse as sp
 
 import netrecover as nr
-from netrecover.inverse import linear, stepping
-from netrecover.inverse.neighbours import SparseGram, regression_preconditioner
+from netrecover.inverse.linalg import positive_definite as linear
+from netrecover.inverse.linalg.approximate_inverse import SparseGram, regression_preconditioner
 from netrecover.inverse.operators import (
     DenseOperator,
     PartOfOperator,
     SparseOperator,
     StackedOperator,
 )
+from netrecover.inverse.solver import newton_system as stepping
 
 
 def corridor(links=400, trips=6000, seed=0):
@@ -72,7 +73,7 @@ def test_many_rows_need_no_dense_hessian(gamma, forced_zeros, monkeypatch):
         A = sp.vstack([A, sp.csr_array(A[[0]].toarray() + (np.arange(prior.size) < 20))])
         truth[:20] = 0
     dense = nr.recover(A, A @ truth, prior, gamma, total=None)
-    monkeypatch.setattr(stepping, "MOST_DENSE_ROWS", 10)
+    monkeypatch.setattr(stepping, "MAX_DENSE_ROWS", 10)
     monkeypatch.delattr(stepping, "Cholesky")
     free = nr.recover(A, A @ truth, prior, gamma, total=None)
     assert free.x.to_numpy() == pytest.approx(dense.x, rel=1e-6, abs=1e-7)

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import netrecover as nr
 from benchmarks.bench_mpd import ERRORS, draw, trimmed_mse
 from netrecover.mpd.combine import simplex_minimum
-from netrecover.mpd.risk import jackknife_2sls
+from netrecover.mpd.inference.jackknife import jackknife_2sls
 
 
 def two_stage(y, x, z):

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import netrecover as nr
-from netrecover.mpd.profile import Profile
-from netrecover.mpd.search import search
+from netrecover.mpd.estimation.multistart import search
+from netrecover.mpd.estimation.profile import Profile
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import scipy.sparse as sp
 from pytest import approx
 
 import netrecover as nr
-from netrecover.od import learning
-from netrecover.od.evidence import gather
-from netrecover.od.response import respond, route_errors
-from netrecover.od.study import open_study
-from netrecover.od.variances import Belief, Sources, learn_variances
+from netrecover.od.calibration import error_model as learning
+from netrecover.od.calibration.variance_components import Belief, Sources, learn_variances
+from netrecover.od.measurements.measurements import gather
+from netrecover.od.problem import open_study
+from netrecover.od.sensitivity import respond, route_errors
 
 
 def noisy(counts, seed, noise=0.03, share=0.7):
@@ -107,8 +107,8 @@ def test_the_order_of_rows_does_not_matter(grid):
 
 
 def test_counts_too_many_to_weigh_at_once_still_all_count(grid, monkeypatch):
-    monkeypatch.setattr(learning, "_MOST_ROWS", 40)
-    monkeypatch.setattr(learning, "_MOST_ROWS_FOR_VARIANCES", 30)
+    monkeypatch.setattr(learning, "_MAX_ROWS", 40)
+    monkeypatch.setattr(learning, "_MAX_ROWS_FOR_VARIANCES", 30)
     counts = noisy(grid.counts, 1, noise=0.01, share=1)
     od = nr.recover_od(grid.graph, counts, wrong_prior(grid, "zones", 2))
     assert od.residuals.abs().sum() < 0.03 * counts["count"].sum()

@@ -48,9 +48,9 @@ def test_only_results_are_taken(table, tmp_path):
 
 
 def test_what_is_too_dear_is_skipped_with_a_sentence(read_report, monkeypatch):
-    monkeypatch.setattr("netrecover.report.uncertainty.MOST_MEASUREMENTS", 3)
-    monkeypatch.setattr("netrecover.report.models.MOST_CELLS_FOR_PATHS", 100)
-    monkeypatch.setattr("netrecover.report.maps.MOST_LINKS", 16)
+    monkeypatch.setattr("netrecover.report.uncertainty.MAX_MEASUREMENTS", 3)
+    monkeypatch.setattr("netrecover.report.models.MAX_CELLS_FOR_PATHS", 100)
+    monkeypatch.setattr("netrecover.report.maps.MAX_LINKS", 16)
     text = read_report(results.flows("hub"))
     assert "intervals would take too long" in text
     assert "Of 20 links, the 16 that matter most" in text

@@ -60,7 +60,7 @@ def test_a_wrong_part_gets_the_list(od):
 def test_a_thinned_scatter_keeps_its_outlier():
     x = pd.Series(np.arange(200_000.0))
     (points,) = marks(charts.against("", x, x.mask(x == 777, -5), ("x", "y")), models.Scatter)
-    assert len(points.data_source.data["x"]) <= charts.MOST_POINTS
+    assert len(points.data_source.data["x"]) <= charts.MAX_POINTS
     assert "777" in points.data_source.data["name"]
 
 
@@ -69,7 +69,7 @@ def test_a_thinned_line_keeps_its_peaks():
     values[[5, 100_002]] = -3, 8
     (line,) = marks(charts.lines("", pd.DataFrame(values), ("x", "y")), models.Line)
     data = line.data_source.data
-    assert len(data["x"]) <= charts.MOST_POINTS
+    assert len(data["x"]) <= charts.MAX_POINTS
     assert (data["x"][data["y"].argmin()], data["x"][data["y"].argmax()]) == (5, 100_002)
 
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq, minimize
 
 import netrecover as nr
-from netrecover.routing import assignment, proportion
+from netrecover.routing.equilibrium import assignment
+from netrecover.routing.equilibrium import proportionality as proportion
 from netrecover.routing.pairs import demand_vector
 
 

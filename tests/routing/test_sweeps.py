@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import netrecover as nr
 from netrecover.compiled import kernel
-from netrecover.routing import bushes, sweeps
+from netrecover.routing.bushes import bush_operator as sweeps
+from netrecover.routing.bushes import routing as bushes
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array, Positions
 from netrecover.divergence import Divergence
-from netrecover.inverse.batch import solve_batch
-from netrecover.inverse.batch_linear import BatchOperator
-from netrecover.inverse.operators import Array, Positions
+from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.problem import Problem
+from netrecover.inverse.solver.batch import solve_batch
 from netrecover.od.series.gravity import Setting
 from netrecover.od.series.learning import Lesson, learn
 from netrecover.od.series.loads import Filled, Loads, even_runs, pieces

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array, Positions
+from netrecover.arrays import Array, Positions
 from netrecover.od.series.loads import spread_evenly
 
 _MEMORY = 10_000

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netrecover.inverse.batch_linear import BatchOperator
-from netrecover.inverse.linear import conjugate_gradients
-from netrecover.inverse.newton import Objective, Point, minimize
-from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.arrays import Array, Mask, Positions
+from netrecover.inverse.linalg.batched import BatchOperator
+from netrecover.inverse.linalg.positive_definite import conjugate_gradients
+from netrecover.inverse.solver.newton import Objective, Point, minimize
 from netrecover.od.series.projection import entropy_distance, fit_closely, scaled
 
 _ROUNDS = 3

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array, Positions
 from netrecover.columns import COUNT_VALUES, counts_table, demand_table, is_pair, is_wide
 from netrecover.errors import InputError
-from netrecover.inverse.operators import Array, Positions
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate
 from netrecover.limits import check_size
 from netrecover.od.series.loads import Loads

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.batch_linear import BatchOperator
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
+from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.od.series.gravity import Setting, fit_gravity, gravity_of
 from netrecover.od.series.loads import Filled, pieces, spread_evenly
 from netrecover.od.series.projection import entropy_distance, fit_closely

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from netrecover.inverse.operators import Array, Mask, Positions
+from netrecover.arrays import Array, Mask, Positions
 
 _PIECE_CELLS = 50_000
 

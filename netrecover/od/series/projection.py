@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from netrecover.arrays import Array, Mask
 from netrecover.divergence import ENTROPY, Divergence
-from netrecover.inverse.batch import solve_batch
-from netrecover.inverse.batch_linear import BatchOperator
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.problem import Problem
+from netrecover.inverse.solver.batch import solve_batch
 from netrecover.od.series.loads import Filled, Loads
 
 # Variances of readings, relative to the prior's variance of the same sum.
@@ -129,7 +129,7 @@ def with_guesses(problem: Problem, guesses: Filled) -> Problem:
     gaps = guesses.gaps
     doubt = _doubts(guesses, problem.operator.forward(problem.prior))
     variance = np.where(gaps, doubt, 0.0 if problem.variance is None else problem.variance)
-    return problem.but(target=np.where(gaps, guesses.values, problem.target), variance=variance)
+    return problem.replace(target=np.where(gaps, guesses.values, problem.target), variance=variance)
 
 
 def entropy_distance(x: Array, prior: Array) -> Array:

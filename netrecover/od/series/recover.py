@@ -9,10 +9,11 @@ import pandas as pd
 
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
-from netrecover.inverse.batch_linear import BatchOperator
+from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.selection import fit_or_choose, is_auto
 from netrecover.limits import check_size
-from netrecover.od.evidence import gather
+from netrecover.od.measurements.measurements import gather
+from netrecover.od.problem import open_study
 from netrecover.od.recover import check_total, recover_od
 from netrecover.od.series import roads
 from netrecover.od.series.fitting import Priors, Stretch, fit_series, learn_priors
@@ -20,7 +21,6 @@ from netrecover.od.series.gravity import Setting
 from netrecover.od.series.inputs import read_series, read_timed_prior, read_totals
 from netrecover.od.series.loads import fill_gaps
 from netrecover.od.series.result import FlowSeries
-from netrecover.od.study import open_study
 from netrecover.parallel import Progress
 
 

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array, Mask
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
-from netrecover.inverse.blas import one_blas_thread
-from netrecover.inverse.operators import Array, Mask
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import Score
 from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
-from netrecover.od.evidence import Evidence
+from netrecover.od.measurements.measurements import Measurements
+from netrecover.od.problem import Study
 from netrecover.od.result import FlowEstimate
 from netrecover.od.series.fitting import Priors, Stretch, refit_series
 from netrecover.od.series.forecasting import forecast_weights
@@ -26,7 +27,6 @@ from netrecover.od.series.loads import pieces, spread_evenly
 from netrecover.od.series.single import recovery_of, score_of
 from netrecover.od.series.tables import Forecast, TimedFlows
 from netrecover.od.series.times import clock, find_times, following
-from netrecover.od.study import Study
 from netrecover.od.validation import geh
 from netrecover.parallel import parallel_map
 from netrecover.summary import Summary
@@ -50,7 +50,7 @@ class FlowSeries(TimedFlows):
 
     causal: bool
     _study: Study
-    _evidence: Evidence
+    _evidence: Measurements
     _stretch: Stretch
     _priors: Priors
 

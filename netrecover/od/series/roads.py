@@ -9,9 +9,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
+from netrecover.arrays import Array
 from netrecover.columns import COUNT_VALUES
-from netrecover.inverse.operators import Array
-from netrecover.od.evidence import Evidence
+from netrecover.od.measurements.measurements import Measurements
 from netrecover.od.recover import recover_od
 from netrecover.od.result import FlowEstimate
 from netrecover.od.series.inputs import Readings
@@ -43,7 +43,7 @@ def corrected(typical: FlowEstimate, prior: Array | None) -> Array:
 
 
 def learned_trust(
-    typical: FlowEstimate, readings: Readings, evidence: Evidence, loads: Loads, causal: bool
+    typical: FlowEstimate, readings: Readings, evidence: Measurements, loads: Loads, causal: bool
 ) -> Trust | None:
     """The trust at every time, from how the busiest time departs from the typical estimate."""
     one = typical

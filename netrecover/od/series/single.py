@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.batch import member
-from netrecover.inverse.linear import Cholesky
-from netrecover.inverse.operators import Positions
+from netrecover.arrays import Positions
+from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.problem import Problem
-from netrecover.inverse.recovery import Recovery
+from netrecover.inverse.result import Recovery
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
+from netrecover.inverse.solver.batch import member
 from netrecover.od.series.fitting import Stretch
 
 _RIDGE = 1e-10
-_MOST_PAIRED_ROWS = 3_000
+_MAX_PAIRED_ROWS = 3_000
 
 
 def recovery_of(one: Stretch, pairs: pd.Index, structural: int) -> Recovery:
@@ -51,7 +51,7 @@ def _partners(problem: Problem) -> Positions | None:
     nothing. A zone's two totals are such partners, and so are a link's two directions.
     """
     rows, columns = problem.operator.shape
-    if rows > _MOST_PAIRED_ROWS:
+    if rows > _MAX_PAIRED_ROWS:
         return None
     read = ~np.isnan(problem.target)
     factor = Cholesky(problem.operator.gram(np.ones(columns)) * np.outer(read, read), _RIDGE)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
 from netrecover.limits import check_size
 from netrecover.od.series.loads import even_runs
 from netrecover.routing.routing import Routing

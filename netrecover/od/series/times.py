@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from netrecover.inverse.operators import Array, Positions
+from netrecover.arrays import Array, Positions
 from netrecover.labels import locate
 
 _CLOCKS = {len("00:00"): "%H:%M", len("00:00:00"): "%H:%M:%S"}

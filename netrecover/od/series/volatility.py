@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from netrecover.inverse.batch_linear import BatchOperator, add_to_diagonal
-from netrecover.inverse.linear import Cholesky, conjugate_gradients
-from netrecover.inverse.newton import Objective, Point, minimize
-from netrecover.inverse.operators import Array
+from netrecover.arrays import Array
+from netrecover.inverse.linalg.batched import BatchOperator, add_to_diagonal
+from netrecover.inverse.linalg.positive_definite import Cholesky, conjugate_gradients
+from netrecover.inverse.solver.newton import Objective, Point, minimize
 from netrecover.od.series.loads import even_runs
 
 _TAIL = 4  # Student's degrees of freedom
@@ -56,7 +56,7 @@ def estimate_volatility(
     model = _Changes(operator, changes, typical, gravity, noise)
     position = model.centre
     for _ in range(_ROUNDS):
-        point = minimize(model, position, tolerance=0.02, most_steps=2).point
+        point = minimize(model, position, tolerance=0.02, max_iter=2).point
         position, before = point.position, model.scatter
         model.rescatter(point)
         if point.error < 0.05 and abs(np.log(model.scatter / before)) < 0.02:

@@ -4,7 +4,7 @@ import pytest
 
 import netrecover as nr
 from benchmarks.traffic import KINDS, SERIES, error, gravity_error, measured, simulated
-from netrecover.inverse.batch_linear import BatchOperator
+from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.operators import as_operator
 from netrecover.od.series import fitting
 from netrecover.od.series.volatility import estimate_volatility

@@ -1,0 +1,200 @@
+"""A user's table and totals, checked and aligned for balancing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from pandas.api.types import is_integer_dtype, is_numeric_dtype
+
+from netrecover.arrays import Array, Positions
+from netrecover.columns import demand_table, is_long_demand
+from netrecover.errors import InputError
+from netrecover.labels import amounts, as_index, as_numbers, check_unique, listing, locate, show
+from netrecover.limits import check_size
+
+_LONG_NAMES = ["origin", "destination", "flow"]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Some cells of a table, by position, with their values."""
+
+    row: Positions
+    column: Positions
+    value: Array
+
+    def __getitem__(self, chosen: Any) -> Cells:
+        return Cells(self.row[chosen], self.column[chosen], self.value[chosen])
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A balancing problem. `prior` is a dense or CSR array of our own."""
+
+    prior: Any
+    rows: pd.Index
+    columns: pd.Index
+    row_totals: Array
+    column_totals: Array
+    known: Cells
+
+
+def prepare(prior: Any, row_totals: Any, column_totals: Any, diagonal: bool, known: Any) -> Table:
+    """Check the arguments of `balance`, and put them in one order."""
+    if prior is None:
+        rows, columns = _labels(row_totals, "row_totals"), _labels(column_totals, "column_totals")
+        check_size("dense cells", len(rows) * len(columns), "The table")
+        values: Any = np.ones((len(rows), len(columns)))
+    elif (long := _as_long(prior, "prior")) is not None:
+        rows = _long_labels(long["origin"], row_totals, "row_totals")
+        columns = _long_labels(long["destination"], column_totals, "column_totals")
+        cells = _locate_cells(long, rows, columns, "prior")
+        values = sp.csr_array((cells.value, (cells.row, cells.column)), (len(rows), len(columns)))
+    else:
+        values, rows, columns = _matrix(prior, row_totals, column_totals)
+    if not len(rows) or not len(columns):
+        raise InputError("The table is empty.")
+    _check_cells(values, rows, columns)
+    if sp.issparse(values):
+        values.eliminate_zeros()
+        values = values.toarray() if values.nnz > 0.2 * len(rows) * len(columns) else values
+    if not diagonal:
+        own = locate(rows, columns)
+        if (own < 0).all():
+            raise InputError("The table has no diagonal: no row has the label of a column.")
+        values = without(values, np.flatnonzero(own >= 0), own[own >= 0])
+    totals = (
+        amounts(row_totals, rows, "row_totals"),
+        amounts(column_totals, columns, "column_totals"),
+    )
+    return Table(values, rows, columns, *totals, _known(known, rows, columns))
+
+
+def _known(known: Any, rows: pd.Index, columns: pd.Index) -> Cells:
+    """The cells of a long table, or those of a matrix that are not NaN."""
+    if known is None or (isinstance(known, Sized) and not len(known)):
+        return Cells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
+    if (long := _as_long(known, "known")) is None:
+        values = as_numbers(known, "known")
+        if isinstance(known, pd.DataFrame):
+            sides = known.index, known.columns
+        elif values.shape == (len(rows), len(columns)):
+            sides = rows, columns
+        else:
+            raise InputError("known must be a long table, a dict, or a matrix like the prior.")
+        row, column = np.nonzero(~np.isnan(values))
+        long = pd.DataFrame({"origin": sides[0][row], "destination": sides[1][column]})
+        long["flow"] = values[row, column]
+        bad = (long["flow"] < 0) | (long["flow"] == np.inf)
+        for origin, destination, flow in long[bad].itertuples(index=False):
+            raise InputError(f"The known cell {show((origin, destination))} cannot be {flow:g}.")
+    return _locate_cells(long, rows, columns, "known")
+
+
+def without(matrix: Any, row: Positions, column: Positions) -> Any:
+    """A copy of a dense or CSR array in which these cells are zero."""
+    if sp.issparse(matrix):
+        return matrix - matrix * sp.csr_array((np.ones(len(row)), (row, column)), matrix.shape)
+    matrix = matrix.copy()
+    matrix[row, column] = 0
+    return matrix
+
+
+def _is_long(table: pd.DataFrame) -> bool:
+    """Whether a frame has a row per cell: by its column names, or as two labels and a value."""
+    return is_long_demand([*_renamed(table).columns, *table.index.names])
+
+
+def _renamed(table: Any) -> Any:
+    if not isinstance(table, pd.DataFrame) or table.shape[1] != 3 or is_long_demand(table.columns):
+        return table
+    names = [str(name).strip().lower() for name in table.columns]
+    if {"row", "column"} < set(names) or {"row", "col"} < set(names):
+        standard = {"row": "origin", "column": "destination", "col": "destination"}
+        return table.set_axis([standard.get(name, "flow") for name in names], axis=1)
+    numeric = [is_numeric_dtype(kind) for kind in table.dtypes]
+    return table.set_axis(_LONG_NAMES, axis=1) if numeric[2] and not numeric[1] else table
+
+
+def _as_long(table: Any, what: str) -> pd.DataFrame | None:
+    if isinstance(table, Mapping | pd.Series) or (
+        isinstance(table, pd.DataFrame) and _is_long(table)
+    ):
+        return demand_table(_renamed(table), what)
+    return None
+
+
+def _matrix(prior: Any, row_totals: Any, column_totals: Any) -> tuple[Any, pd.Index, pd.Index]:
+    if sp.issparse(prior):
+        values = sp.csr_array(prior, dtype=float, copy=True)
+        values.sum_duplicates()
+    else:
+        values = np.array(as_numbers(prior, "prior"))
+    if values.ndim != 2:
+        raise InputError(f"prior must be a matrix or a long table, but has shape {values.shape}.")
+    if isinstance(prior, pd.DataFrame):
+        check_unique(prior.index, "The prior's index")
+        check_unique(prior.columns, "The prior's header")
+        return values, prior.index, prior.columns
+    # A bare matrix has no labels, so it takes those of the totals, unless they are positions.
+    sides = []
+    for totals, size in zip((row_totals, column_totals), values.shape, strict=True):
+        labels = _labels(totals, "The totals")
+        if len(labels) != size or (
+            size and is_integer_dtype(labels) and (labels.min(), labels.max()) == (0, size - 1)
+        ):
+            labels = pd.RangeIndex(size)
+        sides.append(labels)
+    rows, columns = sides
+    # Row i and column i of a square table on one set of zones are the same zone.
+    same = len(rows) == len(columns) and (rows.equals(columns) or rows.isin(columns).all())
+    return values, rows, rows if same else columns
+
+
+def _labels(totals: Any, what: str) -> pd.Index:
+    if isinstance(totals, pd.Series | pd.DataFrame):
+        check_unique(totals.index, what)
+        return totals.index
+    if isinstance(totals, Mapping):
+        return as_index(totals)
+    return pd.RangeIndex(as_numbers(totals, what).size)
+
+
+def _long_labels(ids: pd.Series, totals: Any, what: str) -> pd.Index:
+    """The labels of one side of a long table. Its totals may name more than its cells do."""
+    if isinstance(totals, Mapping | pd.Series | pd.DataFrame):
+        return _labels(totals, what)
+    labels = as_index(pd.unique(ids))
+    if not labels.is_monotonic_increasing:
+        raise InputError(f"{what} needs labels, since the long table gives them no plain order.")
+    return labels
+
+
+def _locate_cells(table: pd.DataFrame, rows: pd.Index, columns: pd.Index, what: str) -> Cells:
+    places = []
+    for end, labels, side in (("origin", rows, "rows"), ("destination", columns, "columns")):
+        ids = pd.Index(table[end])
+        places.append(locate(ids, labels))
+        if (unknown := ids[places[-1] < 0].unique()).size:
+            raise InputError(f"{what} has cells in {side} with no total: {listing(unknown)}.")
+    if pd.Index(places[0] * len(columns) + places[1]).has_duplicates:
+        raise InputError(f"{what} lists a cell twice. Balance one table at a time.")
+    return Cells(places[0], places[1], table["flow"].to_numpy(copy=True))
+
+
+def _check_cells(values: Any, rows: pd.Index, columns: pd.Index) -> None:
+    numbers = values.data if sp.issparse(values) else values
+    # As unsigned integers, negative floats and NaN all rank above infinity: one pass finds any.
+    if numbers.view(np.uint64).max(initial=0) < np.array(np.inf).view(np.uint64):
+        return
+    cells = sp.coo_array(values)
+    for cell in np.flatnonzero(~((cells.data >= 0) & (cells.data < np.inf)))[:1]:
+        raise InputError(
+            f"The prior at {show((rows[cells.row[cell]], columns[cells.col[cell]]))} is "
+            f"{cells.data[cell]:g}, but must be finite and not negative. Use 0 for an empty cell."
+        )

@@ -1,0 +1,1 @@
+"""What stays uncertain after a fit: bounds, intervals and held-out scores."""

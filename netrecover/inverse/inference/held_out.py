@@ -1,0 +1,145 @@
+"""How well a fit predicts measurements that are left out of it."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from netrecover.arrays import Array, Mask, Positions
+from netrecover.inverse.inference.posterior import check_rows, flexibility
+from netrecover.inverse.linalg.blas import one_blas_thread
+from netrecover.inverse.linalg.positive_definite import MAX_DENSE_ROWS, Cholesky
+from netrecover.inverse.operators import scatter
+from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.selection import Score
+from netrecover.inverse.solve import solve
+from netrecover.parallel import parallel_map
+
+# With this ridge, a row that the others imply has an inverse near its reciprocal.
+_RIDGE = 1e-10
+_ALIKE = 0.95
+_FOLDS = 8
+_ENOUGH_GROUPS = 400
+
+
+def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
+    """Per row, to first order: what leaving it out does, per unit dispersion.
+
+    Rows with no target get NaN.
+    """
+    check_rows(len(problem.target), "leaving measurements out")
+    rows, inverse = _inverse_gram(problem, solution)
+    variance = np.where(problem.noisy, 0.0 if problem.variance is None else problem.variance, 0)[
+        rows
+    ]
+    multipliers, diagonal = solution.multipliers[rows], inverse.diagonal()
+    residual = multipliers / diagonal
+    columns = {
+        "residual": residual,
+        "z": multipliers / np.sqrt(diagonal),
+        "leverage": np.clip(1 - variance * diagonal, 0, 1),
+        "influence": residual**2 * np.maximum(diagonal - inverse**2 @ variance, 0),
+    }
+    # Where no unknown can move, the prediction is the fit, with or without the row.
+    idle = problem.operator.gram_diagonal(flexibility(problem, solution)) == 0
+    columns = {name: np.where(idle, 0.0, scatter(values, rows)) for name, values in columns.items()}
+    noisy = idle & problem.noisy
+    if problem.variance is not None:
+        columns["residual"][noisy] = (problem.target - solution.fitted)[noisy]
+        columns["z"][noisy] = columns["residual"][noisy] / np.sqrt(problem.variance[noisy])
+    return {name: np.where(np.isnan(problem.target), np.nan, c) for name, c in columns.items()}
+
+
+@one_blas_thread
+def held_out_score(
+    problem: Problem, solution: Solution, structural: int = 0, together: Positions | None = None
+) -> Score:
+    """The error in predicting groups of measurements from refits without them, in prior sds.
+
+    A measurement that the others imply is predicted alike by every divergence, so only groups
+    whose removal lowers the rank count. Rows that are nearly the same leave together, and so do
+    rows with equal values of `together`. The last `structural` rows never leave.
+    """
+    if len(problem.target) > MAX_DENSE_ROWS:
+        return Score([], f"more than {MAX_DENSE_ROWS:,} measurements are too many to hold out")
+    weights = np.where(np.less(*problem.unknown_limits()), problem.prior, 0.0)
+    gram = problem.operator.gram(weights if problem.spread is None else weights * problem.spread)
+    variance = gram.diagonal().copy()
+    measured = ~np.isnan(problem.target) & (variance > 0)
+    groups = _informative_groups(gram, measured, structural, together)
+    if len(groups) < 2:
+        return Score([], "too few measurements add anything that the others do not imply")
+    if problem.variance is not None:
+        variance += np.where(problem.noisy, problem.variance, 0)
+    # With a typical cell as the dispersion, the losses have no unit.
+    sd = np.sqrt(variance * (problem.prior @ (problem.prior / problem.prior.sum())))
+
+    # Many groups settle the score in fewer refits.
+    count = min(len(groups), _FOLDS, -(-_FOLDS * _ENOUGH_GROUPS // len(groups)))
+    folds = [groups[first::_FOLDS] for first in range(count)]
+    misses = parallel_map(partial(_misses, problem, solution), map(np.concatenate, folds))
+    losses = [
+        np.mean(miss[group] / sd[group])
+        for fold, miss in zip(folds, misses, strict=True)
+        for group in fold
+    ]
+    return Score(losses, f"{len(losses):,} groups of measurements, held out in {count} refits")
+
+
+def _misses(problem: Problem, solution: Solution, rows: Positions) -> Array:
+    """How far each row is missed by a refit without `rows`."""
+    out = np.isin(np.arange(len(problem.target)), rows)
+    absent = {"target": np.nan, "lower": -np.inf, "upper": np.inf}
+    fields = {
+        name: np.where(out, none, values)
+        for name, none in absent.items()
+        if (values := getattr(problem, name)) is not None
+    }
+    return abs(solve(problem.replace(**fields), solution.multipliers).fitted - problem.target)
+
+
+def _inverse_gram(problem: Problem, solution: Solution) -> tuple[Mask, Array]:
+    """The rows that bind, and the inverse of their Gram matrix under the secants."""
+    rows = ~np.isnan(problem.target) | (solution.multipliers != 0)
+    hessian = problem.operator.gram(_secants(problem, solution))[np.ix_(rows, rows)]
+    if problem.variance is not None:
+        hessian += np.diag(np.where(problem.noisy, problem.variance, 0)[rows])
+    return rows, Cholesky(hessian, _RIDGE).inverse()
+
+
+def _secants(problem: Problem, solution: Solution) -> Array:
+    """Each unknown's move from the prior, per unit of slope.
+
+    The fit is the least-squares one under these weights. Leaving a row out moves unknowns back
+    towards the prior, which the tangents at the fit would predict badly for extreme ratios.
+    """
+    slopes, move = problem.operator.adjoint(solution.multipliers), solution.x - problem.prior
+    moved = (abs(move) > 1e-6 * problem.prior) & (move * slopes > 0) & ~solution.held
+    return np.divide(move, slopes, out=flexibility(problem, solution, 1e-6), where=moved)
+
+
+def _informative_groups(
+    gram: Array, measured: Mask, structural: int, together: Positions | None
+) -> list[Positions]:
+    rows = np.flatnonzero(measured)
+    scale = np.sqrt(gram.diagonal()[rows])
+    cosines = gram[np.ix_(rows, rows)] / scale / scale[:, None]
+    inverse = Cholesky(cosines.copy(), _RIDGE).inverse()
+    free = np.flatnonzero(rows < measured.size - structural)
+    if (stay := np.flatnonzero(rows >= measured.size - structural)).size:
+        # Under a known total, rows are alike only if what they add to it is.
+        cosines -= cosines[:, stay] @ np.linalg.pinv(cosines[np.ix_(stay, stay)]) @ cosines[stay]
+        scale = np.sqrt(np.maximum(cosines.diagonal(), 1e-12))
+        cosines /= np.outer(scale, scale)
+    linked = abs(cosines[np.ix_(free, free)]) > _ALIKE
+    if together is not None:
+        linked |= together[rows[free], None] == together[rows[free]]
+    count, labels = connected_components(sp.csr_array(linked), directed=False)
+    groups = [free[labels == label] for label in range(count)]
+    least = [np.linalg.eigvalsh(inverse[np.ix_(group, group)])[0] for group in groups]
+    return [
+        rows[group] for group, value in zip(groups, least, strict=True) if value < 1e-4 / _RIDGE
+    ]

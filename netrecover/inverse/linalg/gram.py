@@ -1,0 +1,149 @@
+"""Compiled, threaded products of a sparse matrix: with itself, and with vectors."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from netrecover.arrays import Array
+from netrecover.compiled import kernel
+from netrecover.parallel import cores, in_threads
+
+
+def sparse_gram(matrix: sp.csc_array, weights: Array, products: float) -> Array:
+    """The weighted Gram matrix. `products` is the sum of the squared column lengths."""
+    size = matrix.shape[0]
+    # scipy multiplies some 100 times faster than the interpreter, so it serves small problems.
+    if not kernel.worthwhile(products / 100):
+        scaled = matrix.copy()
+        scaled.data *= np.repeat(weights, np.diff(matrix.indptr))
+        return (scaled @ matrix.T).toarray()
+
+    # Each thread sums its own columns into its own copy, which pays while the copies are small.
+    pieces = int(np.clip(products / (4 * size**2 + 2e5), 1, min(cores(), 4)))
+
+    def lower_triangle(span: tuple[int, int]) -> Array:
+        gram = np.zeros((size, size))
+        _add_columns(*arrays(matrix), weights, *span, gram)
+        return gram
+
+    gram, *others = in_threads(lower_triangle, _spans(matrix, pieces))
+    for other in others:
+        gram += other
+    mirror(gram)
+    return gram
+
+
+class LargeMatrix:
+    """A sparse matrix's products with vectors, on every core.
+
+    They wait on memory, so indices and entries are kept in the narrowest types that hold them.
+    """
+
+    def __init__(self, matrix: sp.csc_array) -> None:
+        self.shape, self._spans = matrix.shape, _spans(matrix, cores())
+        rows = matrix.indices.astype(np.uint16 if matrix.shape[0] <= 2**16 else np.uint32)
+        with np.errstate(over="ignore"):
+            single = matrix.data.astype(np.float32)
+        data = single if np.array_equal(single, matrix.data) else matrix.data
+        self.arrays = matrix.indptr.astype(np.uint64), rows, data
+
+    def forward(self, x: Array) -> Array:
+        """`matrix @ x`."""
+
+        def part(span: tuple[int, int]) -> Array:
+            image = np.zeros(self.shape[0])
+            _forward(*self.arrays, x, *span, image)
+            return image
+
+        return np.sum(in_threads(part, self._spans), axis=0)
+
+    def adjoint(self, vector: Array) -> Array:
+        """`vector @ matrix`."""
+        image = np.empty(self.shape[1])
+        in_threads(lambda span: _adjoint(*self.arrays, vector, *span, image), self._spans)
+        return image
+
+
+def arrays(matrix: sp.csc_array | sp.csr_array) -> tuple[NDArray, NDArray, Array]:
+    """A compressed matrix as kernels take it: starts, indices and entries."""
+    return unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data
+
+
+def _spans(matrix: sp.csc_array, pieces: int) -> list[tuple[int, int]]:
+    """Ranges of columns with equal numbers of entries."""
+    cuts = np.searchsorted(matrix.indptr, np.arange(pieces) * (matrix.nnz // pieces)).tolist()
+    return list(zip(cuts, [*cuts[1:], matrix.shape[1]], strict=True))
+
+
+def unsigned(indices: NDArray[np.integer]) -> NDArray[np.unsignedinteger]:
+    """A view of indices that spares compiled code the test for negative ones."""
+    return indices.view(f"u{indices.itemsize}")
+
+
+@kernel
+def _add_columns(
+    starts: NDArray, rows: NDArray, data: Array, weights: Array, first: int, last: int, gram: Array
+) -> None:
+    for column in range(first, last):
+        if weights[column] == 0:
+            continue
+        touched = rows[starts[column] : starts[column + 1]]
+        entries = data[starts[column] : starts[column + 1]]
+        for a in range(touched.size):
+            scaled, row = weights[column] * entries[a], gram[touched[a]]
+            for b in range(a + 1):
+                row[touched[b]] += scaled * entries[b]
+
+
+@kernel
+def mirror(gram: Array) -> None:
+    """Copy the lower triangle onto the upper, in tiles that stay in cache."""
+    size = gram.shape[0]
+    for top in range(0, size, 32):
+        for left in range(0, top + 1, 32):
+            for row in range(top, min(top + 32, size)):
+                for column in range(left, min(left + 32, row)):
+                    gram[column, row] = gram[row, column]
+
+
+def quadratic_forms(matrix: sp.csc_array, middle: Array) -> Array:
+    """The diagonal of `matrix' middle matrix`."""
+    rows, columns = matrix.shape
+    if matrix.nnz > 0.2 * rows * columns or not kernel.worthwhile(matrix.nnz * rows / 500):
+        return (matrix.T * (matrix.T @ middle)).sum(axis=1)
+    forms = np.zeros(columns)
+    _add_forms(*arrays(matrix), np.ascontiguousarray(middle), forms)
+    return forms
+
+
+@kernel
+def _add_forms(starts: NDArray, rows: NDArray, data: Array, middle: Array, forms: Array) -> None:
+    for column in range(forms.size):
+        for a in range(starts[column], starts[column + 1]):
+            row, total = middle[rows[a]], 0.0
+            for b in range(starts[column], starts[column + 1]):
+                total += row[rows[b]] * data[b]
+            forms[column] += data[a] * total
+
+
+@kernel
+def _forward(
+    starts: NDArray, rows: NDArray, data: Array, x: Array, first: int, last: int, image: Array
+) -> None:
+    for column in range(first, last):
+        value = x[column]
+        for a in range(starts[column], starts[column + 1]):
+            image[rows[a]] += data[a] * value
+
+
+@kernel
+def _adjoint(
+    starts: NDArray, rows: NDArray, data: Array, vector: Array, first: int, last: int, image: Array
+) -> None:
+    for column in range(first, last):
+        total = 0.0
+        for a in range(starts[column], starts[column + 1]):
+            total += data[a] * vector[rows[a]]
+        image[column] = total

@@ -1,1 +1,0 @@
-"""The machinery of `balance`: a matrix from its row and column totals."""

@@ -1,0 +1,324 @@
+"""The result of `recover`: the answer, and what the data can and cannot say about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.arrays import Array, Mask, Positions
+from netrecover.divergence import Divergence, DivergenceLike
+from netrecover.errors import InputError
+from netrecover.inverse.inference.bounds import data_bounds
+from netrecover.inverse.inference.dispersion import estimate_dispersion
+from netrecover.inverse.inference.held_out import held_out_score, leave_one_out
+from netrecover.inverse.inference.posterior import Posterior, interval_ends
+from netrecover.inverse.linalg.rank import independent
+from netrecover.inverse.linear_forms import as_sums, positions_of
+from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.selection import Score, fit_or_choose
+from netrecover.inverse.solve import solve
+from netrecover.labels import align, as_index, listing
+from netrecover.summary import Result, Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Recovery(Result):
+    """The unknowns closest to the prior among those that fit the data.
+
+    Attributes
+    ----------
+    problem, solution
+        The same as arrays.
+    rows, columns
+        The labels of the measurements and of the unknowns.
+    dispersion
+        The prior's variance per unit of `x`, as given or as estimated for noisy rows.
+    shared
+        A sparse matrix `F` that adds `F F'` to the prior's covariance: errors that unknowns share.
+    structural
+        How many last rows of the problem, such as a total, are not measurements.
+    together
+        A number per row; rows that share one are held out together.
+    estimated
+        Whether `dispersion` came from these data, which widens the intervals.
+    solver
+        What refits, in place of Newton.
+    """
+
+    problem: Problem
+    solution: Solution
+    rows: pd.Index
+    columns: pd.Index
+    dispersion: float | None = None
+    shared: Any = None
+    structural: int = 0
+    together: Positions | None = None
+    estimated: bool = False
+    solver: Callable[[Problem], Solution] | None = None
+
+    def __repr__(self) -> str:
+        size = f"{len(self.columns):,} unknowns from {len(self.rows):,} rows"
+        return f"<Recovery of {size}, {self.divergence}>"
+
+    @property
+    def x(self) -> pd.Series:
+        """The recovered unknowns."""
+        return pd.Series(self.solution.x, self.columns, name="x", copy=True)
+
+    @property
+    def prior(self) -> pd.Series:
+        """The prior, rescaled to the total if there is one."""
+        return pd.Series(self.problem.prior, self.columns, name="prior", copy=True)
+
+    @property
+    def fitted(self) -> pd.Series:
+        """`A x`."""
+        return self._by_row(self.solution.fitted, "fitted")
+
+    @property
+    def residuals(self) -> pd.Series:
+        """`y - A x`, and NaN where no `y` was given."""
+        return self._by_row(self.problem.target - self.solution.fitted, "residual")
+
+    @property
+    def multipliers(self) -> pd.Series:
+        """The change in the least divergence per unit of each measurement."""
+        return self._by_row(self.solution.multipliers, "multiplier")
+
+    @property
+    def total_multiplier(self) -> float:
+        """The same for the total, which adds to every unknown's slope; 0 if it is free."""
+        return float(self.solution.multipliers[len(self.rows) :].sum())
+
+    @property
+    def divergence(self) -> Divergence:
+        """The divergence that was minimised."""
+        return self.problem.divergence
+
+    @cached_property
+    def distance(self) -> float:
+        """The divergence reached, `D(x, prior)`. Forced zeros make it infinite for gamma <= -1."""
+        return self.divergence(self.solution.x, self.problem.prior)
+
+    @cached_property
+    def normalized_entropy(self) -> float:
+        """The entropy of the shares `x / sum x`, over its greatest value: 1 means all equal."""
+        x = self.solution.x
+        shares = x[x > 0] / x.sum()
+        return float(-shares @ np.log(shares) / np.log(x.size)) + 0.0 if x.size > 1 else 0.0
+
+    @cached_property
+    def rank(self) -> int | None:
+        """The number of independent measurements, a total included; None past 12,000 rows."""
+        floor, ceiling = self.problem.unknown_limits()
+        rows = independent(
+            self.problem.operator.take(~np.isnan(self.problem.target), floor < ceiling)
+        )
+        return None if rows is None else int(rows.sum())
+
+    def refit(self, divergence: DivergenceLike) -> Recovery:
+        """The same problem under another divergence, started from this answer."""
+
+        def fit(chosen: Divergence) -> Recovery:
+            problem = self.problem.replace(divergence=chosen)
+            solution = (
+                self.solver(problem) if self.solver else solve(problem, self.solution, self.rows)
+            )
+            return replace(self, problem=problem, solution=solution)
+
+        return fit_or_choose(fit, divergence)
+
+    def score(self) -> Score:
+        """The error in predicting held-out measurements that the others do not imply."""
+        return held_out_score(self.problem, self.solution, self.structural, self.together)
+
+    def bounds(self, unknowns: Any = None, sums: Any = None, sds: float = 2.0) -> pd.DataFrame:
+        """The least and greatest values that the data allow, whatever the prior.
+
+        Parameters
+        ----------
+        unknowns
+            Labels of the unknowns to bound; all by default. Each costs up to two linear programs.
+        sums
+            Sums to bound instead: a dict from a name to labels (or to weights by label), or a
+            matrix or DataFrame with a row per sum.
+        sds
+            A noisy row may miss by this many of its sds, or by as much as the fit does.
+
+        Returns
+        -------
+        DataFrame
+            Columns `lower` and `upper`.
+        """
+        if not 0 <= sds < np.inf:
+            raise InputError(f"`sds` must be a non-negative number, not {sds}.")
+        matrix, names = self._targets(unknowns, sums)
+        ends = data_bounds(self.problem, self.solution.fitted, sds * self._sd, matrix)
+        return pd.DataFrame(ends, names, ["lower", "upper"])
+
+    def intervals(self, level: float = 0.9, unknowns: Any = None, sums: Any = None) -> pd.DataFrame:
+        """Intervals that hold the truth with probability `level`, if the prior errs as assumed.
+
+        `unknowns` and `sums` are as for `bounds`. The columns are `lower`, `upper`, `estimate`
+        and `sd`.
+        """
+        if not (isinstance(level, float) and 0 < level < 1):
+            raise InputError(f"The level must lie between 0 and 1, such as 0.9, not {level!r}.")
+        matrix, names = self._targets(unknowns, sums)
+        posterior, single = self._posterior, np.diff(matrix.indptr).max(initial=0) <= 1
+        variances = (
+            matrix.power(2) @ posterior.variances if single else posterior.variances_of(matrix)
+        )
+        floor, ceiling = self.problem.unknown_limits()
+        if self.structural:
+            ceiling = np.minimum(ceiling, self.solution.x.sum())
+        plus, minus = matrix.maximum(0), matrix.minimum(0)
+        least, most = plus @ floor + minus @ ceiling, plus @ ceiling + minus @ floor
+        known = self.dispersion is not None and not self.estimated
+        freedom = np.inf if known else max(len(posterior.inverse) - self.structural, 0) + 1
+        estimate, sd = matrix @ self.solution.x, np.sqrt(variances)
+        lower, upper = interval_ends(estimate, sd, least, most, level, freedom)
+        return pd.DataFrame({"lower": lower, "upper": upper, "estimate": estimate, "sd": sd}, names)
+
+    def leave_one_out(self) -> pd.DataFrame:
+        """What leaving out each measurement does, to first order.
+
+        Returns
+        -------
+        DataFrame
+            `residual` is the measurement less its prediction from the others, and `z` is that in
+            standard errors. `leverage` is the share of its fitted value that it decides itself.
+            `influence` is how far the unknowns move without it, in squared prior sds. An exact
+            row that the others imply has no residual and no influence.
+        """
+        table = pd.DataFrame(leave_one_out(self.problem, self.solution))[: len(self.rows)]
+        table["z"] /= np.sqrt(self._dispersion)
+        table["influence"] /= self._dispersion
+        return table.set_axis(self.rows)
+
+    def rank_measurements(
+        self, candidates: Any, labels: Any = None, sd: Any = None, picks: int = 10
+    ) -> pd.DataFrame:
+        """Where to measure next: candidate rows, by the uncertainty that each would remove.
+
+        Parameters
+        ----------
+        candidates
+            Rows of `A` that could be measured, in any form that `bounds` takes for sums.
+        labels
+            Their names, if they have none.
+        sd
+            The error that each would be measured with; none by default.
+        picks
+            How many to choose as a set, allowing for their overlap.
+
+        Returns
+        -------
+        DataFrame
+            Best first. `share` is the part of the unknowns' summed variance that the row alone
+            would remove, `expected` its predicted value, and `pick` its place in the set.
+        """
+        matrix, names = as_sums(candidates, self.columns, "The candidates")
+        names = names if labels is None else as_index(labels)
+        noise = np.nan_to_num(align(0.0 if sd is None else sd, names, "sd", fill=0)) ** 2
+        gains, order = self._posterior.gains(matrix, noise, picks)
+        table = {
+            "share": gains / (self._posterior.variances.sum() or 1.0),
+            "expected": matrix @ self.solution.x,
+            "pick": pd.array(order, dtype="Int64"),
+        }
+        return pd.DataFrame(table, names).sort_values("share", ascending=False, kind="stable")
+
+    def summary(self) -> Summary:
+        problem, count = self.problem, len(self.rows)
+        free = np.less(*problem.unknown_limits())
+        limited = np.isnan(problem.target) & np.isfinite(problem.row_limits()).any(axis=0)
+        kinds = {"exact": problem.exact, "noisy": problem.noisy, "within limits": limited}
+        tally = [
+            f"{rows[:count].sum():,} {kind}" for kind, rows in kinds.items() if rows[:count].any()
+        ]
+        rank = "not counted" if self.rank is None else f"{self.rank:,}"
+        included = ", the total included" if self.structural else ""
+        facts: dict[str, Any] = {
+            "Divergence": str(self.divergence),
+            "Unknowns": len(self.columns),
+            "Measurements": ", ".join(tally) or "none",
+            "Independent measurements": f"{rank} for {free.sum():,} unknowns{included}",
+            "Total": self.solution.x.sum(),
+            "Divergence reached": self.distance,
+            "Normalised entropy": self.normalized_entropy,
+        }
+        if problem.noisy.any():
+            facts[f"Dispersion ({'estimated' if self.estimated else 'given'})"] = self._dispersion
+            facts["Root mean square miss, in sds"] = np.sqrt((self._misses**2).mean())
+
+        top = np.sort(np.argsort(-self.solution.x, kind="stable")[:12])
+        names = self.columns[top].to_flat_index().astype(object)
+        table = pd.DataFrame({"prior": problem.prior[top], "x": self.solution.x[top]}, names)
+        caption = "Unknowns" if top.size == len(self.columns) else "Largest unknowns"
+        measured = (limited | ~np.isnan(problem.target)) & (np.arange(limited.size) < count)
+        return Summary(
+            "Recovery from linear measurements",
+            facts,
+            {caption: table},
+            self._notes(free, measured),
+        )
+
+    def _notes(self, free: Mask, measured: Mask) -> list[str]:
+        seen = self.problem.operator.magnitude().adjoint(measured.astype(float)) > 0
+        forced = self.solution.held & (self.solution.x == 0)
+        named = {
+            "Missed by more than 3 sds": self._misses.index[self._misses > 3],
+            "The data force these to zero": self.columns[free & forced],
+            "No measurement sees these": self.columns[free & ~seen],
+        }
+        notes = [f"{what}: {listing(labels)}." for what, labels in named.items() if len(labels)]
+        if self.rank is not None and self.rank < free.sum():
+            notes.append(
+                f"The data leave {free.sum() - self.rank:,} of {free.sum():,} directions open, and "
+                "the prior settles those. The bounds say what the data alone allow."
+            )
+        return notes
+
+    @cached_property
+    def _misses(self) -> pd.Series:
+        """How far each noisy row is missed, in its sds; the worst first."""
+        sd = np.where(self.problem.noisy, self._sd, np.nan)[: len(self.rows)]
+        return abs(self.residuals / sd).dropna().sort_values(ascending=False)
+
+    def _by_row(self, values: Array, name: str) -> pd.Series:
+        return pd.Series(values[: len(self.rows)], self.rows, name=name, copy=True)
+
+    def _targets(self, unknowns: Any, sums: Any) -> tuple[sp.csr_array, pd.Index]:
+        if sums is not None and unknowns is not None:
+            raise InputError("Give either `unknowns` or `sums`, not both.")
+        if isinstance(unknowns, Mapping) or getattr(unknowns, "ndim", 1) == 2:
+            sums = unknowns
+        if sums is not None:
+            return as_sums(sums, self.columns, "The sums")
+        chosen = slice(None) if unknowns is None else positions_of(unknowns, self.columns)
+        return sp.eye_array(len(self.columns), format="csr")[chosen], self.columns[chosen]
+
+    @cached_property
+    def _dispersion(self) -> float:
+        if self.dispersion is not None:
+            return self.dispersion
+        return estimate_dispersion(
+            self.problem, np.zeros(len(self.problem.target)), self.structural
+        )
+
+    @property
+    def _sd(self) -> Array:
+        if self.problem.variance is None:
+            return np.zeros(len(self.problem.target))
+        return np.sqrt(self.problem.variance * self._dispersion)
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        return Posterior(self.problem, self.solution, self._dispersion, self.shared)

@@ -1,0 +1,1 @@
+"""Dual Newton, and what is tried when it stalls."""

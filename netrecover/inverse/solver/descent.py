@@ -1,0 +1,170 @@
+"""One run of dual Newton on a presolved problem, with its start and its rows within limits."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from netrecover.arrays import Array, Mask
+from netrecover.inverse.linalg.positive_definite import fits_dense
+from netrecover.inverse.problem import Problem
+from netrecover.inverse.solver.dual import DualObjective
+from netrecover.inverse.solver.facial_reduction import tighten
+from netrecover.inverse.solver.newton import Point, minimize
+
+TOLERANCE = 1e-11
+"""The relative residual that a run aims for."""
+
+ACCEPTABLE = 5e-9
+"""The relative residual allowed where rounding, in the data or here, stops further progress."""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A run's best point.
+
+    `tighter` is the problem to go on with, if the run showed unknowns to be forced. `runaway`
+    holds the size of the last multipliers, which grow without bound on rows that conflict.
+    """
+
+    point: Point
+    multipliers: Array
+    error: float
+    steps: int
+    tighter: Problem | None
+    runaway: Array
+
+    @property
+    def converged(self) -> bool:
+        return self.error <= ACCEPTABLE
+
+    @property
+    def x(self) -> Array:
+        return self.point.state.x
+
+
+Method = Callable[[Problem, Any], Run]
+
+
+class StallMonitor:
+    """Follows a run: keeps its best point, and calls it off when it stalls or crawls."""
+
+    def __init__(self, problem: Problem, start: Point, patience: int) -> None:
+        self.problem, self.patience = problem, patience
+        self.idle = self.since_milestone = 0
+        self.best = self.latest = start
+        self.milestones = deque([start], maxlen=2)  # a tenfold fall in the error apart
+        self.tighter: Problem | None = None
+        self.probe_below = 1e-3 if problem.divergence.slope_range[0] == -np.inf else 0.0
+
+    def __call__(self, point: Point) -> bool:
+        if point is self.latest:
+            return False
+        improved = point.error < max(0.8 * self.best.error, TOLERANCE)
+        self.idle, self.latest = 0 if improved else self.idle + 1, point
+        self.best = point if improved else self.best
+        self.since_milestone += 1
+        if point.error < 0.1 * self.milestones[-1].error:
+            crawling, self.since_milestone = self.since_milestone > 1, 0
+            self.milestones.append(point)
+            if crawling and point.error < self.probe_below:
+                self.probe_below = 0.02 * point.error
+                self.probe()
+        stalled = self.idle >= (2 if self.best.error <= ACCEPTABLE else self.patience)
+        # Conjugate gradients on thousands of redundant rows only chase rounding below this.
+        enough = len(self.problem.target) > 3000 and self.best.error <= 1e-9
+        return stalled or enough or self.tighter is not None
+
+    def probe(self) -> None:
+        """See whether the unknowns that are still falling are forced to zero."""
+        x = self.best.state.x
+        vanishing = (x > 0) & (x < 0.7 * self.milestones[0].state.x)
+        if self.tighter is None and vanishing.any() and self._worth_a_look(vanishing):
+            with np.errstate(all="ignore"):
+                self.tighter = tighten(self.problem, x, self.best.position, vanishing)
+
+    def _worth_a_look(self, vanishing: Mask) -> bool:
+        """A proof is dear on a large problem, so there an unknown must be as small as the error."""
+        x, prior = self.best.state.x, self.problem.prior
+        least = (x[vanishing] / prior[vanishing]).min() * prior.sum() / x.sum()
+        return least < max(30 * self.best.error, 1e-6) or fits_dense(self.problem.operator, 0.02)
+
+
+def iterate(
+    objective: DualObjective,
+    start: Point | Array | None,
+    max_iter: int,
+    patience: int,
+    tolerance: float = TOLERANCE,
+) -> Run:
+    """Newton steps from an earlier point or multipliers, until `patience` bring no progress."""
+    start = (
+        objective.resume(start) if isinstance(start, Point) else _within_domain(objective, start)
+    )
+    watch = StallMonitor(objective.problem, start, patience)
+    outcome = minimize(objective, start, tolerance, max_iter, watch)
+    watch(outcome.point)
+    point = watch.best
+    if tolerance == TOLERANCE:
+        watch.probe()
+    reached = point.error <= max(tolerance, ACCEPTABLE) and watch.tighter is None
+    if reached and outcome.steps > 10 and objective.has_drifted(point):
+        again = iterate(objective, point, max_iter - outcome.steps, patience, tolerance)
+        return replace(again, steps=outcome.steps + again.steps)
+    error = np.inf if np.isnan(point.error) else float(point.error)
+    runaway = np.fmin(abs(outcome.point.position), 1e200)
+    return Run(point, point.position, error, outcome.steps, watch.tighter, runaway)
+
+
+def within_bands(problem: Problem, method: Method, start: Array | None) -> Run:
+    """Run `method`, with each row that has only limits as a very noisy reading of its last value.
+
+    This is the proximal method. Each round weakens the pull of the readings about a thousandfold.
+    """
+    operator, banded = problem.operator, np.isnan(problem.target)
+    if not banded.any():
+        return method(problem, start)
+    variance = np.zeros(banded.size) if problem.variance is None else problem.variance
+    spread = 1.0 if problem.spread is None else problem.spread
+    centre = np.clip(operator.forward(problem.prior), problem.lower, problem.upper)
+    weights, steps, begin = problem.prior, 0, start
+    for _ in range(100):
+        loose = 1e3 * operator.gram_diagonal(weights * spread)
+        pulled = problem.replace(
+            target=np.where(banded, centre, problem.target),
+            variance=np.where(banded, loose, variance),
+        )
+        run = method(pulled, begin)
+        state, steps = run.point.state, steps + run.steps
+        moved = abs(state.reading - centre) / (operator.magnitude().forward(state.x) + 1e-300)
+        if (settled := moved[banded].max() <= 1e-8) or not run.converged or run.tighter:
+            break
+        centre, begin = state.reading, run.point  # type: ignore[assignment]
+        weights = problem.prior * np.where(state.rate > 0, state.rate, 1.0)
+    inside = banded & (state.reading > problem.lower) & (state.reading < problem.upper)
+    return replace(
+        run,
+        multipliers=np.where(inside, 0.0, run.multipliers),
+        error=run.error if settled else max(run.error, 1.0),
+        steps=steps,
+    )
+
+
+def quickly(problem: Problem, start: Point | Array | None) -> Run:
+    """Plain dual Newton, which settles nearly every problem."""
+    return iterate(DualObjective(problem), start, max_iter=80, patience=15)
+
+
+def _within_domain(objective: DualObjective, multipliers: Array | None) -> Point:
+    """The point at `multipliers`, or on the way there from the prior if that is better."""
+    with np.errstate(all="ignore"):
+        if multipliers is not None:
+            for share in (1.0, 0.9, 0.7, 0.4):
+                point = objective.evaluate(share * multipliers)
+                if point.value <= 0 and np.isfinite(point.error):
+                    return point
+        return objective.evaluate(np.zeros(len(objective.problem.target)))

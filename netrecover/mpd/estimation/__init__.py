@@ -1,0 +1,1 @@
+"""The nested optimisation of a minimum power divergence fit."""

@@ -1,0 +1,1 @@
+"""Moment models from formulas, arrays and functions."""

@@ -1,0 +1,101 @@
+"""What the estimator needs of a moment model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from netrecover.arrays import Array, Mask
+from netrecover.errors import InputError
+from netrecover.mpd.model.sampling_units import Units
+
+
+class Model(ABC):
+    """Moments as a function of a position, which stands for `origin + basis @ position`.
+
+    The moments are about orthonormal at position zero, which is a first estimate, and a unit step
+    changes them by about their own size. So tolerances and limits need no units.
+
+    Attributes
+    ----------
+    names
+        Of the parameters.
+    labels, kept
+        The labels of all the rows given, and which of those are used.
+    count
+        The number of moments.
+    notes
+        What the user should know of how the model was read.
+    """
+
+    names: pd.Index
+    labels: pd.Index
+    kept: Mask
+    units: Units
+    origin: Array
+    basis: Array
+    count: int
+    notes: list[str]
+
+    @abstractmethod
+    def moments(self, position: Array, out: Array | None = None) -> Array:
+        """Moments by rows."""
+
+    @abstractmethod
+    def derivatives(
+        self, position: Array, weights: Array, multipliers: Array
+    ) -> tuple[Array, Array]:
+        """The Jacobians of `moments @ weights` and, transposed, of `multipliers @ moments`."""
+
+    @abstractmethod
+    def row_derivatives(
+        self, position: Array, steps: Array, multipliers: Array
+    ) -> tuple[Array, Array]:
+        """Each row's Jacobian times its column of `steps`, and transposed, of `multipliers`."""
+
+    def curvature(self, position: Array, weights: Array, multipliers: Array) -> Array | float:
+        """The Hessian of `multipliers @ moments @ weights`."""
+        return 0.0
+
+    def first_guess(self) -> tuple[Array, Array | None]:
+        """Where to start a search: a position, and perhaps the multipliers there."""
+        return np.zeros(self.basis.shape[1]), None
+
+    def starts(self) -> list[Array]:
+        """Positions near each local minimum, where the model may have several."""
+        return []
+
+    def scatter(self, through: Array, free: Array) -> list[Array]:
+        """Positions all over the plane `through + free @ step`, if the sample is small.
+
+        With few units the profile has many minima, and is finite only in patches.
+        """
+        return []
+
+    @abstractmethod
+    def predict(self, params: Array, data: Any) -> pd.Series:
+        """The outcome that `params` predict for `data`."""
+
+    @property
+    def freedom(self) -> int:
+        """The number of over-identifying restrictions."""
+        return self.count - self.basis.shape[1]
+
+    def params(self, position: Array) -> Array:
+        return self.origin + self.basis @ position
+
+    def fastest(self, direction: Array) -> Any:
+        """The parameter that changes most, for its scale, along a direction."""
+        scales = np.linalg.norm(self.basis, axis=1)
+        return self.names[np.argmax(abs(self.basis @ direction) / np.where(scales, scales, 1))]
+
+    def check_enough_units(self) -> None:
+        units = self.units
+        if self.freedom and len(units.shares) <= self.count:
+            raise InputError(
+                f"The model has {self.count} moments but only {len(units.shares)} {units.kind}. "
+                f"It needs more {units.kind} than moments."
+            )

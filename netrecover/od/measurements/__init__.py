@@ -1,0 +1,1 @@
+"""Counts, as rows that act on links, turns and cells."""

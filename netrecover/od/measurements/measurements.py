@@ -1,0 +1,209 @@
+"""The measurements of an estimate, as rows that act on the pairs' trips."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from netrecover.arrays import Array, Mask, Positions
+from netrecover.columns import COUNT_VALUES, refuse_rows
+from netrecover.inverse.operators import Operator
+from netrecover.labels import as_index, show
+from netrecover.limits import check_size
+from netrecover.od.measurements.places import find_places, given, picker
+from netrecover.od.problem import Study
+from netrecover.routing.routing import Routing
+
+
+@dataclass(frozen=True, eq=False)
+class Measurements:
+    """Measurements: first those that sum links, then turns and sums of pairs.
+
+    Attributes
+    ----------
+    labels, kinds
+        A unique name for each, and "link", "screenline", "turn", "zone total", "movement",
+        "trip length" or "total".
+    count, sd, lower, upper
+        Their values; NaN where not given.
+    table_rows
+        The row of the user's table that gave each its values.
+    groups
+        The screenline that each is a counted part of, or None.
+    link_rows
+        The links of the first measurements.
+    pair_rows, turn_sums
+        The pairs and the turns of the others.
+    sites
+        A number for each. The two directions of a road share one, and are held out together.
+    turns
+        The first and the second link of each turn.
+    """
+
+    labels: pd.Index
+    kinds: np.ndarray
+    count: Array
+    sd: Array
+    lower: Array
+    upper: Array
+    table_rows: Positions
+    groups: np.ndarray
+    link_rows: sp.csr_array
+    pair_rows: sp.csr_array
+    turn_sums: sp.csr_array
+    turns: tuple[Positions, Positions]
+    sites: Positions
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def counted(self) -> Mask:
+        """The measurements with a value, and not just a band."""
+        return ~np.isnan(self.count)
+
+    @property
+    def on_roads(self) -> Mask:
+        """The measurements that depend on the routes."""
+        return np.isin(self.kinds, ["link", "screenline", "turn"])
+
+    @property
+    def hard(self) -> Mask:
+        """The measurements that must be met: exact ones and bands."""
+        return (self.counted & (self.sd == 0)) | (self.lower > 0) | np.isfinite(self.upper)
+
+    def operator(self, routing: Routing, more_links: Any = None) -> Operator:
+        """The map from trips to the measurements. Rows for `more_links` come before them."""
+        rows = self.pair_rows
+        if self.turns[0].size:
+            rows = rows + self.turn_sums @ routing.turn_rows(*self.turns)
+        links = self.link_rows if more_links is None else sp.vstack([more_links, self.link_rows])
+        return routing.operator(links, pair_rows=rows if rows.shape[0] else None)
+
+    def with_total(self, total: float) -> Measurements:
+        """The evidence and, last, the exact sum of all trips."""
+        last: dict[str, Any] = {"kinds": "total", "count": total, "sd": 0.0}
+        last |= {"lower": np.nan, "upper": np.nan}
+        last |= {"table_rows": -1, "groups": None, "sites": self.sites.max() + 1}
+        longer: dict[str, Any] = {n: np.append(getattr(self, n), v) for n, v in last.items()}
+        return replace(
+            self,
+            labels=_unique([*self.labels, "total"]),
+            pair_rows=sp.vstack([self.pair_rows, np.ones((1, self.pair_rows.shape[1]))], "csr"),
+            turn_sums=sp.vstack([self.turn_sums, np.zeros((1, self.turns[0].size))], "csr"),
+            **longer,
+        )
+
+    def carriers(self, readings: Array, flows: Array) -> sp.csr_array:
+        """How each measurement moves with the links' flows. A turn keeps its share of its link."""
+        entries = self.turn_sums @ picker(self.turns[0], flows.size)
+        entering = entries @ flows
+        share = readings[self.link_rows.shape[0] :] / np.where(entering > 0, entering, np.inf)
+        return sp.vstack([self.link_rows, entries.multiply(share[:, None])], format="csr")
+
+    def link_counts(self, values: Array) -> Array:
+        """Each link's mean value, of the measurements of that link alone; NaN if there is none."""
+        rows = self.link_rows
+        alone = np.flatnonzero(np.diff(rows.indptr) == 1)
+        chosen, known = values[..., alone], ~np.isnan(values[..., alone])
+        times = known.astype(float) @ rows[alone]
+        return (np.where(known, chosen, 0.0) @ rows[alone]) / np.where(times > 0, times, np.nan)
+
+
+def gather(table: pd.DataFrame, study: Study) -> Measurements:
+    """The evidence in a standard table of counts."""
+    check_size("measurements", len(table), "The table of counts")
+    places = find_places(table, study)
+    values = table.reindex(columns=COUNT_VALUES).to_numpy(float)
+    leader, totalled = _leaders(table, values)
+    placed = places.kinds != ""
+    on_links = (np.bincount(leader, places.kinds == "link", len(table)) > 0)[leader]
+    mixed = placed & on_links & (places.kinds != "link")
+    refuse_rows(table, mixed, "the group {group} sums links, so it can hold nothing else")
+    empty = (np.bincount(leader, placed, len(table)) == 0)[leader]
+    refuse_rows(table, empty, "no row says which links or zones make up the group {group}")
+
+    rows = np.unique(leader)
+    rows = rows[np.argsort(~on_links[rows], kind="stable")]
+    sums = sp.csr_array(picker(leader, len(table)).T)[rows]
+    first, rest = sums[: on_links[rows].sum()], sums[on_links[rows].sum() :]
+    kinds, labels = places.kinds.copy(), list(places.labels)
+    groups = np.where(given(table, "group"), table.get("group"), None)
+    for row in np.flatnonzero(totalled & placed):
+        kinds[leader[row]] = "screenline" if on_links[row] else places.kinds[row]
+        labels[leader[row]] = groups[row]
+    turn_of, turns = _turns(places.links, places.exits)
+    return Measurements(
+        _unique([labels[row] for row in rows]),
+        kinds[rows],
+        **dict(zip(COUNT_VALUES, values[rows].T, strict=True)),
+        table_rows=rows,
+        groups=np.where(totalled, None, groups)[rows],  # type: ignore[call-overload]
+        link_rows=first @ places.links,
+        pair_rows=rest @ places.pairs,
+        turn_sums=rest @ picker(turn_of, len(table)).T,
+        turns=turns,
+        sites=_sites(first @ places.links, len(rows), study.routing),
+    )
+
+
+def _leaders(table: pd.DataFrame, values: Array) -> tuple[Positions, Mask]:
+    """For each row, the row that holds its measurement's value; and whether that is a group's.
+
+    A group has one total, on one row or repeated on all. If its rows differ, each is a count.
+    """
+    leader, totalled = np.arange(len(table)), np.zeros(len(table), dtype=bool)
+    if "group" not in table:
+        return leader, totalled
+    values = np.nan_to_num(values[:, [0, 2, 3]], nan=-1.0)
+    codes = pd.factorize(table["group"])[0]
+    for code in range(codes.max() + 1):
+        members = np.flatnonzero(codes == code)
+        valued = members[(values[members] >= 0).any(axis=1)]
+        if (values[valued] == values[valued[0]]).all() and valued.size in (1, members.size):
+            leader[members], totalled[members] = valued[0], True
+        elif valued.size < members.size:
+            problem = "the group {group} needs one total, or a count on each of its rows"
+            refuse_rows(table, (codes == code) & (values < 0).all(axis=1), problem)
+    return leader, totalled
+
+
+def _turns(
+    entries: sp.csr_array, exits: sp.csr_array
+) -> tuple[Positions, tuple[Positions, Positions]]:
+    """Every way through each counted turn, which has several if its links have parallels."""
+    ways = [
+        (row, first, second)
+        for row in np.flatnonzero(np.diff(exits.indptr))
+        for first in entries.indices[entries.indptr[row] : entries.indptr[row + 1]]
+        for second in exits.indices[exits.indptr[row] : exits.indptr[row + 1]]
+    ]
+    rows, firsts, seconds = np.array(ways, dtype=np.intp).reshape(-1, 3).T
+    return rows, (firsts, seconds)
+
+
+def _sites(link_rows: sp.csr_array, count: int, routing: Routing) -> Positions:
+    """A number per measurement, which those of one road share."""
+    keys, roads = -1 - np.arange(count), np.arange(len(routing.links))
+    if (network := routing.network) is not None:
+        low, high = np.sort([network.tail, network.head], axis=0).astype(np.intp)
+        roads = low * len(network.nodes) + high
+    alone = np.flatnonzero(np.diff(link_rows.indptr) == 1)
+    keys[alone] = roads[link_rows.indices[link_rows.indptr[alone]]]
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _unique(labels: list[Hashable]) -> pd.Index:
+    """The labels, with a number on the second and later counts of one place."""
+    seen: Counter[Hashable] = Counter()
+    for position, label in enumerate(labels):
+        seen[label] += 1
+        if seen[label] > 1:
+            labels[position] = f"{show(label)} (count {seen[label]})"
+    return as_index(labels).rename("measurement")

@@ -1,0 +1,1 @@
+"""The prior matrix, and the user's rules for its cells."""

@@ -1,0 +1,255 @@
+"""The operator of a routing by bushes, whose products are sweeps over the cut-down bushes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from netrecover.arrays import Array, Positions
+from netrecover.inverse.linalg.gram import mirror, unsigned
+from netrecover.inverse.operators import Operator, SparseOperator
+from netrecover.limits import check_size
+from netrecover.parallel import in_threads
+from netrecover.routing.bushes import compressed_bushes as cutting
+from netrecover.routing.bushes.compressed_bushes import Ends, Steps
+
+_LINKS_PER_PIECE = 1_000_000
+_PROBES = 100
+_SAMPLES_PER_ROW = 30
+_SLIGHT = 1e-3
+_ESTIMATE_COST = 2e5  # rough nanoseconds per row
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The columns of some destinations: one thread's part of a product."""
+
+    steps: Steps
+    ends: Ends
+    rows: int
+
+    @property
+    def work(self) -> int:
+        return self.steps.left.size + self.ends.slots.size
+
+    @property
+    def arrays(self) -> tuple[tuple, tuple]:
+        return tuple(self.steps), tuple(self.ends)
+
+    def only(self, chosen: Positions) -> Piece:
+        """The piece with just these columns, which are in ascending order."""
+        starts, slots = self.ends
+        return Piece(self.steps, Ends(np.searchsorted(chosen, starts), slots[chosen]), self.rows)
+
+    def listed(self) -> sp.csc_array:
+        """The entries of the columns."""
+        columns = self.ends.slots.size
+        work = self.work + columns * np.sqrt(self.steps.left.size / self.steps.starts.size) * 4
+        bounds, rows, values = cutting.list_columns.sized(work)(*self.arrays, self.rows)
+        return sp.csc_array((values, rows, bounds.astype(np.int32)), shape=(self.rows, columns))
+
+    def probe(self) -> tuple[Positions, Array]:
+        """Some columns from all over the piece, and how many entries each has."""
+        count = self.ends.slots.size
+        chosen = np.sort(np.random.default_rng(0).choice(count, min(count, _PROBES), replace=False))
+        return chosen, np.diff(self.only(chosen).listed().indptr).astype(float)
+
+    def add_gram(self, weights: Array, gram: Array) -> None:
+        """Add the weighted Gram matrix to the lower triangle of `gram`."""
+        forks, listed = tuple(self._forks[0].ends), self._listed_forks
+        cutting.add_chains.sized(self.gram_cost / 2)(*self.arrays, forks, listed, weights, gram)
+
+    @cached_property
+    def gram_cost(self) -> float:
+        """Rough nanoseconds for `add_gram`."""
+        forks, counts, chains = self._forks
+        chosen, lengths = forks.probe() if counts.size else (np.arange(0), np.zeros(0))
+        outer = lengths @ (0.6 * lengths + 3 * counts[chosen] + 10) / max(chosen.size, 1)
+        return 3 * self.work + 4 * chains + float(outer) * counts.size
+
+    @cached_property
+    def _forks(self) -> tuple[Piece, Array, float]:
+        ends, counts, chains = cutting.find_forks.sized(self.work)(*self.arrays, self.rows)
+        return Piece(self.steps, Ends(*ends), self.rows), counts, chains
+
+    @cached_property
+    def _listed_forks(self) -> tuple[NDArray, NDArray, Array]:
+        forks, counts, _ = self._forks
+        matrix = forks.listed() if counts.size else sp.csc_array((self.rows, 0))
+        matrix.sort_indices()
+        return matrix.indptr, unsigned(matrix.indices), matrix.data
+
+
+class SweepOperator(Operator):
+    """The distinct columns of the pairs of each destination.
+
+    `largest` is the greatest entry that any one link or pair gives each row.
+    """
+
+    def __init__(self, pieces: list[Piece], largest: Array, nonnegative: bool) -> None:
+        self.pieces, self.largest, self.nonnegative = pieces, largest, nonnegative
+        self.bounds = np.cumsum([0, *(piece.ends.slots.size for piece in pieces)])
+        self.shape = (largest.size, int(self.bounds[-1]))
+
+    def forward(self, x: Array) -> Array:
+        sweep = cutting.sweep_down.sized(self._work)
+        parts = in_threads(lambda job: sweep(*job[0].arrays, self.shape[0], job[1]), self._share(x))
+        return np.sum(parts, axis=0)
+
+    def adjoint(self, multipliers: Array) -> Array:
+        sweep, sums = cutting.sweep_up.sized(self._work), np.empty(self.shape[1])
+        multipliers = np.array(multipliers, dtype=float)
+        in_threads(lambda job: sweep(*job[0].arrays, multipliers, job[1]), self._share(sums))
+        return sums
+
+    def gram(self, weights: Array) -> Array:
+        gram = np.zeros((self.shape[0],) * 2)
+        for piece, part in self._share(weights):
+            piece.add_gram(part, gram)
+        mirror.sized(gram.size / 2)(gram)
+        return gram
+
+    def gram_estimate(self, weights: Array) -> Array | None:
+        """The Gram matrix of a sample of the columns, where forks make the whole one dear.
+
+        Short columns carry the detail that long ones blur, and cost least, so they are favoured.
+        """
+        if not self.nonnegative:
+            return None
+        rows, load = self.shape[0], self.forward(weights)
+        if self.costs()[1] < _ESTIMATE_COST * rows:
+            return self.gram(weights)
+        leverage = weights * self.adjoint(_reciprocal(load))
+        merit = leverage / (1 + self.adjoint(_reciprocal(self.largest))) ** 2
+        chance = np.minimum(_SAMPLES_PER_ROW * rows * merit * _reciprocal(merit.sum()), 1)
+        drawn = np.random.default_rng(0).random(chance.size) < chance
+        parts = [piece.only(np.flatnonzero(part)) for piece, part in self._share(drawn)]
+        sample = _pruned(sp.hstack(in_threads(Piece.listed, parts), format="csc"))
+        gram = SparseOperator(sample).gram(weights[drawn] / chance[drawn])
+        diagonal = gram.diagonal()
+        np.fill_diagonal(gram, np.where(diagonal > 0, 1.0001 * diagonal, self.largest * load))
+        return gram
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        if not self.nonnegative:
+            return super().gram_diagonal(weights)
+        return self.largest * self.forward(weights)
+
+    def costs(self) -> tuple[float, float]:
+        gram = sum(piece.gram_cost for piece in self.pieces) + 3 * self.shape[0] ** 2
+        return 4 * self._work + 3e4, gram
+
+    def columns(self, copies: float = 1) -> sp.csc_array:
+        """The entries, unless `copies` of them would pass the limit on size."""
+        if self.shape[0] * self.shape[1] * copies > 1e8:
+            sizes = [piece.probe()[1].mean() * piece.ends.slots.size for piece in self.pieces]
+            check_size("table cells", copies * sum(sizes), "The listed routing matrix")
+        return sp.hstack(in_threads(Piece.listed, self.pieces), format="csc")
+
+    def tosparse(self) -> sp.csr_array:
+        return self.columns().tocsr()
+
+    @property
+    def _work(self) -> int:
+        return sum(piece.work for piece in self.pieces)
+
+    def _share(self, values: NDArray) -> list[tuple[Piece, Array]]:
+        values = np.require(values, float, ["C", "W"])
+        return list(zip(self.pieces, np.split(values, self.bounds[1:-1]), strict=True))
+
+
+class PairOperator(Operator):
+    """A column per pair: that of `distinct` which `column_of` names."""
+
+    def __init__(self, distinct: SweepOperator, column_of: Positions) -> None:
+        self.distinct, self.column_of = distinct, column_of
+        self.shape = (distinct.shape[0], column_of.size)
+        self.nonnegative = distinct.nonnegative
+
+    def forward(self, x: Array) -> Array:
+        return self.distinct.forward(self._summed(x))
+
+    def adjoint(self, multipliers: Array) -> Array:
+        return self.distinct.adjoint(multipliers)[self.column_of]
+
+    def gram(self, weights: Array) -> Array:
+        return self.distinct.gram(self._summed(weights))
+
+    def gram_estimate(self, weights: Array) -> Array | None:
+        return self.distinct.gram_estimate(self._summed(weights))
+
+    def gram_diagonal(self, weights: Array) -> Array:
+        return self.distinct.gram_diagonal(self._summed(weights))
+
+    def costs(self) -> tuple[float, float]:
+        products, gram = self.distinct.costs()
+        return products + 5 * self.shape[1], gram + 3 * self.shape[1]
+
+    def merged(self) -> tuple[Operator, Positions]:
+        return self.distinct, self.column_of
+
+    def columns(self) -> sp.csc_array:
+        """The entries."""
+        return self.distinct.columns(self.shape[1] / self.distinct.shape[1])[:, self.column_of]
+
+    def tosparse(self) -> sp.csr_array:
+        return self.columns().tocsr()
+
+    def _summed(self, values: Array) -> NDArray:
+        return np.bincount(self.column_of, values, self.distinct.shape[1])
+
+
+def cut_down(
+    bushes: tuple, graph: tuple, pairs: tuple, link_rows: sp.csc_array, pair_rows: sp.csc_array
+) -> PairOperator:
+    """The operator whose rows are `link_rows` times the routing matrix, and then `pair_rows`."""
+    upper, rows = link_rows.shape[0], link_rows.shape[0] + pair_rows.shape[0]
+    by_link, by_pair = _entries(link_rows, 0), _entries(pair_rows, upper)
+    first_pair, order, _ = pairs
+    column_of = np.empty(order.size, dtype=np.intp)
+    work = bushes[0] + first_pair
+    cut = cutting.cut.sized(work[-1])
+
+    def cut_piece(zones: Positions) -> Piece:
+        steps, ends = cut(bushes, graph, pairs, by_link, by_pair, rows, zones, column_of)
+        piece = Piece(Steps(*steps), Ends(*ends), rows)
+        if np.count_nonzero(piece.steps.right >= rows) > piece.work / 3:
+            cutting.interleave.sized(piece.work)(steps, ends, rows)
+        return piece
+
+    # An even number of pieces of equal work, since cores come in even numbers.
+    count = 2 * round(work[-1] / (2 * _LINKS_PER_PIECE) + 0.35) or 1
+    served = np.flatnonzero(np.diff(first_pair))
+    part = work[served] * count // work[-1]
+    batches = np.split(served, np.flatnonzero(np.diff(part)) + 1)
+    pieces = in_threads(cut_piece, batches)
+
+    largest = np.zeros(rows)
+    for _, indices, values in (by_link, by_pair):
+        np.maximum.at(largest, indices, values)
+    nonnegative = min(by_link[2].min(initial=0), by_pair[2].min(initial=0)) >= 0
+    distinct = SweepOperator(pieces, largest, bool(nonnegative))
+    for zones, offset in zip(batches[1:], distinct.bounds[1:], strict=False):
+        column_of[order[first_pair[zones[0]] : first_pair[zones[-1] + 1]]] += offset
+    return PairOperator(distinct, column_of)
+
+
+def _pruned(matrix: sp.csc_array) -> sp.csc_array:
+    """The matrix without the entries that are slight beside the largest of their row."""
+    largest = np.zeros(matrix.shape[0])
+    np.maximum.at(largest, matrix.indices, matrix.data)
+    matrix.data[matrix.data < _SLIGHT * largest[matrix.indices]] = 0
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _reciprocal(values: Array) -> Array:
+    return (values > 1e-300) / np.maximum(values, 1e-300)
+
+
+def _entries(matrix: sp.csc_array, first_row: int) -> tuple[NDArray, NDArray, Array]:
+    return matrix.indptr.astype(np.int64), matrix.indices + np.int64(first_row), matrix.data.copy()

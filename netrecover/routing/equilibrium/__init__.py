@@ -1,0 +1,1 @@
+"""User equilibrium, by Dial's Algorithm B."""

@@ -1,0 +1,1 @@
+"""Distributions over the routes between two nodes."""
