@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
+from bokeh import models
 
 from netrecover.arrays import Array
 from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
-from netrecover.report.view import Finding, Grade, Section, View, count, largest
+from netrecover.report.view import Section, View, largest
 from netrecover.summary import format_value
+from netrecover.verdict import Finding, Grade, count
 
 if TYPE_CHECKING:
     from netrecover.updating.dirichlet import Dirichlet
@@ -74,7 +76,7 @@ class DirichletView(BeliefsView):
         text = "A narrow peak is a share that is well known."
         return Section(f"{self.name} marginals", text, drawn)
 
-    def _density(self, outcome: Hashable) -> Any:
+    def _density(self, outcome: Hashable) -> models.Plot:
         post = self.result
         curves = post.density(outcome).to_frame(self.name)
         if post.prior is not None:
@@ -112,7 +114,7 @@ class DiscreteView(BeliefsView):
         drawn = [self._marginal(variable) for variable in variables[:_MAX_MARGINALS]]
         return Section(f"{self.name} marginals", text, drawn)
 
-    def _marginal(self, variable: Hashable) -> Any:
+    def _marginal(self, variable: Hashable) -> models.Plot:
         post, title = self.result, clip(show(variable), 60)
         chances = post.marginal(variable).to_frame(self.name)
         if post.prior is not None:

@@ -38,8 +38,14 @@ return value.toLocaleString("en-US", {maximumSignificantDigits: 5})
 
 
 def canvas(
-    title: str, x: str = "", y: str = "", *, height: int = 330, wide: bool = False, **options: Any
-) -> Any:
+    title: str,
+    x: str = "",
+    y: str = "",
+    *,
+    height: int = 330,
+    wide: bool = False,
+    **options: object,
+) -> models.Plot:
     """An empty chart that fills the width it is given: half the page's, or all if `wide`."""
     zoom = models.WheelZoomTool(modifiers={"ctrl": True})
     chart = figure(
@@ -62,7 +68,7 @@ def canvas(
     return chart
 
 
-def _style(axis: Any, label: str) -> None:
+def _style(axis: models.Axis, label: str) -> None:
     axis.update(
         axis_label=models.PlainText(label) if label else None,
         axis_label_text_font=_FONT,
@@ -76,7 +82,7 @@ def _style(axis: Any, label: str) -> None:
         axis.formatter = number_ticks()
 
 
-def number_ticks() -> Any:
+def number_ticks() -> models.TickFormatter:
     """Tick labels with thousands marks."""
     return models.CustomJSTickFormatter(code=_TICK)
 
@@ -92,7 +98,7 @@ def clip(text: str, most: int = _LONGEST_TICK) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
-def label_ticks(axes: Any, labels: Sequence[str], most: int = 30) -> None:
+def label_ticks(axes: models.Axis, labels: Sequence[str], most: int = 30) -> None:
     """Name the positions 0, 1, ... of an axis, or every few of them."""
     ticks = range(0, len(labels), max(1, -(-len(labels) // most)))
     axes.ticker = models.FixedTicker(ticks=list(ticks))
@@ -102,7 +108,7 @@ def label_ticks(axes: Any, labels: Sequence[str], most: int = 30) -> None:
     )
 
 
-def source(**columns: Any) -> Any:
+def source(**columns: object) -> models.ColumnDataSource:
     """Columns for a glyph. Numbers travel as binary arrays, and an infinite one is left out."""
     data = {}
     for name, values in columns.items():
@@ -114,7 +120,12 @@ def source(**columns: Any) -> Any:
     return models.ColumnDataSource(data)
 
 
-def hover(chart: Any, marks: Sequence[Any], fields: Mapping[str, str], **options: Any) -> None:
+def hover(
+    chart: models.Plot,
+    marks: Sequence[models.GlyphRenderer],
+    fields: Mapping[str, str],
+    **options: object,
+) -> None:
     """Show these columns, under these captions, for the mark that the pointer is on."""
     data, number = marks[0].data_source.data, models.CustomJSHover(code=_VALUE)
     numeric = {column for column in fields.values() if isinstance(data[column], np.ndarray)}
@@ -127,7 +138,7 @@ def hover(chart: Any, marks: Sequence[Any], fields: Mapping[str, str], **options
     chart.add_tools(models.HoverTool(renderers=list(marks), **options))
 
 
-def legend(chart: Any, entries: Mapping[str, Any], columns: int = 3) -> None:
+def legend(chart: models.Plot, entries: Mapping[str, Any], columns: int = 3) -> None:
     """A key above the chart, where it hides no mark. A click on an entry hides its marks."""
     items = [
         models.LegendItem(label={"value": clip(name)}, renderers=[marks], index=_last(marks))
@@ -148,6 +159,6 @@ def legend(chart: Any, entries: Mapping[str, Any], columns: int = 3) -> None:
     chart.add_layout(key, "above")
 
 
-def _last(marks: Any) -> int | None:
+def _last(marks: models.GlyphRenderer) -> int | None:
     """The mark that stands for the rest in a key: the last is drawn on top."""
     return marks.data_source.length - 1 if isinstance(marks.glyph, models.Segment) else None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from pkgutil import resolve_name
-from typing import Any
 
 from netrecover.errors import InputError
 from netrecover.report.view import View
+from netrecover.summary import Result
 
 # By name, so that one report does not import every kind of result.
 VIEWS = {
@@ -31,7 +31,7 @@ VIEWS = {
 }
 
 
-def view_of(result: Any) -> View:
+def view_of(result: Result) -> View:
     """The view of the nearest class of `result` that has one."""
     for kind in type(result).__mro__:
         if kind.__module__.startswith("netrecover.") and kind.__name__ in VIEWS:

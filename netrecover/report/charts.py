@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from bokeh import models
+from numpy.typing import ArrayLike
 
 from netrecover.arrays import Array, Positions
 from netrecover.report.canvas import (
@@ -34,10 +35,10 @@ _BINS = 40
 def against(
     title: str,
     x: pd.Series,
-    y: Any,
+    y: ArrayLike,
     axes: tuple[str, str],
     flagged: Mapping[str, Any] | None = None,
-) -> Any:
+) -> models.Plot:
     """Points that lie on the diagonal where `y` equals `x`. `flagged` names masks of odd ones."""
     across, up = x.to_numpy(dtype=float), np.asarray(y, dtype=float)
     known = np.flatnonzero(np.isfinite(across) & np.isfinite(up))
@@ -86,7 +87,7 @@ def dots(
     limits: pd.DataFrame | None = None,
     beside: pd.Series | None = None,
     reference: float | None = None,
-) -> Any:
+) -> models.Plot:
     """A row per label: a dot, a bar from `lower` to `upper`, and a ring for what is `beside` it.
 
     A bar with an infinite limit runs off the chart. The Series' names go in the key.
@@ -113,7 +114,7 @@ def dots(
     return chart
 
 
-def _whiskers(chart: Any, rows: Array, values: Array, lower: Array, upper: Array) -> None:
+def _whiskers(chart: models.Plot, rows: Array, values: Array, lower: Array, upper: Array) -> None:
     style = {"color": BLUE, "line_width": 5, "alpha": 0.35}
     left, right = (np.where(np.isinf(end), values, end) for end in (lower, upper))
     chart.segment("a", "row", "b", "row", source=source(a=left, b=right, row=rows), **style)
@@ -122,7 +123,7 @@ def _whiskers(chart: Any, rows: Array, values: Array, lower: Array, upper: Array
             chart.ray(values[endless], rows[endless], length=0, angle=angle, **style)
 
 
-def bars(title: str, values: pd.Series, axis: str) -> Any:
+def bars(title: str, values: pd.Series, axis: str) -> models.Plot:
     """A horizontal bar per label."""
     chart, rows = _rows(title, values, axis)
     data = source(value=values.astype(float), row=rows, name=names(values.index))
@@ -131,7 +132,9 @@ def bars(title: str, values: pd.Series, axis: str) -> Any:
     return chart
 
 
-def _rows(title: str, values: pd.Series, axis: str, keyed: bool = False) -> tuple[Any, Array]:
+def _rows(
+    title: str, values: pd.Series, axis: str, keyed: bool = False
+) -> tuple[models.Plot, Array]:
     size = len(values)
     height = 80 + 30 * keyed + 21 * max(size, 3)
     chart = canvas(title, axis, height=height, y_range=(size - 0.4, -0.6))
@@ -141,7 +144,7 @@ def _rows(title: str, values: pd.Series, axis: str, keyed: bool = False) -> tupl
     return chart, np.arange(size, dtype=float)
 
 
-def lines(title: str, table: pd.DataFrame, axes: tuple[str, str], **options: Any) -> Any:
+def lines(title: str, table: pd.DataFrame, axes: tuple[str, str], **options: object) -> models.Plot:
     """A line per column, along an index of numbers, times or labels. Peaks survive thinning."""
     index, dated = table.index, isinstance(table.index, pd.DatetimeIndex)
     chart = canvas(title, *axes, x_axis_type="datetime" if dated else "linear", **options)
@@ -179,21 +182,23 @@ def _peaks(values: Array) -> Positions:
     return np.union1d(starts + padded.argmin(axis=1), starts + padded.argmax(axis=1))
 
 
-def band(chart: Any, lower: pd.Series, upper: pd.Series) -> Any:
+def band(chart: models.Plot, lower: pd.Series, upper: pd.Series) -> models.Plot:
     """Shade a chart of lines between two limits."""
     data = source(x=lower.index.astype(float), lower=lower, upper=upper)
     chart.varea("x", "lower", "upper", source=data, color=BLUE, alpha=0.15, level="underlay")
     return chart
 
 
-def mark(chart: Any, x: float, name: str) -> Any:
+def mark(chart: models.Plot, x: float, name: str) -> models.Plot:
     """Draw a named vertical line."""
     style = {"color": RED, "line_width": 2, "line_dash": "dashed"}
     legend(chart, {name: chart.ray([x], [0], length=0, angle=np.pi / 2, **style)})
     return chart
 
 
-def columns(title: str, edges: Array, heights: Mapping[str, Any], axes: tuple[str, str]) -> Any:
+def columns(
+    title: str, edges: Array, heights: Mapping[str, Any], axes: tuple[str, str]
+) -> models.Plot:
     """Bars over bands. The first set is filled, and a second is drawn over it in outline."""
     chart = canvas(title, *axes, y_range=models.DataRange1d(start=0))
     styles: list[dict[str, Any]] = [
@@ -210,7 +215,7 @@ def columns(title: str, edges: Array, heights: Mapping[str, Any], axes: tuple[st
     return chart
 
 
-def histogram(title: str, values: Any, axes: tuple[str, str]) -> Any:
+def histogram(title: str, values: ArrayLike, axes: tuple[str, str]) -> models.Plot:
     """How many of the finite values fall in each band."""
     values = np.asarray(values, dtype=float)
     edges = bands(values := values[np.isfinite(values)])

@@ -11,7 +11,8 @@ import pandas as pd
 from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
-from netrecover.report.view import Finding, Grade, Section, View
+from netrecover.report.view import Section, View
+from netrecover.verdict import Finding, Grade
 
 if TYPE_CHECKING:
     from netrecover.comparison import Comparison

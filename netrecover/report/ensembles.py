@@ -9,18 +9,9 @@ from typing import TYPE_CHECKING, ClassVar
 import pandas as pd
 
 from netrecover.report import charts
-from netrecover.report.view import (
-    MAX_ROWS,
-    Finding,
-    Grade,
-    Section,
-    View,
-    count,
-    graded,
-    percent,
-    relative_miss,
-)
+from netrecover.report.view import MAX_ROWS, Section, View
 from netrecover.summary import format_value
+from netrecover.verdict import Finding, Grade, count, graded, percent, relative_miss
 
 if TYPE_CHECKING:
     from netrecover.ensembles.ensemble import Ensemble

@@ -80,7 +80,9 @@ def map_section(
     return Section("The network", text + _remarks(plan, placed, shown.size), [chart])
 
 
-def _draw_links(chart: Any, strokes: pd.DataFrame, numbers: pd.DataFrame, layers: Layers) -> Any:
+def _draw_links(
+    chart: models.Plot, strokes: pd.DataFrame, numbers: pd.DataFrame, layers: Layers
+) -> dict[str, models.GlyphRenderer]:
     """Draw the layers in order, and return the marks that stand for each in the key."""
     fields = {name: f"v{number}" for number, name in enumerate(numbers)}
     strokes = strokes.join(numbers.rename(columns=fields))
@@ -113,7 +115,7 @@ def _remarks(plan: Plan, placed: Mask, shown: int) -> str:
     return text
 
 
-def _sheet(title: str) -> Any:
+def _sheet(title: str) -> models.Plot:
     chart = canvas(title, wide=True, match_aspect=True)
     chart.axis.visible = chart.grid.visible = False
     chart.add_tools("zoom_in", "zoom_out")
@@ -144,7 +146,7 @@ def _strokes(plan: Plan, shown: Positions, sizes: Array) -> dict[str, Array]:
     return dict(zip(("x0", "y0", "x1", "y1", "width"), np.array(parts, dtype="f4"), strict=True))
 
 
-def _draw_zones(chart: Any, plan: Plan, network: Network | None, zones: pd.Index) -> None:
+def _draw_zones(chart: models.Plot, plan: Plan, network: Network | None, zones: pd.Index) -> None:
     labels = plan.nodes if network is None else network.zone_labels
     chosen = np.flatnonzero(labels.isin(zones))
     if chosen.size > _MAX_ZONES:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from bokeh import models, palettes
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Positions
 from netrecover.labels import show
 from netrecover.report.canvas import canvas, hover, label_ticks, number_ticks, source
 from netrecover.report.charts import against
@@ -26,7 +24,7 @@ def heat_map(
     signed: bool = False,
     mean: bool = False,
     sides: tuple[str, str] = _ZONES,
-) -> Any:
+) -> models.Plot:
     """The cells of a Series by (origin, destination). Many zones are shown in blocks."""
     (row, origins), (column, destinations) = (
         _blocks(level, codes)
@@ -62,7 +60,7 @@ def heat_map(
     return chart
 
 
-def _blocks(labels: pd.Index, codes: Any) -> tuple[Any, list[str]]:
+def _blocks(labels: pd.Index, codes: Positions) -> tuple[Positions, list[str]]:
     """Each cell's block of neighbouring labels, and the blocks' names."""
     size = -(-len(labels) // _MAX_BLOCKS)
     runs = [labels[start : start + size] for start in range(0, len(labels), size)]
@@ -70,7 +68,7 @@ def _blocks(labels: pd.Index, codes: Any) -> tuple[Any, list[str]]:
     return codes.astype(np.intp) // size, spelled
 
 
-def _scale(values: Array, signed: bool) -> Any:
+def _scale(values: Array, signed: bool) -> models.ColorMapper:
     top = float(abs(values).max(initial=0.0)) or 1.0
     if signed:
         return models.LinearColorMapper(_DIVERGING, low=-top, high=top)

@@ -4,28 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
+from bokeh import models
 
 from netrecover.inverse.selection import refit_path
 from netrecover.labels import show
 from netrecover.mpd.model.linear import WEAK_F
 from netrecover.report import charts
 from netrecover.report.canvas import clip
-from netrecover.report.view import (
-    Finding,
-    Grade,
-    Section,
-    View,
-    blemish,
-    count,
-    graded,
-    largest,
-    p_value,
-    percent,
-)
+from netrecover.report.view import Section, View, largest, p_value
+from netrecover.verdict import Finding, Grade, blemish, count, graded, percent
 
 if TYPE_CHECKING:
     from netrecover.mpd.combine import Combination
@@ -114,7 +105,7 @@ class ModelView(View):
         return Section("Coefficients across gamma", text, drawn)
 
 
-def _path(frames: dict[float, pd.DataFrame], position: int, name: Hashable) -> Any:
+def _path(frames: dict[float, pd.DataFrame], position: int, name: Hashable) -> models.Plot:
     path = pd.DataFrame({gamma: frame.iloc[position] for gamma, frame in frames.items()}).T
     title = clip(show(name), 60)
     chart = charts.lines(title, path[["estimate"]], ("Gamma", "Estimate"), height=220)

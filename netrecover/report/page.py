@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
+from bokeh import models
 from bokeh.document import Document
 from bokeh.resources import Resources
 
@@ -18,8 +19,8 @@ from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.report.canvas import WIDE
 from netrecover.report.catalogue import view_of
 from netrecover.report.record import input_table, spell_settings
-from netrecover.report.view import Grade
 from netrecover.summary import Result, format_value, table_html
+from netrecover.verdict import Grade
 
 
 @one_blas_thread
@@ -28,7 +29,7 @@ def write_report(
     path: FilePath,
     *,
     inputs: Mapping[str, FilePath | None] | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
     title: str | None = None,
 ) -> None:
     """Write a result as one HTML page that works offline and opens with a verdict.
@@ -46,6 +47,17 @@ def write_report(
         The options to record, by name.
     title
         The page's heading. By default it names the kind of result.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import netrecover as nr
+    >>> die = nr.recover([[1, 2, 3, 4, 5, 6]], [4.5])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = pathlib.Path(folder, "die.html")
+    ...     nr.write_report(die, page, title="A loaded die")
+    ...     "<h1>A loaded die</h1>" in page.read_text(encoding="utf-8")
+    True
     """
     view = view_of(result)
     given = {role: file for role, file in (inputs or {}).items() if file is not None}
@@ -71,7 +83,7 @@ def write_report(
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _figure(chart: Any, number: int) -> dict[str, Any]:
+def _figure(chart: models.Plot, number: int) -> dict[str, Any]:
     """A chart for the template. Its title becomes a caption, which can wrap and be searched."""
     caption, chart.title = chart.title.text.text, None
     # This is what bokeh's json_item gives, in under half the time.

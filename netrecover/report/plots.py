@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 from bokeh.layouts import column, row
+from bokeh.models import Column, Plot, Row
 
 from netrecover.errors import InputError
 from netrecover.report.canvas import WIDE
@@ -13,7 +14,7 @@ from netrecover.report.catalogue import view_of
 from netrecover.summary import Result
 
 
-def plot(result: Result, *parts: str) -> Any:
+def plot(result: Result, *parts: str) -> Column:
     """The charts of a result's report, as a bokeh layout. Pass it to `bokeh.io.show`.
 
     Parameters
@@ -23,6 +24,13 @@ def plot(result: Result, *parts: str) -> Any:
     *parts
         The sections to draw, such as "map" or "fit"; all by default. A wrong name gets a list
         of those that this result has.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> die = nr.recover([[1, 2, 3, 4, 5, 6]], [4.5])
+    >>> type(nr.plot(die, "unknowns")).__name__
+    'Column'
     """
     view = view_of(result)
     if unknown := [part for part in parts if part not in view.parts]:
@@ -35,7 +43,7 @@ def plot(result: Result, *parts: str) -> Any:
     return column(rows, sizing_mode="stretch_width", max_width=1040)
 
 
-def _rows(charts: Any) -> list[Any]:
+def _rows(charts: Sequence[Plot]) -> list[Row]:
     """Wide charts by themselves, and the others two abreast."""
     rows = []
     for wide, group in groupby(charts, lambda chart: WIDE in chart.tags):

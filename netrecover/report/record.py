@@ -34,7 +34,7 @@ def spell_settings(settings: Mapping[str, Any]) -> dict[str, str]:
     return {str(name): _spell(value) for name, value in settings.items() if value is not None}
 
 
-def _spell(value: Any) -> str:
+def _spell(value: object) -> str:
     if isinstance(value, PurePath):
         return value.name
     if isinstance(value, list | tuple):

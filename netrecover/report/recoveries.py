@@ -11,17 +11,8 @@ import pandas as pd
 
 from netrecover.labels import listing
 from netrecover.report import charts, matrices, uncertainty
-from netrecover.report.view import (
-    Finding,
-    Grade,
-    Section,
-    View,
-    count,
-    graded,
-    largest,
-    percent,
-    relative_miss,
-)
+from netrecover.report.view import Section, View, largest
+from netrecover.verdict import Finding, Grade, count, graded, percent, relative_miss
 
 if TYPE_CHECKING:
     from netrecover.inverse.balancing.balance import BalancedTable

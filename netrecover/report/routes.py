@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,10 @@ from netrecover.labels import as_index, listing, show
 from netrecover.report import charts, matrices
 from netrecover.report.canvas import BLUE, ORANGE, RED
 from netrecover.report.maps import Layers, map_section
-from netrecover.report.view import Finding, Grade, Section, View, blemish, graded, largest, percent
+from netrecover.report.view import Section, View, largest
+from netrecover.routing.routing import Routing
 from netrecover.summary import format_value
+from netrecover.verdict import Finding, Grade, blemish, graded, percent
 
 if TYPE_CHECKING:
     from netrecover.routing.paths.result import PathEnsemble
@@ -30,7 +32,7 @@ class RoutingView(View):
     }
 
     @property
-    def routing(self) -> Any:
+    def routing(self) -> Routing:
         return self.result
 
     @property
@@ -118,7 +120,7 @@ def _delays(ratio: Array) -> Layers:
 
 class LoadingView(RoutingView):
     @property
-    def routing(self) -> Any:
+    def routing(self) -> Routing:
         return self.result.routing
 
     @property

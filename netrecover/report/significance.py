@@ -10,8 +10,9 @@ import pandas as pd
 
 from netrecover.labels import show
 from netrecover.report import charts
-from netrecover.report.view import Finding, Grade, Section, View, p_value
+from netrecover.report.view import Section, View, p_value
 from netrecover.summary import format_value
+from netrecover.verdict import Finding, Grade
 
 if TYPE_CHECKING:
     from netrecover.ensembles.significance import EnsembleTest

@@ -4,34 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from bokeh.models import Plot
+from numpy.typing import ArrayLike
 
-from netrecover.arrays import Array, Positions
-from netrecover.summary import Summary
+from netrecover.arrays import Positions
+from netrecover.summary import Result, Summary
+from netrecover.verdict import Finding, Grade, blemish, count, graded, percent, relative_miss  # noqa: F401
 
 MAX_ROWS = 15
-
-
-class Grade(IntEnum):
-    """How much a finding should worry the reader. A note does not affect the verdict."""
-
-    NOTE = 0
-    GOOD = 1
-    DOUBTFUL = 2
-    POOR = 3
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A reason for the verdict, with its figures."""
-
-    grade: Grade
-    text: str
 
 
 @dataclass(frozen=True)
@@ -40,7 +25,7 @@ class Section:
 
     heading: str
     text: str
-    charts: Sequence[Any] = ()
+    charts: Sequence[Plot] = ()
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
 
@@ -62,8 +47,8 @@ class View:
         Grade.POOR: "Do not rely on this result as it stands.",
     }
 
-    def __init__(self, result: Any) -> None:
-        self.result = result
+    def __init__(self, result: Result) -> None:
+        self.result: Any = result  # Each subclass narrows the type.
 
     @cached_property
     def summary(self) -> Summary:
@@ -83,28 +68,11 @@ class View:
         return filter(None, (getattr(self, part)() for part in parts or self.parts))
 
 
-def graded(value: float, doubtful: float, poor: float = np.inf) -> Grade:
-    """The grade of a figure that is better the smaller it is."""
-    return Grade.POOR if value > poor else Grade.DOUBTFUL if value > doubtful else Grade.GOOD
-
-
-def blemish(value: float, doubtful: float, poor: float = np.inf) -> Grade:
-    """The grade of something that is no merit however small it is."""
-    return graded(value, doubtful, poor) if value > doubtful else Grade.NOTE
-
-
-def largest(values: Any, most: int = MAX_ROWS) -> Positions:
+def largest(values: ArrayLike, most: int = MAX_ROWS) -> Positions:
     """The positions of the greatest values, greatest first. NaN comes last."""
     keys = -np.asarray(values, dtype=float)
     chosen = np.arange(keys.size) if keys.size <= most else np.argpartition(keys, most)[:most]
     return chosen[np.lexsort((chosen, keys[chosen]))]
-
-
-def relative_miss(fitted: Array, measured: Array) -> float:
-    """The sum of the misses over that of the measurements, where both are known."""
-    known = ~np.isnan(fitted - measured)
-    scale = abs(measured[known]).sum() or abs(fitted[known]).sum() or 1.0
-    return float(abs(fitted - measured)[known].sum() / scale)
 
 
 def in_step(table: pd.DataFrame) -> pd.DataFrame:
@@ -116,20 +84,6 @@ def in_step(table: pd.DataFrame) -> pd.DataFrame:
     return table.map(lambda value: f"{value:z,.{decimals}f}", na_action="ignore")
 
 
-def count(number: int, noun: str) -> str:
-    """A number with its noun: `1 count`, `1,200 counts`."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def p_value(value: float) -> str:
     """A p-value in a sentence."""
     return "p under 0.0001" if value < 1e-4 else f"p = {value:.3g}"
-
-
-def percent(share: float) -> str:
-    """A share that is never rounded to all or to nothing."""
-    if share < 0.001:
-        return "under 0.1%" if share else "0%"
-    if 0.995 <= share < 1:
-        return "over 99%"
-    return f"{share:.1%}" if share < 0.0995 else f"{share:,.0%}"
