@@ -80,17 +80,28 @@ def held_out_score(
     # Many groups settle the score in fewer refits.
     count = min(len(groups), _FOLDS, -(-_FOLDS * _ENOUGH_GROUPS // len(groups)))
     folds = [groups[first::_FOLDS] for first in range(count)]
-    misses = parallel_map(partial(_misses, problem, solution), map(np.concatenate, folds))
-    losses = [
-        np.mean(miss[group] / sd[group])
-        for fold, miss in zip(folds, misses, strict=True)
-        for group in fold
-    ]
+    predicted = predict_held_out(problem, [np.concatenate(fold) for fold in folds], solution)
+    misses = abs(predicted - problem.target)
+    losses = [np.mean(misses[group] / sd[group]) for fold in folds for group in fold]
     return Score(losses, f"{len(losses):,} groups of measurements, held out in {count} refits")
 
 
-def _misses(problem: Problem, solution: Solution, rows: Positions) -> Array:
-    """How far each row is missed by a refit without `rows`."""
+def predict_held_out(
+    problem: Problem, folds: list[Positions], solution: Solution | None = None
+) -> Array:
+    """Cross-validation: each fold's rows as a refit without them has them, and NaN for the rest.
+
+    The refits start from `solution`.
+    """
+    start = None if solution is None else solution.multipliers
+    predicted = np.full(len(problem.target), np.nan)
+    refits = parallel_map(partial(_fit_without, problem, start), folds)
+    for rows, fitted in zip(folds, refits, strict=True):
+        predicted[rows] = fitted[rows]
+    return predicted
+
+
+def _fit_without(problem: Problem, start: Array | None, rows: Positions) -> Array:
     out = np.isin(np.arange(len(problem.target)), rows)
     absent = {"target": np.nan, "lower": -np.inf, "upper": np.inf}
     fields = {
@@ -98,7 +109,7 @@ def _misses(problem: Problem, solution: Solution, rows: Positions) -> Array:
         for name, none in absent.items()
         if (values := getattr(problem, name)) is not None
     }
-    return abs(solve(problem.replace(**fields), solution.multipliers).fitted - problem.target)
+    return solve(problem.replace(**fields), start).fitted
 
 
 def _inverse_gram(problem: Problem, solution: Solution) -> tuple[Mask, Array]:

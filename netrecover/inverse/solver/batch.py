@@ -110,7 +110,7 @@ def _descend(problem: Problem, start: Array, tolerance: float) -> tuple[Array, A
         objective = DualObjective(problem, stepper=BatchStepper(problem.operator, tolerance))
         outcome = minimize(
             objective,
-            point or _starting_point(objective, start),
+            point or objective.warm_start(start),
             tolerance,
             _MAX_STEPS - steps,
             give_up=lambda point: bool(np.mean(point.error > tolerance) < 0.6),
@@ -135,15 +135,6 @@ def _shared_start(problem: Problem, chosen: Positions) -> Array:
     whole = MaskedOperator(operator.whole, None, None)
     mean = Problem(whole, target, prior, problem.divergence, 1e-2 * target)
     return _descend(mean, np.zeros_like(target), 0.1)[1] * rows
-
-
-def _starting_point(objective: DualObjective, start: Array) -> Point:
-    """The point at `start`, for the members where that is better than the prior."""
-    with np.errstate(all="ignore"):
-        point = objective.evaluate(start)
-        if (good := (point.value <= 0) & np.isfinite(point.error)).all() or not start.any():
-            return point
-        return objective.evaluate(np.where(good[:, None], start, 0.0))
 
 
 def _members(problem: Problem, chosen: Positions) -> Problem:

@@ -14,7 +14,7 @@ from netrecover.inverse.linalg.positive_definite import fits_dense
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solver.dual import DualObjective
 from netrecover.inverse.solver.facial_reduction import tighten
-from netrecover.inverse.solver.newton import Point, minimize
+from netrecover.inverse.solver.newton import Point, StallMonitor, minimize
 
 TOLERANCE = 1e-11
 """The relative residual that a run aims for."""
@@ -50,12 +50,16 @@ class Run:
 Method = Callable[[Problem, Any], Run]
 
 
-class StallMonitor:
-    """Follows a run: keeps its best point, and calls it off when it stalls or crawls."""
+class _Supervisor:
+    """Keeps a run's best point, and ends the run when it stalls or unknowns prove to be forced.
+
+    Newton converges only linearly when the data force some unknowns to zero, so slow progress
+    prompts a search for those.
+    """
 
     def __init__(self, problem: Problem, start: Point, patience: int) -> None:
-        self.problem, self.patience = problem, patience
-        self.idle = self.since_milestone = 0
+        self.problem, self.since_milestone = problem, 0
+        self.monitor = StallMonitor(patience, acceptable=ACCEPTABLE, best=start.error)
         self.best = self.latest = start
         self.milestones = deque([start], maxlen=2)  # a tenfold fall in the error apart
         self.tighter: Problem | None = None
@@ -64,17 +68,16 @@ class StallMonitor:
     def __call__(self, point: Point) -> bool:
         if point is self.latest:
             return False
-        improved = point.error < max(0.8 * self.best.error, TOLERANCE)
-        self.idle, self.latest = 0 if improved else self.idle + 1, point
-        self.best = point if improved else self.best
+        stalled, self.latest = self.monitor.stalled(point.error), point
+        if not self.monitor.idle or point.error < TOLERANCE:
+            self.best = point
         self.since_milestone += 1
         if point.error < 0.1 * self.milestones[-1].error:
-            crawling, self.since_milestone = self.since_milestone > 1, 0
+            slow, self.since_milestone = self.since_milestone > 1, 0
             self.milestones.append(point)
-            if crawling and point.error < self.probe_below:
+            if slow and point.error < self.probe_below:
                 self.probe_below = 0.02 * point.error
                 self.probe()
-        stalled = self.idle >= (2 if self.best.error <= ACCEPTABLE else self.patience)
         # Conjugate gradients on thousands of redundant rows only chase rounding below this.
         enough = len(self.problem.target) > 3000 and self.best.error <= 1e-9
         return stalled or enough or self.tighter is not None
@@ -102,22 +105,23 @@ def iterate(
     tolerance: float = TOLERANCE,
 ) -> Run:
     """Newton steps from an earlier point or multipliers, until `patience` bring no progress."""
-    start = (
-        objective.resume(start) if isinstance(start, Point) else _within_domain(objective, start)
-    )
-    watch = StallMonitor(objective.problem, start, patience)
-    outcome = minimize(objective, start, tolerance, max_iter, watch)
-    watch(outcome.point)
-    point = watch.best
+    if isinstance(start, Point):
+        start = objective.resume(start)
+    else:
+        start = objective.warm_start(start, (1.0, 0.9, 0.7, 0.4))
+    supervisor = _Supervisor(objective.problem, start, patience)
+    outcome = minimize(objective, start, tolerance, max_iter, supervisor)
+    supervisor(outcome.point)
+    point = supervisor.best
     if tolerance == TOLERANCE:
-        watch.probe()
-    reached = point.error <= max(tolerance, ACCEPTABLE) and watch.tighter is None
+        supervisor.probe()
+    reached = point.error <= max(tolerance, ACCEPTABLE) and supervisor.tighter is None
     if reached and outcome.steps > 10 and objective.has_drifted(point):
         again = iterate(objective, point, max_iter - outcome.steps, patience, tolerance)
         return replace(again, steps=outcome.steps + again.steps)
     error = np.inf if np.isnan(point.error) else float(point.error)
     runaway = np.fmin(abs(outcome.point.position), 1e200)
-    return Run(point, point.position, error, outcome.steps, watch.tighter, runaway)
+    return Run(point, point.position, error, outcome.steps, supervisor.tighter, runaway)
 
 
 def within_bands(problem: Problem, method: Method, start: Array | None) -> Run:
@@ -157,14 +161,3 @@ def within_bands(problem: Problem, method: Method, start: Array | None) -> Run:
 def quickly(problem: Problem, start: Point | Array | None) -> Run:
     """Plain dual Newton, which settles nearly every problem."""
     return iterate(DualObjective(problem), start, max_iter=80, patience=15)
-
-
-def _within_domain(objective: DualObjective, multipliers: Array | None) -> Point:
-    """The point at `multipliers`, or on the way there from the prior if that is better."""
-    with np.errstate(all="ignore"):
-        if multipliers is not None:
-            for share in (1.0, 0.9, 0.7, 0.4):
-                point = objective.evaluate(share * multipliers)
-                if point.value <= 0 and np.isfinite(point.error):
-                    return point
-        return objective.evaluate(np.zeros(len(objective.problem.target)))

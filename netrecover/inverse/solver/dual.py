@@ -82,6 +82,23 @@ class DualObjective(Objective):
     def evaluate(self, position: Array) -> Point:
         return self._point(position, self._slopes(position) - self.divergence.origin)
 
+    def warm_start(self, guess: Array | None, shares: tuple[float, ...] = (1.0,)) -> Point:
+        """The point at the first of these `shares` of `guess` that beats the prior, or the prior.
+
+        The prior has multipliers of zero and a value of zero. In a batch, each member chooses.
+        """
+        with np.errstate(all="ignore"):
+            if guess is None:
+                return self.evaluate(np.zeros(self.problem.target.shape))
+            position = shares[0] * guess
+            for share in (*shares[1:], 0.0):
+                point = self.evaluate(position)
+                good = (point.value <= 0) & np.isfinite(point.error)
+                if good.all() or not guess.any():
+                    return point
+                position = np.where(good[..., None], position, share * guess if share else 0.0)
+            return self.evaluate(position)
+
     def resume(self, point: Point) -> Point:
         """A point of a similar objective, evaluated under this one."""
         with np.errstate(all="ignore"):

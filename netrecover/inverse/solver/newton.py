@@ -5,17 +5,20 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Mask
 from netrecover.errors import ConvergenceError
 from netrecover.inverse.linalg.blas import one_blas_thread
 
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 1e-13
 _MAX_SHORTENINGS = 60
+
+Status = Literal["converged", "max_iter", "stalled", "no_descent", "gave_up"]
+"""Why Newton stopped. With "no_descent", the line search found no step that helps."""
 
 
 @dataclass(slots=True)
@@ -55,22 +58,54 @@ class Objective(ABC):
     def direction(self, point: Point) -> Array:
         """The Newton step: minus the gradient, solved against the Hessian."""
 
-    def longest_step(self, point: Point, direction: Array) -> Any:
+    def longest_step(self, point: Point, direction: Array) -> Array | float:
         """The longest safe multiple of `direction`, which the line search tries first."""
         return 1.0
 
-    def advance(self, point: Point, direction: Array, length: Any) -> Point:
+    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
         """The point `length` along `direction`. Override it to carry state along."""
         return self.evaluate(point.position + np.asarray(length)[..., None] * direction)
 
 
+@dataclass(slots=True)
+class StallMonitor:
+    """Tells when the error of any iteration has stopped falling.
+
+    Attributes
+    ----------
+    patience
+        How many steps in a row may bring no progress.
+    factor
+        Progress is an error below this multiple of `best`, the error at the last progress.
+    acceptable
+        Once `best` is this small, rounding is the likely obstacle, and two idle steps suffice.
+    idle
+        The steps since the last progress.
+    """
+
+    patience: int
+    factor: float = 0.8
+    acceptable: float = -np.inf
+    best: float = np.inf
+    idle: int = 0
+
+    def stalled(self, error: float) -> bool:
+        """Record one step's error, and say whether patience has run out."""
+        if error < self.factor * self.best:
+            self.best, self.idle = error, 0
+        else:
+            self.idle += 1
+        return self.idle >= (2 if self.best <= self.acceptable else self.patience)
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """Where the iteration stopped. `converged` has one entry per member of a batch."""
+    """Where and why the iteration stopped. `converged` has one entry per member of a batch."""
 
     point: Point
     steps: int
     converged: Any
+    status: Status = "converged"
 
     def require(self, what: str, advice: str = "") -> Point:
         """The optimum, or a `ConvergenceError` about `what`."""
@@ -89,27 +124,38 @@ def minimize(
     tolerance: float = 1e-11,
     max_iter: int = 100,
     give_up: Callable[[Point], bool] | None = None,
+    stall: StallMonitor | None = None,
 ) -> Outcome:
-    """Damped Newton steps from `start`, until the error is within `tolerance`.
+    """Newton's method with a backtracking line search, until the error is within `tolerance`.
 
-    It also stops when no step helps or `give_up` says so. The caller must read `converged`,
-    or call `require`.
+    It also stops when no step helps, or when `give_up` or `stall` says so. The caller must read
+    `converged` or `status`, or call `require`.
     """
     # Trial points may overflow or leave the domain; the line search rejects those.
     with np.errstate(all="ignore"):
         point = start if isinstance(start, Point) else objective.evaluate(start)
         moving = np.asarray(point.error > tolerance)
         steps = 0
-        while moving.any() and steps < max_iter and not (give_up and give_up(point)):
-            point, moved = _line_search(objective, point, objective.direction(point), moving)
-            moving = moved & (point.error > tolerance)
-            steps += 1
-    return Outcome(point, steps, point.error <= tolerance)
+        status: Status | None = None
+        while status is None:
+            if not moving.any():
+                status = "converged" if np.all(point.error <= tolerance) else "no_descent"
+            elif steps >= max_iter:
+                status = "max_iter"
+            elif give_up and give_up(point):
+                status = "gave_up"
+            elif stall and stall.stalled(np.max(point.error)):
+                status = "stalled"
+            else:
+                point, moved = _line_search(objective, point, objective.direction(point), moving)
+                moving = moved & (point.error > tolerance)
+                steps += 1
+    return Outcome(point, steps, point.error <= tolerance, status)
 
 
 def _line_search(
-    objective: Objective, point: Point, direction: Array, moving: Any
-) -> tuple[Point, Any]:
+    objective: Objective, point: Point, direction: Array, moving: Mask
+) -> tuple[Point, Mask]:
     slope = np.vecdot(point.gradient, direction)
     moving = moving & np.isfinite(slope)
     if not moving.all():
