@@ -1,4 +1,4 @@
-"""Runs the Python blocks of the manual as tests, each page in a scratch folder of its own."""
+"""Runs the examples of the manual and of the docstrings, each file in a scratch folder."""
 
 import os
 import shutil
@@ -19,6 +19,12 @@ def scratch_folder(tmp_path_factory):
     os.chdir(folder)
     yield
     os.chdir(before)
+
+
+@pytest.fixture(autouse=True)
+def docstring_examples_run_in_a_scratch_folder(request):
+    if isinstance(request.node, pytest.DoctestItem):
+        request.getfixturevalue("scratch_folder")
 
 
 pytest_collect_file = Sybil(

@@ -1,5 +1,7 @@
 """Limits on size, checked before memory is taken. docs/limits.md explains each."""
 
+import psutil
+
 from netrecover.errors import InputError
 
 LIMITS = {
@@ -21,3 +23,13 @@ def check_size(kind: str, size: float, what: str) -> None:
     """Refuse `what` (a file or an argument) if it has more of `kind` than the limit."""
     if size > LIMITS[kind]:
         raise InputError(f"{what} has {size:,.0f} {kind}; the limit is {LIMITS[kind]:,}.")
+
+
+def check_memory(size: float, what: str) -> None:
+    """Refuse `what` (a job) if it needs `size` more bytes than the machine has available."""
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise InputError(
+            f"{what} needs about {size / 1e9:,.1f} GB of memory, "
+            f"and {available / 1e9:,.1f} GB is available."
+        )

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import html
 import math
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Generic, Self, TypeVar, overload
 
 import numpy as np
 import pandas as pd
 
 from netrecover.labels import show
+
+Value = TypeVar("Value")
+
+# From pandas 3 on, a shallow copy shares its data only until one side is written to.
+_COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -124,6 +130,39 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
+
+
+def detached(value: Value) -> Value:
+    """A copy that can be edited without changing `value`."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value.copy(deep=not _COPY_ON_WRITE)
+    return value.copy() if isinstance(value, pd.Index) else copy.deepcopy(value)
+
+
+class table_property(Generic[Value]):
+    """A read-only property that is computed once, and gives each caller a copy of its own."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, result: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, result: object, owner: type | None = None) -> Value: ...
+    def __get__(self, result: object, owner: type | None = None) -> Self | Value:
+        if result is None:
+            return self
+        cache = vars(result)
+        if self._name not in cache:
+            cache[self._name] = self._compute(result)
+        return detached(cache[self._name])
+
+    def __set__(self, result: object, value: Value) -> None:
+        raise AttributeError(f"{type(result).__name__}.{self._name} is read-only.")
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -1,10 +1,13 @@
 import json
 import pickle
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import netrecover as nr
+from netrecover.summary import table_property
 
 TABLE = pd.DataFrame({"flow": [1234567.0, np.nan]}, ["<b>&", "a_1"])
 SUMMARY = nr.Summary("Title", {"Count": np.int64(1200), "Fit": np.inf}, {"Flows": TABLE}, ["50%"])
@@ -25,3 +28,31 @@ def test_the_dict_is_strict_json():
 
 def test_it_survives_pickling():
     assert pickle.loads(pickle.dumps(SUMMARY)).to_dict() == SUMMARY.to_dict()
+
+
+@dataclass(frozen=True)
+class Holder:
+    calls: list = field(default_factory=list)
+
+    @table_property
+    def table(self):
+        self.calls.append("table")
+        return pd.DataFrame({"flow": [1.0, 2.0]}, pd.Index(["a", "b"], name="link"))
+
+    @table_property
+    def arrays(self):
+        return {"flow": np.ones(2)}
+
+
+def test_a_table_property_is_computed_once_and_cannot_be_edited():
+    holder = Holder()
+    table = holder.table
+    table.iloc[0, 0] = 9
+    table["extra"] = 1
+    table.index.name = "other"
+    holder.arrays["flow"][:] = 9
+    pd.testing.assert_frame_equal(holder.table, Holder().table)
+    assert holder.arrays["flow"].tolist() == [1, 1]
+    assert holder.calls == ["table"]
+    with pytest.raises(AttributeError):
+        holder.table = table
