@@ -116,7 +116,12 @@ def mpd(
 
 
 def _read(
-    path: Path, formula: str, weights: str | None, clusters: str | None, **options: Any
+    path: Path,
+    formula: str,
+    weights: str | None,
+    clusters: str | None,
+    sheet: str | None,
+    decimal: Literal[".", ","] | None,
 ) -> pd.DataFrame:
     """The table, with the clusters as ids, so that 1.1 and 1.10 stay apart."""
     from netrecover.formats.cells import NO_NUMBER
@@ -125,7 +130,7 @@ def _read(
     words = [quoted or bare for quoted, bare in re.findall(_COLUMN, formula)]
     wanted = [name for name in (*words, weights, clusters) if name is not None]
     ids = [] if clusters is None or clusters in words else [clusters]
-    table = read_table(path, wanted=wanted, ids=ids, **options)
+    table = read_table(path, wanted=wanted, ids=ids, sheet=sheet, decimal=decimal)
     if ids and clusters in table:
         # Among words NA may be a region, but among numbers it is a gap.
         gaps = table[clusters].isin(NO_NUMBER)

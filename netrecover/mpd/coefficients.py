@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from netrecover.arrays import Array
 from netrecover.labels import listing, show
-from netrecover.mpd.inference.covariance import Calibration
-from netrecover.mpd.model.base import Model
+from netrecover.mpd.inference.covariance import NullDistribution
+from netrecover.mpd.model.base import MomentModel
 from netrecover.mpd.model.linear import WEAK_F, LinearModel
 from netrecover.summary import Result
 
@@ -19,13 +18,11 @@ from netrecover.summary import Result
 class Coefficients(Result):
     """Estimated parameters with their standard errors."""
 
-    @property
-    @abstractmethod
-    def _model(self) -> Model: ...
+    _model: MomentModel
 
     @property
     @abstractmethod
-    def _margins(self) -> tuple[Array, Calibration]:
+    def _margins(self) -> tuple[Array, NullDistribution]:
         """The errors that intervals and p-values rest on, and their distribution."""
 
     @property
@@ -46,8 +43,10 @@ class Coefficients(Result):
     @property
     def pvalues(self) -> pd.Series:
         """Of the hypotheses that each parameter is zero. Like `conf_int`, not from `tstats`."""
-        errors, calibration = self._margins
-        return self._series(calibration.pvalue((self.params / errors).to_numpy() ** 2, 1), "pvalue")
+        errors, distribution = self._margins
+        return self._series(
+            distribution.pvalue((self.params / errors).to_numpy() ** 2, 1), "pvalue"
+        )
 
     @property
     def nobs(self) -> int:
@@ -72,10 +71,10 @@ class Coefficients(Result):
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:
         """The `lower` and `upper` limit of each parameter."""
-        errors, calibration = self._margins
-        return calibration.intervals(self.params, errors, level)
+        errors, distribution = self._margins
+        return distribution.intervals(self.params, errors, level)
 
-    def predict(self, data: Any = None) -> pd.Series:
+    def predict(self, data: object = None) -> pd.Series:
         """The regressors times the estimates, on the index of `data`.
 
         Parameters
@@ -91,16 +90,16 @@ class Coefficients(Result):
         columns = [self.params, self.std_errors, self.tstats, self.pvalues, self.conf_int()]
         return pd.concat(columns, axis=1).rename_axis("parameter")
 
-    def _series(self, values: Any, name: str) -> pd.Series:
+    def _series(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, self._model.names, name=name)
 
     def _errors(self, covariance: Array) -> Array:
         """The parameters' standard errors, from a covariance of the position."""
         return np.sqrt(np.maximum(np.vecdot(self._model.basis @ covariance, self._model.basis), 0))
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         model, units = self._model, self._model.units
-        facts: dict[str, Any] = {}
+        facts: dict[str, object] = {}
         if isinstance(model, LinearModel):
             facts["Dependent variable"] = show(model.design.names[0])
         facts |= {"Observations": self.nobs, "Rows dropped": len(self.dropped)}
@@ -108,7 +107,7 @@ class Coefficients(Result):
             facts[units.kind.capitalize()] = len(units.shares)
         elif units.kind == "windows":
             facts["Lags smoothed over"] = units.overlap - 1
-        return facts | {"Moments": model.freedom + len(model.names)}
+        return facts | {"Moments": model.overid_df + len(model.names)}
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         headings = ["Estimate", "Std. error", "T-stat", "P-value", "Lower 95%", "Upper 95%"]

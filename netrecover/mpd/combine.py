@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -17,20 +17,26 @@ from netrecover.labels import as_index, listing
 from netrecover.mpd.coefficients import Coefficients
 from netrecover.mpd.estimation.profile import Profile
 from netrecover.mpd.fit import GAMMAS
-from netrecover.mpd.inference.covariance import Calibration
+from netrecover.mpd.inference.covariance import NullDistribution
+from netrecover.mpd.inference.hypothesis import Names, choose
 from netrecover.mpd.inference.jackknife import (
-    Errors,
+    EstimationError,
     among_divergences,
     jackknife,
     jackknife_2sls,
     loss_root,
 )
-from netrecover.mpd.model.base import Model
-from netrecover.mpd.model.build_model import callers_scope, read_model
+from netrecover.mpd.model.base import MomentModel
+from netrecover.mpd.model.build_model import (
+    Context,
+    ModelLike,
+    ModelOptions,
+    formula_context,
+    read_model,
+)
 from netrecover.mpd.model.linear import LinearModel
-from netrecover.mpd.model.sampling_units import Sampling
 from netrecover.mpd.result import MpdFit
-from netrecover.summary import Summary
+from netrecover.summary import Summary, table_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,38 +45,50 @@ class Combination(Coefficients):
 
     Attributes
     ----------
-    weights, risks
-        Each candidate's weight, and its own estimated risk.
     risk
         That of the combination. The weights minimise it, so it errs on the low side.
-    estimates, candidate_errors
-        Candidates by parameters: the estimates, and their jackknife standard errors.
     fits
         The minimum divergence candidates in full.
     failed
         Why each of the other divergences has no estimate.
     """
 
-    model: Model
+    _model: MomentModel
     loss: str
-    weights: pd.Series
-    risks: pd.Series
+    _weights: pd.Series
+    _risks: pd.Series
     risk: float
-    estimates: pd.DataFrame
-    candidate_errors: pd.DataFrame
+    _estimates: pd.DataFrame
+    _candidate_errors: pd.DataFrame
     fits: dict[Hashable, MpdFit]
     failed: dict[Hashable, str]
+
+    @table_property
+    def weights(self) -> pd.Series:
+        """Each candidate's weight."""
+        return self._weights
+
+    @table_property
+    def risks(self) -> pd.Series:
+        """Each candidate's own estimated risk."""
+        return self._risks
+
+    @table_property
+    def estimates(self) -> pd.DataFrame:
+        """Candidates by parameters."""
+        return self._estimates
+
+    @table_property
+    def candidate_errors(self) -> pd.DataFrame:
+        """The jackknife standard errors of `estimates`."""
+        return self._candidate_errors
 
     def __repr__(self) -> str:
         return f"<Combination: {len(self.weights)} candidates, {self.nobs:,} rows>"
 
     @property
-    def _model(self) -> Model:
-        return self.model
-
-    @property
-    def _margins(self) -> tuple[Array, Calibration]:
-        return self.std_errors.to_numpy(), Calibration(self.model.units.size - 1)
+    def _margins(self) -> tuple[Array, NullDistribution]:
+        return self.std_errors.to_numpy(), NullDistribution(self._model.units.size - 1)
 
     @property
     def params(self) -> pd.Series:
@@ -79,7 +97,7 @@ class Combination(Coefficients):
 
     @property
     def std_errors(self) -> pd.Series:
-        """Errors that allow for the choice of weights, and for the bias that 2SLS brings.
+        """EstimationError that allow for the choice of weights, and for the bias that 2SLS brings.
 
         The candidates' root mean squared errors about the combination are averaged, as by Buckland,
         Burnham and Augustin. That assumes no gain from mixing, whatever the weights. The distance
@@ -97,28 +115,22 @@ class Combination(Coefficients):
         candidates = pd.DataFrame({"Weight": self.weights, "Risk": self.risks})
         candidates.index = pd.Index(map(_spell, candidates.index), name="Candidate")
         notes = [f"Left out {_spell(name)}: {why}" for name, why in self.failed.items()]
-        if not self.model.freedom:
+        if not self._model.overid_df:
             notes.append("The model is exactly identified, so all candidates agree.")
         tables = self._tables() | {"Candidates": candidates}
         title = "Convex combination of minimum power divergence estimates"
         return Summary(title, facts, tables, self._notes() + notes)
 
 
-@one_blas_thread
 def combine_mpd(
-    model: Any,
-    data: Any = None,
+    model: ModelLike | MpdFit | Combination,
+    data: object = None,
     gammas: Iterable[DivergenceLike] = GAMMAS,
-    loss: Any = "all",
+    loss: Names = "all",
     shrink: bool = True,
     *,
-    weights: Any = None,
-    clusters: Any = None,
-    instruments: Any = None,
-    start: Any = None,
-    jacobian: Callable[..., Any] | None = None,
-    blocks: int | None = None,
-    smoothing: int | None = None,
+    context: Context = 0,
+    **options: Unpack[ModelOptions],
 ) -> Combination:
     """Average the estimates of several gammas, with the weights that minimise estimated risk.
 
@@ -134,50 +146,54 @@ def combine_mpd(
     shrink
         In a linear model, add two-stage least squares as a candidate. With weak instruments it
         lowers the risk much, at the price of a bias towards least squares.
-    weights, clusters, instruments, start, jacobian, blocks, smoothing
+    context, options
         As for `fit_mpd`.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> data = {"y": [4, 12, 8, 16, 8, 21], "x": [2, 5, 3, 8, 4, 9], "z": [0, 1, 0, 1, 0, 1]}
+    >>> nr.combine_mpd("y ~ [x ~ z]", data).weights.index.tolist()
+    [-1.0, -0.5, 0.0, 1.0, '2SLS']
     """
-    options = (data, weights, clusters, instruments, start, jacobian, blocks, smoothing)
-    if not isinstance(model, MpdFit | Combination):
-        sampling = Sampling(weights, clusters, blocks, smoothing)
-        read = read_model(model, data, instruments, start, jacobian, sampling, callers_scope())
-        known = []
-    elif any(option is not None for option in options):
-        raise InputError("A fit brings its own data. Add only gammas=, loss= or shrink=.")
-    else:
-        read = model._model
-        known = [model] if isinstance(model, MpdFit) else list(model.fits.values())
-    root = loss_root(read, loss)
-    fits, failed = _fit_each(read, gammas, known)
-    if shrink and isinstance(read, LinearModel):
-        return _combine(read, fits, failed, loss, root, jackknife_2sls(read))
-    if not fits:
-        raise next(iter(failed.values()))
-    return _combine(read, fits, failed, loss, root, None)
+    with one_blas_thread:
+        if not isinstance(model, MpdFit | Combination):
+            read, known = read_model(model, data, formula_context(model, context), **options), []
+        elif any(option is not None for option in (data, *options.values())):
+            raise InputError("A fit brings its own data. Add only gammas=, loss= or shrink=.")
+        else:
+            read = model._model
+            known = [model] if isinstance(model, MpdFit) else list(model.fits.values())
+        root = loss_root(read, loss)
+        fits, failed = _fit_each(read, gammas, known)
+        two_stage = jackknife_2sls(read) if shrink and isinstance(read, LinearModel) else None
+        if not fits and two_stage is None:
+            raise next(iter(failed.values()))
+        return _combine(read, fits, failed, loss, root, two_stage)
 
 
 def _combine(
-    model: Model,
+    model: MomentModel,
     fits: dict[Hashable, MpdFit],
     failed: dict[Hashable, NetrecoverError],
-    loss: Any,
+    loss: Names,
     root: Array,
-    two_stage: Errors | None,
+    two_stage: EstimationError | None,
 ) -> Combination:
-    labels, positions = list(fits), [fit.estimate.position for fit in fits.values()]
-    errors = [jackknife(fit.profile, fit.estimate) for fit in fits.values()]
+    labels, positions = list(fits), [fit._point.position for fit in fits.values()]
+    errors = [jackknife(fit._profile, fit._point) for fit in fits.values()]
     if two_stage is None:
-        judged = [among_divergences(fit.profile, fit.estimate) for fit in fits.values()]
+        judged = [among_divergences(fit._profile, fit._point) for fit in fits.values()]
     else:
         labels.append("2SLS")
         positions.append(np.zeros(model.basis.shape[1]))
         judged = errors = [*errors, two_stage]
     names, risks = as_index(labels).rename("candidate"), _risk_matrix(judged, root)
-    best = simplex_minimum(risks) if model.freedom else np.full(len(names), 1 / len(names))
+    best = simplex_minimum(risks) if model.overid_df else np.full(len(names), 1 / len(names))
     spreads = [np.linalg.norm(model.basis @ error.shifts, axis=1) for error in errors]
     return Combination(
         model,
-        loss if isinstance(loss, str) else listing(np.atleast_1d(loss)),
+        loss if isinstance(loss, str) else listing(model.names[choose(loss, model.names)]),
         pd.Series(best, names, name="weight"),
         pd.Series(risks.diagonal(), names, name="risk"),
         float(best @ risks @ best),
@@ -200,25 +216,25 @@ def simplex_minimum(risks: Array) -> Array:
     return weights / weights.sum()
 
 
-def _risk_matrix(errors: list[Errors], root: Array) -> Array:
+def _risk_matrix(errors: list[EstimationError], root: Array) -> Array:
     samples = np.array([error.samples(root).ravel() for error in errors])
     return samples @ samples.T / errors[0].shifts.shape[1]
 
 
 def _fit_each(
-    model: Model, gammas: Any, known: list[MpdFit]
+    model: MomentModel, gammas: Iterable[DivergenceLike], known: list[MpdFit]
 ) -> tuple[dict[Hashable, MpdFit], dict[Hashable, NetrecoverError]]:
-    listed = gammas if pd.api.types.is_list_like(gammas) else [gammas]
+    listed = [gammas] if isinstance(gammas, str) or not isinstance(gammas, Iterable) else gammas
     if not (divergences := list(dict.fromkeys(map(as_divergence, listed)))):
         raise InputError("Give at least one gamma to combine.")
-    ready = {fit.divergence: fit for fit in known if not fit.profile.units.adjustment}
+    ready = {fit.divergence: fit for fit in known if not fit._profile.units.adjustment}
     failed: dict[Hashable, NetrecoverError] = {}
     fits, near = {}, None
     for divergence in divergences:
         profile = Profile(model, model.units, divergence, np.eye(model.basis.shape[1]))
         try:
             fits[_name(divergence)] = fit = ready.get(divergence) or MpdFit.of(profile, near)
-            near = fit.estimate
+            near = fit._point
         except (ConvergenceError, InfeasibleError) as error:
             failed[_name(divergence)] = error
     return fits, failed

@@ -2,38 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
+from netrecover.aliases import MatrixLike, VectorLike
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import fit_or_choose
 from netrecover.mpd.estimation.profile import Profile
-from netrecover.mpd.model.build_model import callers_scope, read_model
-from netrecover.mpd.model.sampling_units import Sampling
+from netrecover.mpd.model.build_model import (
+    Context,
+    ModelLike,
+    ModelOptions,
+    formula_context,
+    read_model,
+)
+from netrecover.mpd.model.function import Moments
+from netrecover.mpd.model.sampling_units import PerRow
 from netrecover.mpd.result import MpdFit
 
 GAMMAS = (-1.0, -0.5, 0.0, 1.0)
 
 
-@one_blas_thread
 def fit_mpd(
-    model: Any,
-    data: Any = None,
+    model: ModelLike,
+    data: object = None,
     divergence: DivergenceLike = -1,
-    weights: Any = None,
-    clusters: Any = None,
+    weights: PerRow | None = None,
+    clusters: PerRow | None = None,
     *,
-    instruments: Any = None,
-    start: Any = None,
-    jacobian: Callable[..., Any] | None = None,
+    adjusted: bool = False,
+    context: Context = 0,
+    instruments: MatrixLike | None = None,
+    start: VectorLike | None = None,
+    jacobian: Moments | None = None,
     blocks: int | None = None,
     smoothing: int | None = None,
-    adjusted: bool = False,
 ) -> MpdFit:
     """Find the parameters whose moments hold under the least change in the rows' probabilities.
 
@@ -66,6 +71,9 @@ def fit_mpd(
     adjusted
         Add the artificial observation of adjusted empirical likelihood, so that a fit exists even
         where no probabilities on the real rows meet the moments.
+    context
+        The variables and functions that a formula may use besides the data, as in formulaic: a
+        mapping, or how many frames above the caller to look.
 
     Raises
     ------
@@ -75,14 +83,23 @@ def fit_mpd(
         If no probabilities meet the moments.
     ConvergenceError
         If the estimate runs off towards infinity.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> data = {"y": [4, 12, 8, 16, 8, 21], "x": [2, 5, 3, 8, 4, 9], "z": [0, 1, 0, 1, 0, 1]}
+    >>> nr.fit_mpd("y ~ [x ~ z]", data).params.round(2).to_dict()
+    {'Intercept': -0.03, 'x': 2.23}
     """
     if pd.api.types.is_list_like(divergence):
         raise InputError("The third argument is the divergence. Pass instruments as instruments=.")
-    sampling = Sampling(weights, clusters, blocks, smoothing)
-    read = read_model(model, data, instruments, start, jacobian, sampling, callers_scope())
-    units = read.units.adjusted() if adjusted else read.units
+    options = ModelOptions(weights=weights, clusters=clusters, blocks=blocks, smoothing=smoothing)
+    options |= ModelOptions(instruments=instruments, start=start, jacobian=jacobian)
+    with one_blas_thread:
+        read = read_model(model, data, formula_context(model, context), **options)
+        units = read.units.adjusted() if adjusted else read.units
 
-    def fit(divergence: Divergence) -> MpdFit:
-        return MpdFit.of(Profile(read, units, divergence, np.eye(read.basis.shape[1])))
+        def fit(divergence: Divergence) -> MpdFit:
+            return MpdFit.of(Profile(read, units, divergence, np.eye(read.basis.shape[1])))
 
-    return fit_or_choose(fit, divergence, default=-1.0, gammas=GAMMAS)
+        return fit_or_choose(fit, divergence, default=-1.0, gammas=GAMMAS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,24 +15,26 @@ from netrecover.errors import InputError
 from netrecover.inverse.selection import Score
 from netrecover.mpd.coefficients import Coefficients
 from netrecover.mpd.estimation.multistart import search
-from netrecover.mpd.estimation.profile import Estimate, Profile
-from netrecover.mpd.inference.covariance import Calibration, HypothesisTest, Sandwich
-from netrecover.mpd.inference.hypothesis import choose, read_hypothesis
+from netrecover.mpd.estimation.profile import Profile, ProfilePoint
+from netrecover.mpd.inference.covariance import HypothesisTest, NullDistribution, Sandwich
+from netrecover.mpd.inference.hypothesis import Hypothesis, Names, choose, read_hypothesis
 from netrecover.mpd.inference.jackknife import among_divergences, jackknife, loss_root
 from netrecover.mpd.inference.restriction import Restriction
-from netrecover.mpd.model.base import Model
+from netrecover.mpd.model.base import MomentModel
 from netrecover.summary import Summary
+
+Method = TypeVar("Method", bound=str)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MpdFit(Coefficients):
     """A minimum power divergence estimate, with its inference."""
 
-    profile: Profile
-    estimate: Estimate
+    _profile: Profile
+    _point: ProfilePoint
 
     @classmethod
-    def of(cls, profile: Profile, near: Estimate | None = None) -> MpdFit:
+    def of(cls, profile: Profile, near: ProfilePoint | None = None) -> MpdFit:
         """The fit at the least value of `profile`, searched from `near` if that is safe."""
         if starts := profile.model.starts():
             return cls(profile, search(profile, starts))
@@ -46,35 +48,35 @@ class MpdFit(Coefficients):
         return f"<MpdFit: {len(self.params)} parameters, {self.nobs:,} rows, {self.divergence}>"
 
     @property
-    def _model(self) -> Model:
-        return self.profile.model
+    def _model(self) -> MomentModel:  # type: ignore[override]
+        return self._profile.model
 
     @cached_property
     def _sandwich(self) -> Sandwich:
-        return Sandwich(self.estimate, self.profile.units, self.divergence)
+        return Sandwich(self._point, self._profile.units, self.divergence)
 
     @cached_property
     def _jackknife_covariance(self) -> Array:
-        return jackknife(self.profile, self.estimate).covariance
+        return jackknife(self._profile, self._point).covariance
 
     @property
-    def _margins(self) -> tuple[Array, Calibration]:
+    def _margins(self) -> tuple[Array, NullDistribution]:
         return self._errors(self._jackknife_covariance), self._sandwich.small_sample
 
     @property
     def divergence(self) -> Divergence:
         """The divergence that was minimised."""
-        return self.profile.divergence
+        return self._profile.divergence
 
     @property
     def distance(self) -> float:
         """The divergence of the implied probabilities from the reference."""
-        return max(float(self.estimate.tilt.distance), 0.0)
+        return max(float(self._point.tilt.distance), 0.0)
 
     @property
     def params(self) -> pd.Series:
         """The estimates."""
-        return self._series(self._model.params(self.estimate.position), "estimate")
+        return self._series(self._model.params(self._point.position), "estimate")
 
     @property
     def cov(self) -> pd.DataFrame:
@@ -90,16 +92,16 @@ class MpdFit(Coefficients):
     @property
     def probabilities(self) -> pd.Series:
         """The implied probability of each row used."""
-        return self._by_row(self.estimate.tilt.probabilities, "probability")
+        return self._by_row(self._point.tilt.probabilities, "probability")
 
     @property
     def reference(self) -> pd.Series:
         """Each row's probability before the moments are imposed."""
-        return self._by_row(self.profile.units.prior, "reference")
+        return self._by_row(self._profile.units.prior, "reference")
 
     def _by_row(self, probabilities: Array, name: str) -> pd.Series:
         rows = self._model.labels[self._model.kept]
-        return pd.Series(self.profile.units.row_probabilities(probabilities), rows, name=name)
+        return pd.Series(self._profile.units.row_probabilities(probabilities), rows, name=name)
 
     @property
     def overid(self) -> HypothesisTest:
@@ -118,27 +120,32 @@ class MpdFit(Coefficients):
 
     def refit(self, divergence: DivergenceLike) -> MpdFit:
         """The same model under another divergence, started from this fit."""
-        return self.of(replace(self.profile, divergence=as_divergence(divergence)), self.estimate)
+        return self.of(replace(self._profile, divergence=as_divergence(divergence)), self._point)
 
     def score(self) -> Score:
         """The estimated risk: the parameters' mean squared error, each in its standard errors.
 
         It has a loss per row or cluster, and those of one model's refits pair up.
         """
-        if not self._model.freedom:
+        if not self._model.overid_df:
             return Score([], "the model is exactly identified, so all divergences agree")
         if self._model.names.empty:
             return Score([], "the model has no parameter")
-        errors = among_divergences(self.profile, self.estimate)
-        basis = f"estimated risk, from the influence of each of the {self.profile.units.kind}"
+        errors = among_divergences(self._profile, self._point)
+        basis = f"estimated risk, from the influence of each of the {self._profile.units.kind}"
         return Score(errors.losses(loss_root(self._model, "all")), basis)
 
     def _adjusted(self, adjusted: bool) -> MpdFit:
-        if not adjusted or self.profile.units.adjustment:
+        if not adjusted or self._profile.units.adjustment:
             return self
-        return self.of(replace(self.profile, units=self.profile.units.adjusted()), self.estimate)
+        return self.of(replace(self._profile, units=self._profile.units.adjusted()), self._point)
 
-    def test(self, hypothesis: Any, method: str = "lr", adjusted: bool = False) -> HypothesisTest:
+    def test(
+        self,
+        hypothesis: Hypothesis,
+        method: Literal["lr", "lm", "wald", "jackknife"] = "lr",
+        adjusted: bool = False,
+    ) -> HypothesisTest:
         """Test linear restrictions on the parameters.
 
         Parameters
@@ -156,11 +163,11 @@ class MpdFit(Coefficients):
         matrix, values, text = read_hypothesis(hypothesis, self._model.names)
         method = _one_of(method, "lr", "lm", "wald", "jackknife")
         fit = self._adjusted(adjusted)
-        restriction, restricted = Restriction(fit.profile, fit._sandwich, matrix), None
-        calibration = fit._sandwich.calibration
+        restriction, restricted = Restriction(fit._profile, fit._sandwich, matrix), None
+        distribution = fit._sandwich.null_distribution
         if method == "jackknife":
             stat = restriction.wald(values, fit._jackknife_covariance)
-            calibration = fit._sandwich.small_sample
+            distribution = fit._sandwich.small_sample
         elif method == "wald":
             stat = restriction.wald(values, fit._sandwich.covariance)
         elif method == "lr":
@@ -168,18 +175,18 @@ class MpdFit(Coefficients):
         else:
             stat = restriction.lagrange_multiplier(restricted := restriction.fit(values))
         name = method.upper() if len(method) == 2 else method.capitalize()
-        pvalue = float(calibration.pvalue(stat, len(values)))
+        pvalue = float(distribution.pvalue(stat, len(values)))
         test = HypothesisTest(name, text, stat, len(values), pvalue)
         if restricted is None:
             return test
-        under = MpdFit(fit.profile, restricted)
+        under = MpdFit(fit._profile, restricted)
         return replace(test, params=under.params, probabilities=under.probabilities)
 
     def conf_int(
         self,
         level: float = 0.95,
-        method: str = "jackknife",
-        params: Any = None,
+        method: Literal["jackknife", "wald", "profile"] = "jackknife",
+        params: Names | None = None,
         adjusted: bool = False,
     ) -> pd.DataFrame:
         """The `lower` and `upper` limit of each parameter, by default from jackknife errors.
@@ -200,13 +207,13 @@ class MpdFit(Coefficients):
         names, fit = self._model.names, self._adjusted(adjusted)
         chosen = list(range(len(names))) if params is None else choose(params, names)
         method = _one_of(method, "jackknife", "wald", "profile")
-        calibration = fit._sandwich.calibration
+        distribution = fit._sandwich.null_distribution
         if method == "jackknife":
             return Coefficients.conf_int(fit, level).iloc[chosen]
         if method == "wald":
-            return calibration.intervals(fit.params, fit.std_errors.to_numpy(), level).iloc[chosen]
-        rows = [Restriction(fit.profile, fit._sandwich, np.eye(len(names))[[j]]) for j in chosen]
-        limits = [row.limits(calibration.critical(level)) for row in rows]
+            return distribution.intervals(fit.params, fit.std_errors.to_numpy(), level).iloc[chosen]
+        rows = [Restriction(fit._profile, fit._sandwich, np.eye(len(names))[[j]]) for j in chosen]
+        limits = [row.limits(distribution.critical(level)) for row in rows]
         return pd.DataFrame(limits, names[chosen], ["lower", "upper"])
 
     def summary(self) -> Summary:
@@ -220,8 +227,8 @@ class MpdFit(Coefficients):
         )
         if unused := int((self.probabilities < 1e-9 * self.reference).sum()):
             notes.append(f"The fit gives no probability to {unused:,} of the rows.")
-        if self.profile.units.adjustment:
-            facts["Adjustment"] = self.profile.units.adjustment
+        if self._profile.units.adjustment:
+            facts["Adjustment"] = self._profile.units.adjustment
         if not self.overid.df:
             notes.append("The model is exactly identified, so every divergence gives this fit.")
             return Summary("Minimum power divergence estimate", facts, tables, notes)
@@ -236,7 +243,7 @@ class MpdFit(Coefficients):
         return Summary("Minimum power divergence estimate", facts, tables, notes)
 
 
-def _one_of(method: str, *known: str) -> str:
+def _one_of(method: Method, *known: str) -> Method:
     if str(method).lower() not in known:
         raise InputError(f"Unknown method {method!r}. Choose from {', '.join(known)}.")
-    return method.lower()
+    return method.lower()  # type: ignore[return-value]

@@ -56,7 +56,7 @@ def test_jackknife_is_near_the_one_that_refits(simulate, formula, matrices, size
         errors = np.sqrt(len(estimates) - 1) * np.std(estimates, axis=0)
         assert_allclose(mix.candidate_errors.loc[name], errors, rtol=0.06)
     bias = (np.array(refits["2SLS"]) - mix.estimates.loc["2SLS"].to_numpy()).sum(axis=0)
-    assert_allclose(mix.model.basis @ jackknife_2sls(mix.model).bias, bias, atol=0.002)
+    assert_allclose(mix._model.basis @ jackknife_2sls(mix._model).bias, bias, atol=0.002)
 
 
 @pytest.mark.parametrize("loss", ["all", "prediction", "x", ["c", "x"]])
@@ -73,8 +73,8 @@ def test_each_loss_is_what_it_says(data, formula, matrices):
     slope, other, both = (nr.combine_mpd(formula, data, loss=s) for s in ("x", "c", ["x", "c"]))
     assert_allclose(slope.risks + other.risks, both.risks)
     mix = nr.combine_mpd(formula, data, loss="prediction")
-    errors = jackknife_2sls(mix.model)
-    fitted = x @ mix.model.basis @ np.column_stack([errors.shifts, errors.bias])
+    errors = jackknife_2sls(mix._model)
+    fitted = x @ mix._model.basis @ np.column_stack([errors.shifts, errors.bias])
     assert mix.risks["2SLS"] == pytest.approx((fitted**2).sum() / len(x))
 
 

@@ -76,9 +76,9 @@ def test_weak_instruments_give_the_global_minimum(simulate, formula):
     for seed in range(5):
         data = simulate(60, seed, strength=0.05)
         fit = nr.fit_mpd(formula, data)
-        model = fit.profile.model
+        model = fit._profile.model
         starts = [np.array([0, 0, slope]) for slope in (-8, -2, -0.5, 0.5, 2, 8)]
-        assert fit.distance <= search(fit.profile, starts).tilt.distance + 1e-9
+        assert fit.distance <= search(fit._profile, starts).tilt.distance + 1e-9
         assert model.starts()
 
 
@@ -86,8 +86,8 @@ def test_a_minimum_beyond_infinity_is_reached(simulate, formula):
     fit = nr.fit_mpd(formula, simulate(strength=0.15))
     for slope in (-30.0, 30.0):
         assert_allclose(
-            search(fit.profile, [np.array([0, 0, slope])]).position,
-            fit.estimate.position,
+            search(fit._profile, [np.array([0, 0, slope])]).position,
+            fit._point.position,
             atol=1e-5,
         )
 
@@ -104,10 +104,10 @@ def test_runaway_is_refused_with_the_parameter():
 
 def test_start_outside_the_hull(data, formula):
     fit = nr.fit_mpd(formula, data)
-    profile: Profile = fit.profile
+    profile: Profile = fit._profile
     far = np.array([40.0, 0, 0])
     assert profile.evaluate(far).value == np.inf
-    assert_allclose(search(profile, [far]).position, fit.estimate.position, atol=1e-5)
+    assert_allclose(search(profile, [far]).position, fit._point.position, atol=1e-5)
 
 
 def test_conflicting_moments_are_refused_unless_adjusted():

@@ -10,16 +10,16 @@ from netrecover.arrays import Array
 from netrecover.errors import ConvergenceError, InfeasibleError, NetrecoverError
 from netrecover.inverse.solver.newton import Outcome, Point, minimize
 from netrecover.labels import show
-from netrecover.mpd.estimation.profile import Estimate, Profile, reach
+from netrecover.mpd.estimation.profile import Profile, ProfilePoint, moment_growth
 
 _TOLERANCE = 1e-6  # in standard errors
 _RUNAWAY = 1e3  # the moments have grown by about this factor
-_SEVERE = 0.15  # a distance at which a few units carry the fit, so that others might do better
+_LARGE_DISTANCE = 0.15  # above this a few units carry the fit, and a lower minimum is likely
 
 
-def search(profile: Profile, starts: list[Array]) -> Estimate:
+def search(profile: Profile, starts: list[Array]) -> ProfilePoint:
     """The lowest of the minima that the `starts` lead to, or in a small sample, any start."""
-    found: list[Estimate] = []
+    found: list[ProfilePoint] = []
     errors: list[NetrecoverError] = []
 
     def descend_from(positions: list[Array]) -> float:
@@ -30,7 +30,7 @@ def search(profile: Profile, starts: list[Array]) -> Estimate:
                 errors.append(error)
         return min((estimate.tilt.distance for estimate in found), default=np.inf)
 
-    if (least := descend_from(starts)) > _SEVERE and profile.free.size:
+    if (least := descend_from(starts)) > _LARGE_DISTANCE and profile.free.size:
         descend_from(_promising(profile, starts[0], 3 * least))
     if not found:
         raise errors[0]
@@ -39,12 +39,12 @@ def search(profile: Profile, starts: list[Array]) -> Estimate:
 
 def _promising(profile: Profile, through: Array, ceiling: float) -> list[Array]:
     """The lowest few of the model's scattered positions."""
-    scattered = profile.model.scatter(through, profile.free)
+    scattered = profile.model.trial_positions(through, profile.free)
     values = np.array([profile.evaluate(at, ceiling=ceiling).value for at in scattered])
     return [scattered[j] for j in np.argsort(values)[:3] if values[j] < np.inf]
 
 
-def _descend(profile: Profile, start: Array) -> Estimate:
+def _descend(profile: Profile, start: Array) -> ProfilePoint:
     outcome = _run(profile, start, start)
     if outcome.point.state is None:
         outcome = _run(profile, _inside_hull(profile, start), start)
@@ -52,7 +52,7 @@ def _descend(profile: Profile, start: Array) -> Estimate:
         # Far out the profile is the same in opposite directions, so a slope that falls
         # towards infinity goes on falling on the way back from the other side.
         away = outcome.point.position - start
-        beyond = start - away * 0.9 * _RUNAWAY * reach(start) / reach(away)
+        beyond = start - away * 0.9 * _RUNAWAY * moment_growth(start) / moment_growth(away)
         if profile.evaluate(beyond).value < outcome.point.value:
             outcome = _run(profile, beyond, start)
     point, prior = outcome.point, profile.units.prior
@@ -73,7 +73,7 @@ def _descend(profile: Profile, start: Array) -> Estimate:
 def _run(profile: Profile, position: Array, start: Array, tolerance: float = _TOLERANCE) -> Outcome:
     values: list[float] = []
 
-    def hopeless(at: Point) -> bool:
+    def should_stop(at: Point) -> bool:
         if at.state is None or _has_run_off(at, start):
             return True
         # Against the edge of the convex hull the steps shrink to nothing, each at great cost.
@@ -83,7 +83,7 @@ def _run(profile: Profile, position: Array, start: Array, tolerance: float = _TO
             return True
         return len(values) > 5 and values[-6] - at.value < 1e-3 * at.error**2 / profile.units.size
 
-    return minimize(profile, position, tolerance, give_up=hopeless)
+    return minimize(profile, position, tolerance, give_up=should_stop)
 
 
 def _inside_hull(profile: Profile, start: Array) -> Array:
@@ -102,4 +102,4 @@ def _inside_hull(profile: Profile, start: Array) -> Array:
 
 
 def _has_run_off(point: Point, start: Array) -> bool:
-    return reach(point.position - start) > _RUNAWAY * reach(start)
+    return moment_growth(point.position - start) > _RUNAWAY * moment_growth(start)

@@ -1,4 +1,4 @@
-"""The outer problem: the parameters at which the tilt is least."""
+"""The outer problem of generalised empirical likelihood: minimise the profile divergence."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from netrecover.divergence import Divergence
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.solver.newton import Objective, Point
 from netrecover.mpd.estimation.tilt import Tilt, tilt
-from netrecover.mpd.model.base import Model
-from netrecover.mpd.model.sampling_units import Units
+from netrecover.mpd.model.base import MomentModel
+from netrecover.mpd.model.sampling_units import SamplingUnits
 
 
 @dataclass(eq=False)
-class Estimate:
+class ProfilePoint:
     """A position with its tilt, and the derivatives there.
 
     Attributes
@@ -62,8 +62,8 @@ class Profile(Objective):
         The multipliers to try first at a position that no step has led to.
     """
 
-    model: Model
-    units: Units
+    model: MomentModel
+    units: SamplingUnits
     divergence: Divergence
     free: Array
     guess: Array | None = None
@@ -76,11 +76,11 @@ class Profile(Objective):
         self, position: Array, guess: Array | None = None, ceiling: float = np.inf
     ) -> Point:
         model, units = self.model, self.units
-        matrix = np.empty((model.count + 1, len(units.prior)))
+        matrix = np.empty((model.n_moments + 1, len(units.prior)))
         if units.members is None and not units.adjustment:
             model.moments(position, out=matrix[:-1])
         else:
-            matrix[:-1] = units.collect(model.moments(position))
+            matrix[:-1] = units.aggregate(model.moments(position))
         matrix[-1] = 1.0
         guess = self.guess if guess is None else guess
         inner = tilt(matrix, units.prior, self.divergence, guess, ceiling, edge=not self.free.size)
@@ -88,13 +88,13 @@ class Profile(Objective):
             return Point(position, np.inf, np.zeros_like(position), np.inf)
         multipliers = inner.multipliers[:-1]
         jacobian, slopes = model.derivatives(
-            position, units.spread(inner.probabilities), multipliers
+            position, units.distribute(inner.probabilities), multipliers
         )
-        estimate = Estimate(
+        estimate = ProfilePoint(
             position,
             inner,
             np.vstack([jacobian, np.zeros_like(position)]),
-            units.collect(slopes),
+            units.aggregate(slopes),
             Cholesky(inner.operator.gram(inner.rates)),
         )
         gradient = -multipliers @ jacobian
@@ -105,22 +105,22 @@ class Profile(Objective):
             error = float(np.sqrt(units.size * abs(along @ step)))
         return Point(position, inner.distance, gradient, error, 1.0, estimate)
 
-    def hessian(self, estimate: Estimate) -> Array:
-        weights = self.units.spread(estimate.tilt.probabilities)
+    def hessian(self, estimate: ProfilePoint) -> Array:
+        weights = self.units.distribute(estimate.tilt.probabilities)
         bend = self.model.curvature(estimate.position, weights, estimate.tilt.multipliers[:-1])
         return estimate.second_order[1] - bend
 
     def direction(self, point: Point) -> Array:
         values, vectors = np.linalg.eigh(self.free.T @ self.hessian(point.state) @ self.free)
         vectors = self.free @ vectors
-        # Where the profile bends downwards, the step follows the slope and not the summit.
+        # Absolute eigenvalues give a descent direction also where the profile is concave.
         values = np.maximum(abs(values), 1e-15 * abs(values).max())
         return -vectors @ (point.gradient @ vectors / values)
 
     def longest_step(self, point: Point, direction: Array) -> float:
-        return min(1.0, reach(point.position) / float(np.linalg.norm(direction)))
+        return min(1.0, moment_growth(point.position) / float(np.linalg.norm(direction)))
 
-    def advance(self, point: Point, direction: Array, length: float) -> Point:
+    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
         step = length * direction
         if step @ step < 1e-26:  # on the edge of the hull, rounding alone could lose the tilt
             return point
@@ -128,6 +128,6 @@ class Profile(Objective):
         return self.evaluate(point.position + step, guess, point.value * (1 + 1e-9) + 1e-9)
 
 
-def reach(position: Array) -> float:
+def moment_growth(position: Array) -> float:
     """About how much larger the moments are at `position` than at zero."""
     return float(np.sqrt(1 + position @ position))

@@ -76,21 +76,17 @@ def tilt(
         scale=np.where(target, 1.0, size or 1.0),
         stepper=lambda weights, _, rhs, __: Cholesky(operator.gram(weights))(rhs),
     )
-    with np.errstate(all="ignore"):
-        start = None if guess is None else dual.evaluate(guess)
-        if start is None or not start.value <= 0:
-            start = dual.evaluate(np.zeros_like(target))
 
-    def hopeless(point: Point) -> bool:
+    def should_stop(point: Point) -> bool:
         return -point.value > ceiling or _overhang(point, divergence) < 1e-10
 
-    outcome = minimize(dual, start, 1e-11, 60, hopeless)
+    outcome = minimize(dual, dual.warm_start(guess), 1e-11, 60, should_stop)
     point = outcome.point
     overhang = _overhang(point, divergence)
     if outcome.converged and overhang >= 1e-10:
         return Tilt(operator, point.position, point.state.x, prior * point.state.rate, -point.value)
     least = -1e-9 if edge else 1e-10
-    return None if -point.value > ceiling or overhang < least else _tilt_with_care(problem)
+    return None if -point.value > ceiling or overhang < least else _safeguarded_tilt(problem)
 
 
 def _overhang(point: Point, divergence: Divergence) -> float:
@@ -103,7 +99,7 @@ def _overhang(point: Point, divergence: Divergence) -> float:
     return most / -least if least < -1e-3 else 1.0
 
 
-def _tilt_with_care(problem: Problem) -> Tilt | None:
+def _safeguarded_tilt(problem: Problem) -> Tilt | None:
     """By the full solver, which copes with zero on the edge of the hull and with steep gammas."""
     try:
         solution = solve(problem)
@@ -118,7 +114,7 @@ def _tilt_with_care(problem: Problem) -> Tilt | None:
     return Tilt(problem.operator, solution.multipliers, probabilities, rates, distance)
 
 
-def free_total(distance: float, divergence: Divergence) -> tuple[float, float]:
+def gel_criterion(distance: float, divergence: Divergence) -> tuple[float, float]:
     """The distance if the probabilities need not sum to 1, and what the multipliers shrink by.
 
     That is the criterion of generalised empirical likelihood. Within the Cressie-Read family it

@@ -6,7 +6,7 @@ import numpy as np
 
 from netrecover.arrays import Array
 from netrecover.inverse.operators import DenseOperator
-from netrecover.mpd.model.sampling_units import Units
+from netrecover.mpd.model.sampling_units import SamplingUnits
 
 
 class AndersonRubin:
@@ -23,8 +23,8 @@ class AndersonRubin:
         Of the means: variables by instruments by variables by instruments.
     """
 
-    def __init__(self, variables: Array, excluded: Array, units: Units) -> None:
-        moments = np.vstack([units.collect(excluded * variable) for variable in variables])
+    def __init__(self, variables: Array, excluded: Array, units: SamplingUnits) -> None:
+        moments = np.vstack([units.aggregate(excluded * variable) for variable in variables])
         shape = len(variables), len(excluded)
         self.means = (moments @ units.shares).reshape(shape)
         gram = DenseOperator(moments).gram(units.shares**2)

@@ -15,9 +15,9 @@ from netrecover.divergence import Divergence
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.operators import DenseOperator
-from netrecover.mpd.estimation.profile import Estimate
-from netrecover.mpd.estimation.tilt import free_total
-from netrecover.mpd.model.sampling_units import Units
+from netrecover.mpd.estimation.profile import ProfilePoint
+from netrecover.mpd.estimation.tilt import gel_criterion
+from netrecover.mpd.model.sampling_units import SamplingUnits
 from netrecover.summary import Result, Summary
 
 
@@ -51,7 +51,7 @@ class HypothesisTest(Result):
 
 
 @dataclass(frozen=True)
-class Calibration:
+class NullDistribution:
     """The distribution of a statistic for restrictions: chi-squared, or a stretched F.
 
     With few clusters the moments' covariance is itself uncertain. Then the statistic behaves like
@@ -96,10 +96,10 @@ class Calibration:
 
 @dataclass(frozen=True, eq=False)
 class Sandwich:
-    """The first-order theory at an estimate, weighted by its probabilities."""
+    """The sandwich covariance and the tests of the moments, weighted by the probabilities."""
 
-    estimate: Estimate
-    units: Units
+    estimate: ProfilePoint
+    units: SamplingUnits
     divergence: Divergence
 
     @cached_property
@@ -120,7 +120,7 @@ class Sandwich:
         return Cholesky(self.second_moments.copy())
 
     @cached_property
-    def lever(self) -> Array:
+    def influence(self) -> Array:
         """Minus the derivative of the estimated position in the mean moment."""
         jacobian = self.estimate.jacobian[:-1]
         square = jacobian.shape[0] == jacobian.shape[1]
@@ -136,7 +136,7 @@ class Sandwich:
     @cached_property
     def covariance(self) -> Array:
         """Of the estimated position."""
-        return self.lever @ self.mean_covariance @ self.lever.T
+        return self.influence @ self.mean_covariance @ self.influence.T
 
     def effective_size(self, contrasts: Array) -> float:
         """The sample size that gives a statistic for these mixes of moments its right mean.
@@ -151,7 +151,7 @@ class Sandwich:
     def statistics(self) -> dict[str, float]:
         """LR, LM and J for one unit of sample size."""
         tilt = self.estimate.tilt
-        criterion, shrink = free_total(tilt.distance, self.divergence)
+        criterion, shrink = gel_criterion(tilt.distance, self.divergence)
         multipliers, mean = tilt.multipliers[:-1] / shrink, tilt.moments @ self.units.prior
         return {
             "LR": 2 * criterion,
@@ -172,22 +172,22 @@ class Sandwich:
                 "the over-identifying restrictions",
                 size * stat,
                 df,
-                float(Calibration().pvalue(size * stat, df)),
+                float(NullDistribution().pvalue(size * stat, df)),
             )
             for name, stat in self.statistics().items()
         }
 
     @cached_property
-    def small_sample(self) -> Calibration:
+    def small_sample(self) -> NullDistribution:
         """What allows for estimating the moments' covariance from few units."""
         overid = self.overidentification["LR"]
         spare = max(self.units.size - 1 - overid.df, 1)
-        return Calibration(spare, max(self.units.size - 1 + overid.stat, 1) / spare)
+        return NullDistribution(spare, max(self.units.size - 1 + overid.stat, 1) / spare)
 
     @cached_property
-    def calibration(self) -> Calibration:
+    def null_distribution(self) -> NullDistribution:
         """That of statistics built on this covariance: chi-squared, unless there are clusters."""
         if self.units.groups is None:
-            return Calibration()
+            return NullDistribution()
         small, size = self.small_sample, self.units.size
-        return Calibration(small.spare, small.stretch * size / (size - 1))
+        return NullDistribution(small.spare, small.stretch * size / (size - 1))

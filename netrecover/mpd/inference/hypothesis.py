@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from netrecover.aliases import MatrixLike, VectorLike
 from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers, listing, locate, show
 
+Names: TypeAlias = Hashable | Iterable[Hashable]
+Hypothesis: TypeAlias = str | Sequence[str] | VectorLike | tuple[MatrixLike, VectorLike]
 
-def read_hypothesis(hypothesis: Any, names: pd.Index) -> tuple[Array, Array, str]:
+
+def read_hypothesis(hypothesis: Hypothesis, names: pd.Index) -> tuple[Array, Array, str]:
     """`R`, `r` and a description, for the hypothesis `R params = r`."""
     if isinstance(hypothesis, list | tuple) and all(isinstance(part, str) for part in hypothesis):
         hypothesis = ", ".join(hypothesis)
@@ -40,9 +44,11 @@ def read_hypothesis(hypothesis: Any, names: pd.Index) -> tuple[Array, Array, str
     return matrix, values, text
 
 
-def choose(wanted: Any, names: pd.Index) -> list[int]:
+def choose(wanted: Names, names: pd.Index) -> list[int]:
     """The positions of one parameter's name, or of several."""
-    wanted = list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
+    wanted = (
+        [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else list(wanted)
+    )
     positions = locate(wanted, names)
     if unknown := [name for name, at in zip(wanted, positions, strict=True) if at < 0]:
         raise InputError(

@@ -9,22 +9,21 @@ costs about one iteration for all units together.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.inverse.operators import DenseOperator
-from netrecover.mpd.estimation.profile import Estimate, Profile
+from netrecover.mpd.estimation.profile import Profile, ProfilePoint
 from netrecover.mpd.inference.covariance import Sandwich
-from netrecover.mpd.inference.hypothesis import choose
-from netrecover.mpd.model.base import Model
+from netrecover.mpd.inference.hypothesis import Names, choose
+from netrecover.mpd.model.base import MomentModel
 from netrecover.mpd.model.linear import LinearModel
 
 
 @dataclass(frozen=True, eq=False)
-class Errors:
+class EstimationError:
     """An estimated position's bias, and `shifts` by unit whose products sum to its covariance."""
 
     bias: Array
@@ -42,13 +41,13 @@ class Errors:
         return (self.samples(root) ** 2).sum(axis=0)
 
 
-def jackknife(profile: Profile, estimate: Estimate) -> Errors:
+def jackknife(profile: Profile, estimate: ProfilePoint) -> EstimationError:
     """The errors of a minimum divergence estimate, whose bias counts as zero.
 
     That bias is small, and one Newton step misjudges it, since the equations are not linear.
     """
     model, units, tilt = profile.model, profile.units, estimate.tilt
-    count, weights = model.count, units.spread(tilt.probabilities)
+    count, weights = model.n_moments, units.distribute(tilt.probabilities)
     levers = np.vstack([tilt.operator.matrix, estimate.slopes])
     matrix = DenseOperator(levers).gram(tilt.rates)
     inner, outer = slice(count + 1), slice(count + 1, None)
@@ -62,17 +61,17 @@ def jackknife(profile: Profile, estimate: Estimate) -> Errors:
     steps -= inverse[:, [count]] * units.prior
     rows = units.to_rows(steps)
     changes, slopes = model.row_derivatives(estimate.position, rows[outer], rows[:count])
-    direct = inverse[outer, :count] @ units.collect(changes)
-    direct += inverse[outer, outer] @ units.collect(slopes)
+    direct = inverse[outer, :count] @ units.aggregate(changes)
+    direct += inverse[outer, outer] @ units.aggregate(slopes)
     tilted = inverse[outer] @ levers * (tilt.rates * np.einsum("ij,ij->j", levers, steps))
     errors = _from_shifts(steps[outer] + direct * tilt.probabilities + tilted, units.overlap)
-    return Errors(np.zeros_like(errors.bias), errors.shifts)
+    return EstimationError(np.zeros_like(errors.bias), errors.shifts)
 
 
-def jackknife_2sls(model: LinearModel) -> Errors:
+def jackknife_2sls(model: LinearModel) -> EstimationError:
     """The errors of 2SLS, whose multipliers are the slopes of its residuals on the instruments."""
-    units, z, x, count = model.units, model.z, model.x, model.count
-    shares = units.shares / units.spread(units.shares).sum()
+    units, z, x, count = model.units, model.z, model.x, model.n_moments
+    shares = units.shares / units.distribute(units.shares).sum()
     explained = model.instruments.products(model.residuals, z) @ z
     reach = model.instruments.products(x, z)
     matrix = np.block([[np.eye(count), reach.T], [reach, np.zeros((len(x), len(x)))]])
@@ -81,7 +80,7 @@ def jackknife_2sls(model: LinearModel) -> Errors:
     def solved(part: Array, along_z: Array, along_x: Array) -> Array:
         terms = part[:, :count] @ (z * along_z)
         terms += part[:, count:] @ (x * along_x)
-        return units.collect(terms) * shares
+        return units.aggregate(terms) * shares
 
     steps = solved(inverse, explained - model.residuals, explained)
     rows = units.to_rows(steps)
@@ -89,14 +88,14 @@ def jackknife_2sls(model: LinearModel) -> Errors:
     return _from_shifts(steps[count:] + solved(inverse[count:], by_z + by_x, by_z), units.overlap)
 
 
-def _from_shifts(shifts: Array, overlap: int) -> Errors:
+def _from_shifts(shifts: Array, overlap: int) -> EstimationError:
     """The jackknife's formulas, given how far leaving out each unit moves the position."""
     centred = shifts - shifts.mean(axis=1, keepdims=True)
     centred *= np.sqrt(overlap * (1 - 1 / shifts.shape[1]))
-    return Errors(overlap * shifts.sum(axis=1), centred)
+    return EstimationError(overlap * shifts.sum(axis=1), centred)
 
 
-def among_divergences(profile: Profile, estimate: Estimate) -> Errors:
+def among_divergences(profile: Profile, estimate: ProfilePoint) -> EstimationError:
     """The errors by which to choose among divergences alone.
 
     They agree to first order, so their jackknife variances differ mostly by noise. In a linear
@@ -106,12 +105,12 @@ def among_divergences(profile: Profile, estimate: Estimate) -> Errors:
     if not isinstance(model, LinearModel):
         return jackknife(profile, estimate)
     weights = np.sqrt(units.overlap * tilt.probabilities * units.prior)
-    shifts = Sandwich(estimate, units, profile.divergence).lever @ tilt.moments * weights
+    shifts = Sandwich(estimate, units, profile.divergence).influence @ tilt.moments * weights
     centred = shifts - shifts.mean(axis=1, keepdims=True)
-    return Errors(estimate.position + jackknife_2sls(model).bias, centred)
+    return EstimationError(estimate.position + jackknife_2sls(model).bias, centred)
 
 
-def loss_root(model: Model, loss: Any) -> Array:
+def loss_root(model: MomentModel, loss: Names) -> Array:
     """The matrix that turns an error in the position into one whose squared length is the loss."""
     named = isinstance(loss, str) and loss in ("all", "prediction")
     if named and loss == "prediction":
@@ -122,8 +121,10 @@ def loss_root(model: Model, loss: Any) -> Array:
         raise InputError("The loss must name at least one parameter.")
     # The first estimate's standard errors are the same for every candidate.
     units, origin = model.units, np.zeros(model.basis.shape[1])
-    jacobian, _ = model.derivatives(origin, units.spread(units.shares), np.zeros(model.count))
-    moments = units.collect(model.moments(origin)) * units.shares
+    jacobian, _ = model.derivatives(
+        origin, units.distribute(units.shares), np.zeros(model.n_moments)
+    )
+    moments = units.aggregate(model.moments(origin)) * units.shares
     lever = model.basis[chosen] @ np.linalg.pinv(jacobian)
     errors = np.sqrt(units.overlap) * np.linalg.norm(lever @ moments, axis=1, keepdims=True)
     return model.basis[chosen] / np.where(errors > 0, errors, np.inf)

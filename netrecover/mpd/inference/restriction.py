@@ -11,8 +11,8 @@ from netrecover.arrays import Array
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.mpd.estimation.multistart import search
-from netrecover.mpd.estimation.profile import Estimate, Profile
-from netrecover.mpd.estimation.tilt import free_total
+from netrecover.mpd.estimation.profile import Profile, ProfilePoint
+from netrecover.mpd.estimation.tilt import gel_criterion
 from netrecover.mpd.inference.covariance import Sandwich
 from netrecover.mpd.model.whitening import complement, independent
 
@@ -30,7 +30,7 @@ class Restriction:
         self.profile = replace(profile, free=complement(np.linalg.qr(self.rows.T)[0].T).T)
         self.centre = matrix @ self.model.params(sandwich.estimate.position)
         self.covariance = self.rows @ sandwich.covariance @ self.rows.T
-        self.size = sandwich.effective_size(self.rows @ sandwich.lever)
+        self.size = sandwich.effective_size(self.rows @ sandwich.influence)
 
     def wald(self, values: Array, covariance: Array) -> float:
         """The Wald statistic, given a covariance of the position."""
@@ -39,7 +39,7 @@ class Restriction:
             return 0.0 if np.allclose(values, self.centre, 1e-12, 0) else np.inf
         return float(gap @ Cholesky(covariance)(gap))
 
-    def fit(self, values: Array) -> Estimate | None:
+    def fit(self, values: Array) -> ProfilePoint | None:
         """The restricted estimate, or None if no probabilities meet the moments there."""
         start, gap = self.sandwich.estimate.position, values - self.centre
         # The nearest position by the size of the moments is safe. That by the fit's own covariance
@@ -57,21 +57,21 @@ class Restriction:
         except InfeasibleError:
             return None
 
-    def likelihood_ratio(self, restricted: Estimate | None) -> float:
+    def likelihood_ratio(self, restricted: ProfilePoint | None) -> float:
         if restricted is None:
             return np.inf
         after, before = (
-            free_total(estimate.tilt.distance, self.profile.divergence)[0]
+            gel_criterion(estimate.tilt.distance, self.profile.divergence)[0]
             for estimate in (restricted, self.sandwich.estimate)
         )
         return max(2 * self.size * (after - before), 0.0)
 
-    def lagrange_multiplier(self, restricted: Estimate | None) -> float:
+    def lagrange_multiplier(self, restricted: ProfilePoint | None) -> float:
         """The score test: how far the restricted fit would move, in its standard errors."""
         if restricted is None or restricted.tilt.is_at_edge(self.profile.units.prior, 1e-9):
             return np.inf
         there = replace(self.sandwich, estimate=restricted)
-        step = self.rows @ there.lever @ (restricted.tilt.moments @ there.units.prior)
+        step = self.rows @ there.influence @ (restricted.tilt.moments @ there.units.prior)
         return float(step @ Cholesky(self.rows @ there.covariance @ self.rows.T)(step))
 
     def limits(self, critical: float) -> Array:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
 import scipy.linalg
 
+from netrecover.aliases import VectorLike
 from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.labels import as_index, listing, show
 from netrecover.mpd.inference.anderson_rubin import AndersonRubin
-from netrecover.mpd.inference.covariance import Calibration
+from netrecover.mpd.inference.covariance import NullDistribution
 from netrecover.mpd.inference.hypothesis import choose
-from netrecover.mpd.model.build_model import callers_scope, read_linear
+from netrecover.mpd.model.build_model import Context, ModelOptions, formula_context, read_linear
 from netrecover.mpd.model.instruments import Instruments
-from netrecover.mpd.model.sampling_units import Sampling
 from netrecover.mpd.model.whitening import independent, whitener
 from netrecover.summary import Result, Summary
 
@@ -87,16 +87,13 @@ class WeakInstrumentInterval(Result):
 
 
 def weak_instrument_interval(
-    model: Any,
-    data: Any,
+    model: str | VectorLike,
+    data: object,
     level: float = 0.95,
     parameter: Hashable | None = None,
     *,
-    instruments: Any = None,
-    weights: Any = None,
-    clusters: Any = None,
-    blocks: int | None = None,
-    smoothing: int | None = None,
+    context: Context = 0,
+    **options: Unpack[ModelOptions],
 ) -> WeakInstrumentInterval:
     """The values of an endogenous regressor's coefficient that the Anderson-Rubin test accepts.
 
@@ -111,13 +108,19 @@ def weak_instrument_interval(
     parameter
         Which endogenous regressor, if there are several. The set is then the projection of their
         joint set, and covers with at least that probability.
-    instruments, weights, clusters, blocks, smoothing
+    context, options
         As for `fit_mpd`.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> data = {"y": [4, 12, 8, 16, 8, 21], "x": [2, 5, 3, 8, 4, 9], "z": [0, 1, 0, 1, 0, 1]}
+    >>> 2 in nr.weak_instrument_interval("y ~ [x ~ z]", data)
+    True
     """
-    sampling = Sampling(weights, clusters, blocks, smoothing)
-    read = read_linear(model, data, instruments, sampling, callers_scope())
+    read = read_linear(model, data, formula_context(model, context), **options)
     target, count = _target(read, parameter), len(read.excluded)
-    critical = Calibration().critical(level, max(count, 1))
+    critical = NullDistribution().critical(level, max(count, 1))
     others = [j for j in read.endogenous if j != target]
     order = [*read.exogenous, *others, target, 0]
     if len(independent(read.columns[:, order])) < len(order):
@@ -194,7 +197,7 @@ def _projected(test: AndersonRubin, critical: float) -> list[tuple[float, float]
     return _accepted(np.tan(crossings), excess)
 
 
-def _accepted(limits: Array, excess: Callable[[float], Any]) -> list[tuple[float, float]]:
+def _accepted(limits: Array, excess: Callable[[float], float | Array]) -> list[tuple[float, float]]:
     """The stretches between `limits` where `excess`, of the slope's angle, is not positive."""
     pieces: list[tuple[float, float]] = []
     for lower, upper in pairwise([-np.inf, *limits, np.inf]):

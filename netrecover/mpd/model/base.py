@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
 from netrecover.arrays import Array, Mask
 from netrecover.errors import InputError
-from netrecover.mpd.model.sampling_units import Units
+from netrecover.mpd.model.sampling_units import SamplingUnits
 
 
-class Model(ABC):
+class MomentModel(ABC):
     """Moments as a function of a position, which stands for `origin + basis @ position`.
 
     The moments are about orthonormal at position zero, which is a first estimate, and a unit step
@@ -25,7 +25,7 @@ class Model(ABC):
         Of the parameters.
     labels, kept
         The labels of all the rows given, and which of those are used.
-    count
+    n_moments
         The number of moments.
     notes
         What the user should know of how the model was read.
@@ -34,10 +34,10 @@ class Model(ABC):
     names: pd.Index
     labels: pd.Index
     kept: Mask
-    units: Units
+    units: SamplingUnits
     origin: Array
     basis: Array
-    count: int
+    n_moments: int
     notes: list[str]
 
     @abstractmethod
@@ -68,7 +68,7 @@ class Model(ABC):
         """Positions near each local minimum, where the model may have several."""
         return []
 
-    def scatter(self, through: Array, free: Array) -> list[Array]:
+    def trial_positions(self, through: Array, free: Array) -> list[Array]:
         """Positions all over the plane `through + free @ step`, if the sample is small.
 
         With few units the profile has many minima, and is finite only in patches.
@@ -76,26 +76,26 @@ class Model(ABC):
         return []
 
     @abstractmethod
-    def predict(self, params: Array, data: Any) -> pd.Series:
+    def predict(self, params: Array, data: object) -> pd.Series:
         """The outcome that `params` predict for `data`."""
 
     @property
-    def freedom(self) -> int:
+    def overid_df(self) -> int:
         """The number of over-identifying restrictions."""
-        return self.count - self.basis.shape[1]
+        return self.n_moments - self.basis.shape[1]
 
     def params(self, position: Array) -> Array:
         return self.origin + self.basis @ position
 
-    def fastest(self, direction: Array) -> Any:
+    def fastest(self, direction: Array) -> Hashable:
         """The parameter that changes most, for its scale, along a direction."""
         scales = np.linalg.norm(self.basis, axis=1)
         return self.names[np.argmax(abs(self.basis @ direction) / np.where(scales, scales, 1))]
 
     def check_enough_units(self) -> None:
         units = self.units
-        if self.freedom and len(units.shares) <= self.count:
+        if self.overid_df and len(units.shares) <= self.n_moments:
             raise InputError(
-                f"The model has {self.count} moments but only {len(units.shares)} {units.kind}. "
-                f"It needs more {units.kind} than moments."
+                f"The model has {self.n_moments} moments but only {len(units.shares)} "
+                f"{units.kind}. It needs more {units.kind} than moments."
             )

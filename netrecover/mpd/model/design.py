@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from netrecover.mpd.model.sampling_units import in_order_of
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class LinearDesign:
     """A linear model's data, without the rows that miss a value.
 
     Attributes
@@ -38,7 +37,7 @@ class Design:
     instruments: list[int]
     labels: pd.Index
     kept: Mask
-    encode: Callable[[Any], pd.DataFrame]
+    encode: Callable[[object], pd.DataFrame]
 
     def __post_init__(self) -> None:
         if not self.regressors:
@@ -55,7 +54,7 @@ class Design:
     def named(self, positions: Sequence[int]) -> list[Hashable]:
         return [self.names[position] for position in positions]
 
-    def predict(self, params: Array, data: Any = None) -> pd.Series:
+    def predict(self, params: Array, data: object = None) -> pd.Series:
         """The regressors of `data`, or of the rows fitted, times `params`."""
         if data is None:
             values, index = params @ self.columns[self.regressors], self.labels[self.kept]
@@ -67,11 +66,13 @@ class Design:
 
 def complete_rows(columns: Array) -> tuple[Array, Mask]:
     """The columns without the rows that miss a value, and the mask of the rows kept."""
-    kept: Any = ~np.isnan(columns).any(axis=0)
+    kept = np.asarray(~np.isnan(columns).any(axis=0))
     return columns if kept.all() else columns.compress(kept, axis=1), kept
 
 
-def design_from_arrays(outcome: Any, regressors: Any, instruments: Any = None) -> Design:
+def design_from_arrays(
+    outcome: object, regressors: object, instruments: object = None
+) -> LinearDesign:
     """The design of `y`, `x` and `z`, with no intercept added. Pandas rows align by label."""
     given = {"y": outcome, "x": regressors, "z": regressors if instruments is None else instruments}
     indexes = [part.index for part in given.values() if isinstance(part, pd.Series | pd.DataFrame)]
@@ -93,16 +94,16 @@ def design_from_arrays(outcome: Any, regressors: Any, instruments: Any = None) -
     table, kept = complete_rows(np.array(columns))
     labels = indexes[0] if indexes else y.index
     encode = partial(_new_regressors, x.columns, isinstance(regressors, pd.DataFrame))
-    return Design(table, names, own, positions, labels, kept, encode)
+    return LinearDesign(table, names, own, positions, labels, kept, encode)
 
 
-def _frame(values: Any, what: str, labels: pd.Index | None = None) -> pd.DataFrame:
+def _frame(values: object, what: str, labels: pd.Index | None = None) -> pd.DataFrame:
     """Numbers by rows and columns. Columns without names are called x0, x1 and so on."""
     if isinstance(values, pd.Series):
         values = values.to_frame(what if values.name is None else values.name)
     if isinstance(values, pd.DataFrame):
-        values = values if labels is None else in_order_of(labels, values, what)
-        return pd.DataFrame(as_numbers(values, what), values.index, values.columns, copy=False)
+        frame = values if labels is None else in_order_of(labels, values, what)
+        return pd.DataFrame(as_numbers(frame, what), frame.index, frame.columns, copy=False)
     numbers = as_numbers(values, what)
     if numbers.ndim not in (1, 2):
         raise InputError(f"{what} must be a vector or a matrix, but has shape {numbers.shape}.")
@@ -110,7 +111,7 @@ def _frame(values: Any, what: str, labels: pd.Index | None = None) -> pd.DataFra
     return pd.DataFrame(numbers, columns=names, copy=False)
 
 
-def _new_regressors(names: pd.Index, by_name: bool, data: Any) -> pd.DataFrame:
+def _new_regressors(names: pd.Index, by_name: bool, data: object) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame) and (by_name or names.isin(data.columns).all()):
         data = with_columns(data, list(names))[names]
     frame = _frame(data, "x")

@@ -11,31 +11,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, SimpleFormula
+from formulaic import Formula, ModelSpec, SimpleFormula
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.types import Factor, Term
 from formulaic.transforms import TRANSFORMS
 
 from netrecover.arrays import Array, Mask
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers, listing, show
 from netrecover.limits import check_size
-from netrecover.mpd.model.design import Design, complete_rows, with_columns
+from netrecover.mpd.model.design import LinearDesign, complete_rows, with_columns
 
 _PARSER = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.ALL)
 _SHAPE = "outcome ~ controls + [endogenous ~ instruments]"
 _NAME = re.compile(r"`([^`]+)`|Q\(['\"](.+?)['\"]\)|(?<![\w.])([^\W\d]\w*)")
 
 
-class Terms(NamedTuple):
+class FormulaTerms(NamedTuple):
     """A formula's terms, by role."""
 
-    outcome: list[Any]
-    exogenous: list[Any]
-    endogenous: list[Any]
-    excluded: list[Any]
+    outcome: list[Term]
+    exogenous: list[Term]
+    endogenous: list[Term]
+    excluded: list[Term]
 
-    def factors(self) -> list[Any]:
+    def factors(self) -> list[Factor]:
         return [factor for role in self for term in role for factor in term.factors]
 
     def bare_names(self) -> list[str]:
@@ -48,7 +49,7 @@ class Terms(NamedTuple):
         return ["".join(match) for match in _NAME.findall(" ".join(code))]
 
 
-def as_table(data: Any) -> pd.DataFrame:
+def as_table(data: object) -> pd.DataFrame:
     """A frame from anything that pandas can make one of, or from a dict of one row's values."""
     if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
         data = [data]
@@ -59,7 +60,7 @@ def as_table(data: Any) -> pd.DataFrame:
         raise InputError(f"A formula needs a table, such as a DataFrame: {reason}.") from None
 
 
-def design_from_formula(formula: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> Design:
+def design_from_formula(formula: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> LinearDesign:
     """The design that `formula` describes. Its transforms may use the names in `scope`."""
     terms = _parse(formula, tuple(map(str, data.columns)) if "." in formula else ())
     if _is_plain(terms, with_columns(data, terms.bare_names())):
@@ -85,7 +86,7 @@ def design_from_formula(formula: str, data: pd.DataFrame, scope: Mapping[str, An
     regressors = list(range(1, 1 + x.shape[1]))
     instruments = [names.index(name, 1) for name in z.columns]
     encode = partial(_encode, terms._replace(outcome=[], excluded=[]), x.model_spec, context)
-    return Design(columns, names, regressors, instruments, data.index, kept, encode)
+    return LinearDesign(columns, names, regressors, instruments, data.index, kept, encode)
 
 
 @contextmanager
@@ -105,7 +106,7 @@ def _plain_errors() -> Iterator[None]:
 
 
 @lru_cache(maxsize=64)
-def _parse(formula: str, columns: tuple[str, ...]) -> Terms:
+def _parse(formula: str, columns: tuple[str, ...]) -> FormulaTerms:
     with _plain_errors():
         context = {"__formulaic_variables_available__": columns}
         parsed = Formula(formula, _parser=_PARSER, _context=context)
@@ -128,10 +129,10 @@ def _parse(formula: str, columns: tuple[str, ...]) -> Terms:
     excluded = [term for term in listed if term.degree and term not in exogenous]
     if own := [str(term) for term in outcome if term in (*exogenous, *endogenous, *excluded)]:
         raise InputError(f"The formula has its outcome {listing(own)} on the right side too.")
-    return Terms(list(outcome), exogenous, endogenous, excluded)
+    return FormulaTerms(list(outcome), exogenous, endogenous, excluded)
 
 
-def _tidy(data: pd.DataFrame, terms: Terms) -> pd.DataFrame:
+def _tidy(data: pd.DataFrame, terms: FormulaTerms) -> pd.DataFrame:
     """The data on a plain index, with the columns in use in types that formulaic knows."""
     bare = terms.bare_names()
     table = with_columns(data, bare).reset_index(drop=True)
@@ -156,7 +157,7 @@ def _tidy(data: pd.DataFrame, terms: Terms) -> pd.DataFrame:
     return table
 
 
-def _coded_column(factor: Any) -> str | None:
+def _coded_column(factor: Factor) -> str | None:
     """The column that a factor such as `C(year)` turns into categories."""
     coded = re.match(r"C\(`?([^`,)]+)", factor.expr)
     return coded[1] if coded else None
@@ -174,7 +175,7 @@ def _check_text(column: pd.Series, labels: pd.Index) -> None:
         )
 
 
-def _is_plain(terms: Terms, table: pd.DataFrame) -> bool:
+def _is_plain(terms: FormulaTerms, table: pd.DataFrame) -> bool:
     """Whether every term is a numeric column or the intercept, so that none needs evaluating."""
     bare, types = terms.bare_names(), dict(zip(table.columns, table.dtypes, strict=True))
     singles = [str(term) for role in terms for term in role if str(term) != "1"]
@@ -186,13 +187,13 @@ def _is_plain(terms: Terms, table: pd.DataFrame) -> bool:
     )
 
 
-def _plain_design(terms: Terms, table: pd.DataFrame) -> Design:
+def _plain_design(terms: FormulaTerms, table: pd.DataFrame) -> LinearDesign:
     names = ["Intercept" if str(term) == "1" else str(term) for role in terms for term in role]
     columns, kept = complete_rows(_plain_columns(names, table))
     _, first, second, end = np.cumsum([len(role) for role in terms]).tolist()
     regressors, instruments = [*range(1, second)], [*range(1, first), *range(second, end)]
     encode = partial(_encode_plain, names[1:second])
-    return Design(columns, names, regressors, instruments, table.index, kept, encode)
+    return LinearDesign(columns, names, regressors, instruments, table.index, kept, encode)
 
 
 def _plain_columns(names: list[str], table: pd.DataFrame) -> Array:
@@ -202,12 +203,14 @@ def _plain_columns(names: list[str], table: pd.DataFrame) -> Array:
     return columns
 
 
-def _encode_plain(names: list[str], data: Any) -> pd.DataFrame:
+def _encode_plain(names: list[str], data: object) -> pd.DataFrame:
     table = with_columns(as_table(data), [name for name in names if name != "Intercept"])
     return pd.DataFrame(_plain_columns(names, table).T, table.index, names)
 
 
-def _evaluate(terms: Terms, table: pd.DataFrame, context: dict[str, Any]) -> tuple[Any, Mask]:
+def _evaluate(
+    terms: FormulaTerms, table: pd.DataFrame, context: dict[str, Any]
+) -> tuple[Any, Mask]:
     """The matrices `y`, `x` and `z` of the complete rows, and the mask of those rows."""
     outcome, exogenous, endogenous, excluded = terms
     parts = {"y": outcome, "x": exogenous + endogenous, "z": exogenous + excluded}
@@ -234,7 +237,7 @@ def _evaluate(terms: Terms, table: pd.DataFrame, context: dict[str, Any]) -> tup
     return matrices, kept
 
 
-def _check_width(terms: Terms, table: pd.DataFrame) -> None:
+def _check_width(terms: FormulaTerms, table: pd.DataFrame) -> None:
     """Refuse categories with so many levels that their columns would not fit in memory."""
     for term in (term for role in terms for term in role):
         cells = float(len(table))
@@ -245,10 +248,12 @@ def _check_width(terms: Terms, table: pd.DataFrame) -> None:
         check_size("dense cells", cells, f"The term {term}")
 
 
-def _encode(terms: Terms, spec: Any, context: dict[str, Any], data: Any) -> pd.DataFrame:
-    data = as_table(data)
+def _encode(
+    terms: FormulaTerms, spec: ModelSpec, context: dict[str, Any], data: object
+) -> pd.DataFrame:
+    given = as_table(data)
     with _plain_errors():
-        table = _tidy(data, terms)
+        table = _tidy(given, terms)
         matrix = spec.get_model_matrix(table, context=context)
     frame = pd.DataFrame(as_numbers(matrix, "The regressors"), matrix.index)
-    return frame.reindex(table.index).set_axis(data.index)
+    return frame.reindex(table.index).set_axis(given.index)

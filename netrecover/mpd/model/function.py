@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from netrecover.arrays import Array
+from netrecover.aliases import VectorLike
+from netrecover.arrays import Array, Mask
 from netrecover.errors import InputError
 from netrecover.labels import as_index, as_numbers, check_unique, listing, show
+
+Moments: TypeAlias = Callable[..., ArrayLike | pd.DataFrame]
 
 _CHANGE = 3e-5  # of the moments, relative to their size, that a difference aims for
 
 
-class Parameters(np.ndarray):
+class NamedParameters(np.ndarray):
     """An array whose entries also answer to the names in `start`."""
 
     names: pd.Index
 
-    def __getitem__(self, key: Any) -> Any:
-        place = self.names.get_loc(key) if isinstance(key, str) else key
-        return np.asarray(self)[place]
+    def __getitem__(self, key: str | int | slice) -> Array:  # type: ignore[override]
+        return np.asarray(self)[self.names.get_loc(key) if isinstance(key, str) else key]
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        return array[()] if return_scalar else array
+    def __array_wrap__(self, array: Array, _: object = None, scalar: bool = False) -> Array:  # type: ignore[override]
+        return array[()] if scalar else array
 
 
 class MomentFunction:
@@ -33,10 +36,10 @@ class MomentFunction:
 
     def __init__(
         self,
-        moments: Callable[..., Any],
-        data: Any,
-        start: Any,
-        jacobian: Callable[..., Any] | None,
+        moments: Moments,
+        data: object,
+        start: VectorLike | None,
+        jacobian: Moments | None,
     ) -> None:
         self.moments, self.data, self.jacobian = moments, data, jacobian
         self.notes: list[str] = []
@@ -44,8 +47,10 @@ class MomentFunction:
         self.steps = 1e-5 * np.where(self.start == 0, 1.0, abs(self.start))
         returned = self._call(moments, self.start)
         values = as_numbers(returned, "The moments")
-        labelled, rows = isinstance(data, pd.Series | pd.DataFrame), len(np.atleast_1d(values))
-        self.labels = data.index if labelled else pd.RangeIndex(rows)
+        rows = len(np.atleast_1d(values))
+        self.labels = (
+            data.index if isinstance(data, pd.Series | pd.DataFrame) else pd.RangeIndex(rows)
+        )
         if values.ndim > 2 or rows != len(self.labels) or not 0 < values.size < rows**2:
             raise InputError(
                 "The moment function must return a row per observation and a column per moment, "
@@ -67,16 +72,16 @@ class MomentFunction:
         if jacobian is not None:
             self._check_jacobian(jacobian)
 
-    def _call(self, function: Callable[..., Any], params: Array) -> Any:
+    def _call(self, function: Moments, params: Array) -> ArrayLike | pd.DataFrame:
         given: Any = params.copy()
         if not isinstance(self.names, pd.RangeIndex):
-            given = given.view(Parameters)
+            given = given.view(NamedParameters)
             given.names = self.names
         # Trial steps may overflow. The search rejects those.
         with np.errstate(all="ignore"):
             return function(given, self.data)
 
-    def _rows(self, function: Callable[..., Any], params: Array, shape: tuple[int, ...]) -> Array:
+    def _rows(self, function: Moments, params: Array, shape: tuple[int, ...]) -> Array:
         values = as_numbers(self._call(function, params), "The moments")
         if values.squeeze().shape != tuple(length for length in shape if length != 1):
             raise InputError(f"Expected an array of shape {shape}, but got {values.shape}.")
@@ -122,7 +127,7 @@ class MomentFunction:
             "smooth in the parameters: replace an indicator by a steep logistic curve."
         )
 
-    def _check_jacobian(self, jacobian: Callable[..., Any]) -> None:
+    def _check_jacobian(self, jacobian: Moments) -> None:
         shape, full = np.shape(self._call(jacobian, self.start)), (*self.shape, len(self.start))
         if shape == full[1:]:
             self.jacobian = None
@@ -141,23 +146,24 @@ def _sizes(moments: Array) -> Array:
     return np.sqrt(np.einsum("ij,ij->i", moments, moments))
 
 
-def _read_start(start: Any) -> tuple[pd.Index, Array]:
+def _read_start(start: VectorLike | None) -> tuple[pd.Index, Array]:
     if start is None:
         raise InputError("A moment function needs start=, with a first guess of each parameter.")
-    named = isinstance(start, Mapping | pd.Series)
-    values = np.atleast_1d(as_numbers([v for _, v in start.items()] if named else start, "start"))
+    if isinstance(start, pd.Series):
+        check_unique(start.index, "start")
+    named = dict(start.items()) if isinstance(start, Mapping | pd.Series) else None
+    values = np.atleast_1d(as_numbers(start if named is None else [*named.values()], "start"))
     if values.ndim != 1 or not np.isfinite(values).all():
         raise InputError("start must hold one finite number per parameter.")
-    names = as_index(start.keys()) if named else pd.RangeIndex(len(values))
-    check_unique(names, "start")
+    names = as_index(named) if named else pd.RangeIndex(len(values))
     return names, values.copy()
 
 
-def _incomplete(data: Any, rows: int) -> Any:
+def _incomplete(data: object, rows: int) -> Mask:
     """Which rows of the data, or of the arrays that they are made of, miss a value."""
     if isinstance(data, Mapping | tuple):
         parts = data.values() if isinstance(data, Mapping) else data
         return np.any([np.zeros(rows, bool), *(_incomplete(part, rows) for part in parts)], axis=0)
     if isinstance(data, pd.DataFrame | pd.Series | np.ndarray) and data.shape[:1] == (rows,):
-        return np.asarray(pd.isna(data)).reshape(rows, -1).any(axis=1)
+        return np.asarray(np.reshape(pd.isna(data), (rows, -1)).any(axis=1))
     return np.zeros(rows, bool)

@@ -12,8 +12,8 @@ from netrecover.errors import InputError
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.operators import DenseOperator
 from netrecover.labels import as_index, listing
-from netrecover.mpd.model.design import Design
-from netrecover.mpd.model.sampling_units import Units
+from netrecover.mpd.model.design import LinearDesign
+from netrecover.mpd.model.sampling_units import SamplingUnits
 from netrecover.mpd.model.whitening import complement, confined, coordinates, independent, whitener
 
 
@@ -35,7 +35,7 @@ class Instruments:
         The instruments that give moments: the free controls, then the excluded.
     """
 
-    def __init__(self, design: Design, units: Units) -> None:
+    def __init__(self, design: LinearDesign, units: SamplingUnits) -> None:
         self.design, self.units, self.notes = design, units, []
         shares = units.row_shares
         self.rows = int(np.count_nonzero(shares))
@@ -116,7 +116,7 @@ class Instruments:
 
     def _robust_f(self, slopes: Array, residuals: Array) -> float:
         units = self.units
-        scores = units.collect(self.excluded * residuals)
-        scores /= units.spread(units.shares).sum()
+        scores = units.aggregate(self.excluded * residuals)
+        scores /= units.distribute(units.shares).sum()
         covariance = units.overlap * DenseOperator(scores).gram(units.shares**2)
         return float(slopes @ Cholesky(covariance)(slopes)) / len(slopes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.operators import DenseOperator
 from netrecover.labels import as_index, listing, show
 from netrecover.mpd.inference.anderson_rubin import AndersonRubin
-from netrecover.mpd.model.base import Model
+from netrecover.mpd.model.base import MomentModel
 from netrecover.mpd.model.instruments import Instruments
 from netrecover.mpd.model.whitening import whitener
 
@@ -24,7 +23,7 @@ WEAK_F = 10.0
 _FEW_UNITS = 40
 
 
-class LinearModel(Model):
+class LinearModel(MomentModel):
     """Position zero is two-stage least squares (2SLS).
 
     Attributes
@@ -43,17 +42,17 @@ class LinearModel(Model):
         transform = whitener(instruments.columns, instruments.exogenous + instruments.endogenous)
         split, outcome = len(instruments.controls), design.columns[0]
         endogenous = transform[split:] @ design.columns
-        self.reach = instruments.products(endogenous, instruments.excluded)
+        self.first_stage_slopes = instruments.products(endogenous, instruments.excluded)
         self._check_identified(transform[split:])
         self.z = instruments.usable
         self.x = np.vstack([self.z[: len(free)], endogenous])
-        self.count = len(self.z)
+        self.n_moments = len(self.z)
 
         # Least squares comes first, so that the step to 2SLS also removes its rounding error.
         estimate = (transform @ instruments.columns.T) @ instruments.columns[:, 0]
         residuals = outcome - (estimate @ transform) @ design.columns
         slopes = np.linalg.lstsq(
-            self.reach.T, instruments.products(residuals, instruments.excluded)
+            self.first_stage_slopes.T, instruments.products(residuals, instruments.excluded)
         )[0]
         estimate += np.append(instruments.products(residuals, instruments.controls), slopes)
         residuals = outcome - (estimate @ transform) @ design.columns
@@ -69,7 +68,7 @@ class LinearModel(Model):
 
     def _check_identified(self, transform: Array) -> None:
         endogenous = self.instruments.endogenous
-        regressors, instruments = self.reach.shape
+        regressors, instruments = self.first_stage_slopes.shape
         if instruments < regressors:
             raise InputError(
                 f"The model is not identified: {listing(self.design.named(endogenous))} would "
@@ -88,7 +87,7 @@ class LinearModel(Model):
     @cached_property
     def _weakest(self) -> tuple[float, Array]:
         """The least correlation of the instruments with a mix of the regressors, and that mix."""
-        mixes, correlations, _ = np.linalg.svd(self.reach, full_matrices=False)
+        mixes, correlations, _ = np.linalg.svd(self.first_stage_slopes, full_matrices=False)
         return correlations[-1], mixes[:, -1]
 
     def moments(self, position: Array, out: Array | None = None) -> Array:
@@ -106,25 +105,25 @@ class LinearModel(Model):
         z, x = self.z, self.x
         return z * -np.einsum("ij,ij->j", x, steps), x * -np.einsum("ij,ij->j", z, multipliers)
 
-    def predict(self, params: Array, data: Any) -> pd.Series:
+    def predict(self, params: Array, data: object) -> pd.Series:
         return self.design.predict(params, data)
 
     def first_guess(self) -> tuple[Array, Array | None]:
         """Two-step GMM, which is a Newton step nearer than 2SLS at a fraction of the cost."""
         units, origin = self.units, np.zeros(len(self.x))
-        if not self.freedom:
+        if not self.overid_df:
             return origin, None
-        moments = units.collect(self.moments(origin))
-        jacobian = np.eye(self.count, len(origin))
-        split = len(origin) - len(self.reach)
-        jacobian[split:, split:] = self.reach.T
-        jacobian *= units.spread(units.shares).sum()
+        moments = units.aggregate(self.moments(origin))
+        jacobian = np.eye(self.n_moments, len(origin))
+        split = len(origin) - len(self.first_stage_slopes)
+        jacobian[split:, split:] = self.first_stage_slopes.T
+        jacobian *= units.distribute(units.shares).sum()
         weigh, mean = Cholesky(DenseOperator(moments).gram(units.shares)), moments @ units.shares
         position = Cholesky(jacobian.T @ weigh(jacobian))(jacobian.T @ weigh(mean))
         left = mean - jacobian @ position
         return position, np.append(-weigh(left), left @ weigh(left))
 
-    def scatter(self, through: Array, free: Array) -> list[Array]:
+    def trial_positions(self, through: Array, free: Array) -> list[Array]:
         """One position for each pattern of the residuals' signs that some uneven weights give.
 
         Those signs decide whether zero is inside the convex hull of the rows' moments.
@@ -140,12 +139,12 @@ class LinearModel(Model):
         return list(through + steps[np.sort(distinct)[:_FEW_UNITS]] @ free.T)
 
     def starts(self) -> list[Array]:
-        return self._valleys
+        return self._local_minima
 
     @cached_property
-    def _valleys(self) -> list[Array]:
+    def _local_minima(self) -> list[Array]:
         """With weak instruments, the dips of a cheap criterion along the weakest direction."""
-        if not (self.freedom and self.reach.size and self.residuals.any()):
+        if not (self.overid_df and self.first_stage_slopes.size and self.residuals.any()):
             return []
         correlation, mix = self._weakest
         strength = self.instruments.f_statistic(np.square(correlation))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -11,9 +9,9 @@ from netrecover.arrays import Array
 from netrecover.errors import ConvergenceError, InputError
 from netrecover.inverse.solver.newton import Objective, Point, minimize
 from netrecover.labels import listing, show
-from netrecover.mpd.model.base import Model
+from netrecover.mpd.model.base import MomentModel
 from netrecover.mpd.model.function import MomentFunction
-from netrecover.mpd.model.sampling_units import Units
+from netrecover.mpd.model.sampling_units import SamplingUnits
 from netrecover.mpd.model.whitening import coordinates, independent, whitener
 
 
@@ -43,7 +41,7 @@ class Gmm(Objective):
     def direction(self, point: Point) -> Array:
         return point.state
 
-    def advance(self, point: Point, direction: Array, length: float) -> Point:
+    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
         position = point.position + length * direction
         mean = self.transform @ (self.function(position) @ self.shares)
         if not mean @ mean / 2 <= point.value * (1 + 1e-12):  # rejected: spare its derivatives
@@ -51,10 +49,10 @@ class Gmm(Objective):
         return self.evaluate(position)
 
 
-class FunctionModel(Model):
+class FunctionModel(MomentModel):
     """Position zero is the two-step estimate by the generalised method of moments."""
 
-    def __init__(self, function: MomentFunction, units: Units) -> None:
+    def __init__(self, function: MomentFunction, units: SamplingUnits) -> None:
         self.function, self.units, self.notes = function, units, list(function.notes)
         self.names, self.labels, self.kept = function.names, function.labels, function.kept
         self.origin = self._first_step()
@@ -62,17 +60,17 @@ class FunctionModel(Model):
         kept = independent(columns)
         if redundant := [name for j, name in enumerate(function.moment_names) if j not in kept]:
             self.notes.append(f"Left out, since the other moments imply it: {listing(redundant)}.")
-        self.count, self.transform = len(kept), whitener(columns, kept)
-        if self.count < len(self.names):
+        self.n_moments, self.transform = len(kept), whitener(columns, kept)
+        if self.n_moments < len(self.names):
             raise InputError(
                 f"The model is not identified: it has {len(self.names)} parameters, but only "
-                f"{self.count} independent moments."
+                f"{self.n_moments} independent moments."
             )
         self.basis = self._identified_basis()
         self.check_enough_units()
         if self.names.size:
             second = Gmm(function, units.row_shares, self.transform)
-            tolerance = 1e-3 if self.freedom else 1e-11
+            tolerance = 1e-3 if self.overid_df else 1e-11
             self.origin = minimize(second, self.origin, tolerance, 20).point.position
 
     def _first_step(self) -> Array:
@@ -108,7 +106,7 @@ class FunctionModel(Model):
         shares, size = self.units.row_shares, len(self.names)
         if not size:
             return np.empty((0, 0))
-        means, scales = np.empty((self.count, size)), np.empty(size)
+        means, scales = np.empty((self.n_moments, size)), np.empty(size)
         for j, slope in enumerate(self.function.slopes(self.origin)):
             white = self.transform @ slope
             means[:, j], scales[j] = white @ shares, np.sqrt((white**2 @ shares).mean())
@@ -162,5 +160,5 @@ class FunctionModel(Model):
             hessian[i, j] = hessian[j, i] = (both - bends[i] - bends[j]) / 2
         return np.nan_to_num(hessian / 1e-6, nan=0.0, posinf=0.0, neginf=0.0)
 
-    def predict(self, params: Array, data: Any) -> pd.Series:
+    def predict(self, params: Array, data: object) -> pd.Series:
         raise InputError("A moment function names no outcome to predict. Use the fit's params.")

@@ -7,20 +7,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.aliases import VectorLike
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers, check_unique, listing, locate
 from netrecover.limits import check_size
 
+PerRow: TypeAlias = str | VectorLike
+
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class SamplingUnits:
     """How the rows' moments add up to those of the units.
 
     Attributes
@@ -32,7 +35,7 @@ class Units:
     shares
         Each unit's reference weight. They sum to 1.
     members
-        Units by rows, or None if each row is a unit.
+        SamplingUnits by rows, or None if each row is a unit.
     groups
         Each row's cluster or block, or None.
     overlap
@@ -65,12 +68,12 @@ class Units:
     def weighted(self) -> bool:
         return bool(np.ptp(self.shares) > 1e-12 * self.shares[0])
 
-    def adjusted(self, adjustment: float | None = None) -> Units:
+    def adjusted(self, adjustment: float | None = None) -> SamplingUnits:
         """These units and an artificial one, by default that of adjusted empirical likelihood."""
         usual = max(1.0, math.log(len(self.shares)) / 2)
         return replace(self, adjustment=usual if adjustment is None else adjustment)
 
-    def collect(self, values: Array) -> Array:
+    def aggregate(self, values: Array) -> Array:
         """A matrix with a column per row, as one with a column per unit."""
         if self.members is not None:
             values = (self.members @ values.T).T
@@ -78,8 +81,8 @@ class Units:
             values = np.column_stack([values, -self.adjustment * (values @ self.shares)])
         return values
 
-    def spread(self, weights: Array) -> Array:
-        """The transpose of `collect`: a weight per unit, as a weight per row."""
+    def distribute(self, weights: Array) -> Array:
+        """The transpose of `aggregate`: a weight per unit, as a weight per row."""
         if self.adjustment:
             weights = weights[:-1] - self.adjustment * weights[-1] * self.shares
         return weights if self.members is None else weights @ self.members
@@ -91,7 +94,7 @@ class Units:
 
     def row_probabilities(self, probabilities: Array) -> Array:
         """The real units' probabilities, shared among their rows."""
-        rows = self.adjusted(0.0).spread(probabilities[: len(self.shares)])
+        rows = self.adjusted(0.0).distribute(probabilities[: len(self.shares)])
         return rows / rows.sum()
 
 
@@ -99,12 +102,12 @@ class Units:
 class Sampling:
     """What the user said about how the rows were drawn. See `fit_mpd`."""
 
-    weights: Any = None
-    clusters: Any = None
+    weights: PerRow | None = None
+    clusters: PerRow | None = None
     blocks: int | None = None
     smoothing: int | None = None
 
-    def units(self, data: Any, labels: pd.Index, kept: Mask) -> Units:
+    def units(self, data: object, labels: pd.Index, kept: Mask) -> SamplingUnits:
         """The units of the `kept` rows among those with these `labels`."""
         given = [self.clusters, self.blocks, self.smoothing]
         if sum(option is not None for option in given) > 1:
@@ -127,10 +130,10 @@ class Sampling:
             check_size("table cells", width * len(places), "The table of smoothing windows")
             return _grouped("windows", shares, places[:, None] + np.arange(width))
         if shares.all():
-            return Units("rows", shares, shares)
+            return SamplingUnits("rows", shares, shares)
         return _grouped("rows", shares, places[:, None])
 
-    def _row_shares(self, data: Any, labels: pd.Index, kept: Mask) -> Array:
+    def _row_shares(self, data: object, labels: pd.Index, kept: Mask) -> Array:
         if self.weights is None:
             return np.full(count := int(kept.sum()), 1 / count)
         weights = as_numbers(_per_row(self.weights, data, labels, "weights"), "weights")[kept]
@@ -143,7 +146,9 @@ class Sampling:
         return weights / weights.sum()
 
 
-def in_order_of(labels: pd.Index, values: Any, what: str) -> Any:
+def in_order_of(
+    labels: pd.Index, values: pd.Series | pd.DataFrame, what: str
+) -> pd.Series | pd.DataFrame:
     """A Series or DataFrame with its rows in the order of `labels`."""
     if values.index.equals(labels):
         return values
@@ -154,7 +159,7 @@ def in_order_of(labels: pd.Index, values: Any, what: str) -> Any:
     return values.iloc[positions]
 
 
-def _per_row(values: Any, data: Any, labels: pd.Index, what: str) -> pd.Series:
+def _per_row(values: PerRow, data: object, labels: pd.Index, what: str) -> pd.Series:
     """A column's name, a Series, a mapping or a sequence, as one value per row."""
     if isinstance(values, str):
         if not isinstance(data, pd.DataFrame | Mapping) or values not in data:
@@ -171,7 +176,7 @@ def _per_row(values: Any, data: Any, labels: pd.Index, what: str) -> pd.Series:
     return pd.Series(values)
 
 
-def _whole(value: Any, what: str, least: int, rows: int) -> int:
+def _whole(value: int, what: str, least: int, rows: int) -> int:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not (whole and least <= value <= rows / 2):
         raise InputError(
@@ -180,7 +185,7 @@ def _whole(value: Any, what: str, least: int, rows: int) -> int:
     return int(value)
 
 
-def _grouped(kind: str, shares: Array, homes: Positions) -> Units:
+def _grouped(kind: str, shares: Array, homes: Positions) -> SamplingUnits:
     """The units for `homes`, which lists each row's units. A unit weighs what its mean row does."""
     rows, overlap = np.flatnonzero(shares), homes.shape[1]
     units = np.unique(homes[rows].ravel(), return_inverse=True)[1]
@@ -192,4 +197,4 @@ def _grouped(kind: str, shares: Array, homes: Positions) -> Units:
         (shares[columns] / means[units], (units, columns)), shape=(len(means), len(shares))
     )
     groups = homes[:, 0] if kind in ("clusters", "blocks") else None
-    return Units(kind, shares, means / means.sum(), members, groups, overlap)
+    return SamplingUnits(kind, shares, means / means.sum(), members, groups, overlap)
