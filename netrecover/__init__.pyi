@@ -23,6 +23,7 @@ from .inverse.balancing.balance import BalancedTable as BalancedTable
 from .inverse.balancing.balance import balance as balance
 from .inverse.recover import recover as recover
 from .inverse.result import Recovery as Recovery
+from .mpd.combine import Combination as Combination
 from .mpd.combine import combine_mpd as combine_mpd
 from .mpd.fit import fit_mpd as fit_mpd
 from .mpd.inference.weak_instruments import weak_instrument_interval as weak_instrument_interval
