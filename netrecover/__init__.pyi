@@ -27,6 +27,7 @@ from .mpd.combine import Combination as Combination
 from .mpd.combine import combine_mpd as combine_mpd
 from .mpd.fit import fit_mpd as fit_mpd
 from .mpd.inference.covariance import HypothesisTest as HypothesisTest
+from .mpd.inference.weak_instruments import WeakInstrumentInterval as WeakInstrumentInterval
 from .mpd.inference.weak_instruments import weak_instrument_interval as weak_instrument_interval
 from .mpd.result import MpdFit as MpdFit
 from .od.recover import recover_od as recover_od
