@@ -11,13 +11,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from netrecover.aliases import DemandLike, VectorLike
 from netrecover.arrays import Array
+from netrecover.columns import demand_table
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import (
     DEFAULT_GAMMAS,
     Candidate,
+    Refittable,
     best,
     refit_path,
     scored,
@@ -25,7 +28,7 @@ from netrecover.inverse.selection import (
 )
 from netrecover.labels import align, listing, locate
 from netrecover.parallel import parallel_map
-from netrecover.summary import Result, Summary
+from netrecover.summary import Result, Summary, table_property
 
 _CLEAR = 0.977  # two standard errors of a paired difference, where the losses are many
 _RESAMPLES = 400
@@ -33,9 +36,9 @@ _RESAMPLES = 400
 
 @one_blas_thread
 def compare(
-    fit: Any,
+    fit: Refittable,
     divergences: Iterable[DivergenceLike] = DEFAULT_GAMMAS,
-    truth: Any = None,
+    truth: VectorLike | DemandLike | None = None,
     seed: int = 0,
 ) -> Comparison:
     """Refit under several divergences, and score each on data that it did not see.
@@ -50,6 +53,12 @@ def compare(
         The true unknowns, flows, parameters or probabilities, if a simulation knows them.
     seed
         For the resampling behind the weights of the convex combination.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> nr.compare(nr.recover([[1, 2, 3]], [2.3]), [0, 1]).estimates.round(3).iloc[0].tolist()
+    [0.195, 0.183]
     """
     if not (hasattr(fit, "refit") and hasattr(fit, "score")):
         raise InputError(
@@ -87,7 +96,7 @@ class Comparison(Result):
         """The divergence with the least score; None if the data cannot choose."""
         return None if self._winner is None else self._winner.divergence
 
-    @cached_property
+    @table_property
     def table(self) -> pd.DataFrame:
         """A row per divergence.
 
@@ -102,7 +111,7 @@ class Comparison(Result):
         table = pd.DataFrame.from_dict(rows, orient="index")
         return table.reindex(index=list(rows), columns=columns).rename_axis("divergence")
 
-    @cached_property
+    @table_property
     def estimates(self) -> pd.DataFrame:
         """A row per unknown, and a column per divergence that succeeded."""
         values = {
@@ -120,7 +129,7 @@ class Comparison(Result):
         table = pd.DataFrame({"least": least, "greatest": greatest, "spread": spread})
         return table.nlargest(n, "spread")
 
-    @cached_property
+    @table_property
     def weights(self) -> pd.Series:
         """The convex combination's weights.
 
@@ -129,7 +138,7 @@ class Comparison(Result):
         """
         weights = pd.Series(0.0, self.estimates.columns, name="weight")
         if self._is_model and self.fits:
-            from netrecover.mpd.combine import combine_mpd
+            from netrecover.mpd.combine import combine_mpd  # slow to import
 
             mixed = combine_mpd(self._first, gammas=list(self.fits), shrink=False)
             for name, fit in mixed.fits.items():
@@ -240,27 +249,29 @@ class Comparison(Result):
         return f"The choice {'matters little' if moved < little else 'matters'}: {size}."
 
 
-def _estimate(fit: Any) -> pd.Series:
+def _estimate(fit: Refittable) -> pd.Series:
     """What a fit estimates, as one labelled vector."""
-    if hasattr(fit, "times"):
+    if hasattr(fit, "times") and hasattr(fit, "flows"):
         return fit.flows.set_index(["time", "origin", "destination"])["flow"]
-    return next(
-        getattr(fit, name) for name in ("params", "x", "probabilities") if hasattr(fit, name)
-    )
+    return _first_of(fit, "params", "x", "probabilities")
 
 
-def _misfit(fit: Any) -> float:
+def _misfit(fit: Refittable) -> float:
     if hasattr(fit, "overid"):
         return float(fit.overid.stat)
     if hasattr(fit, "moments"):
         moments = fit.moments.reindex(columns=["target", "after"])
         misses, sizes = moments["target"] - moments["after"], moments["after"]
     else:
-        misses, sizes = fit.residuals, fit.fitted if hasattr(fit, "fitted") else fit.x
+        misses, sizes = _first_of(fit, "residuals"), _first_of(fit, "fitted", "x")
     return float(np.nansum(np.abs(misses)) / (np.nansum(np.abs(sizes)) or 1))
 
 
-def _true_values(fit: Any, truth: Any) -> Array:
+def _first_of(fit: Refittable, *names: str) -> pd.Series:
+    return next(getattr(fit, name) for name in names if hasattr(fit, name))
+
+
+def _true_values(fit: Refittable, truth: VectorLike | DemandLike | None) -> Array:
     """The truth in the order of the fit's estimate. A table of flows may leave out its zeros."""
     labels = _estimate(fit).index
     if not hasattr(fit, "matrix") or isinstance(truth, np.ndarray | list):
@@ -271,8 +282,6 @@ def _true_values(fit: Any, truth: Any) -> Array:
                 f"The truth is not finite for {listing(labels[~np.isfinite(values)])}."
             )
         return values
-    from netrecover.columns import demand_table
-
     table = demand_table(truth, "The truth")
     keys = ["time", "origin", "destination"][-labels.nlevels :]
     if ("time" in table) != ("time" in keys):

@@ -6,14 +6,18 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from netrecover.aliases import VectorLike
 from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.labels import align, as_numbers
+
+if TYPE_CHECKING:
+    from cvxpy import Expression
 
 NAMED_GAMMAS = {"likelihood": -1.0, "hellinger": -0.5, "entropy": 0.0, "euclidean": 1.0}
 
@@ -47,7 +51,7 @@ class Divergence(ABC):
         """`phi''(t)`, for `t > 0`."""
 
     @abstractmethod
-    def expression(self, t: Any) -> Any:
+    def expression(self, t: Expression) -> Expression:
         """`phi` of a cvxpy expression."""
 
     @property
@@ -74,7 +78,7 @@ class Divergence(ABC):
             rate = np.where(t > 0, 1 / self.curvature(t), 0.0)
             return t, rate, np.where(u >= most, np.inf, u * t - self.phi(t))
 
-    def __call__(self, p: Any, q: Any) -> float:
+    def __call__(self, p: VectorLike, q: VectorLike) -> float:
         """The divergence of `p` from `q`. Two Series align by label."""
         if isinstance(p, pd.Series) and isinstance(q, pd.Series):
             q = align(q, p.index, "q")
@@ -164,7 +168,7 @@ class CressieRead(_ClosedForm):
         conjugate = _box_cox(np.log(t), g + 1)
         return t, rate, conjugate if g >= -1 else np.where(base > 0, conjugate, np.inf)
 
-    def expression(self, t: Any) -> Any:
+    def expression(self, t: Expression) -> Expression:
         import cvxpy as cp
 
         g = self.gamma
@@ -232,7 +236,7 @@ class Mixture(_ClosedForm):
         t = np.where(omega > 1e-3, odds / omega, np.exp(level + omega))
         return t, t / ((1 - a) * (1 + omega)), (1 - a) * (t - 1) + a * np.log(t)
 
-    def expression(self, t: Any) -> Any:
+    def expression(self, t: Expression) -> Expression:
         return sum(weight * part.expression(t) for weight, part in self._parts())
 
     def _parts(self) -> list[tuple[float, CressieRead]]:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Positions
+from netrecover.aliases import MatrixLike, ValuesByLabel
+from netrecover.arrays import Array, Matrix, Positions
 from netrecover.errors import InputError
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
 
+Unknowns: TypeAlias = Hashable | Iterable[Hashable]
+"""One label, a list of labels, or a Boolean mask."""
 
-def as_matrix(matrix: Any, what: str) -> tuple[Any, pd.Index | None, pd.Index | None]:
+Sums: TypeAlias = MatrixLike | pd.Series | Mapping[Any, Unknowns | ValuesByLabel]
+"""A matrix, a DataFrame over some unknowns, or a dict from a name to labels or their weights."""
+
+
+def as_matrix(matrix: MatrixLike, what: str) -> tuple[Matrix, pd.Index | None, pd.Index | None]:
     """A copy as a finite two-dimensional array, dense or sparse, with any labels."""
     rows = columns = None
     if isinstance(matrix, pd.DataFrame):
@@ -26,28 +33,29 @@ def as_matrix(matrix: Any, what: str) -> tuple[Any, pd.Index | None, pd.Index | 
         ):
             matrix = matrix.sparse.to_coo()
     if sp.issparse(matrix):
-        matrix = sp.csc_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix, copy=True)
-        as_numbers(matrix.data[:1], what)
+        values: Any = matrix
+        values = sp.csc_array(values.reshape(1, -1) if values.ndim == 1 else values, copy=True)
+        numbers = as_numbers(values.data, what)
     else:
-        matrix = np.array(as_numbers(matrix, what), ndmin=2)
-    if matrix.ndim != 2:
-        raise InputError(f"{what} must be a matrix, but has shape {matrix.shape}.")
-    if not np.isfinite(matrix.data if sp.issparse(matrix) else matrix).all():
-        entries = sp.coo_array(matrix)
+        values = numbers = np.array(as_numbers(matrix, what), ndmin=2)
+    if values.ndim != 2:
+        raise InputError(f"{what} must be a matrix, but has shape {values.shape}.")
+    if not np.isfinite(numbers).all():
+        entries = sp.coo_array(values)
         bad = np.flatnonzero(~np.isfinite(entries.data))[0]
         row, column = entries.row[bad], entries.col[bad]
         raise InputError(
             f"{what} has {entries.data[bad]} in row {show(row if rows is None else rows[row])}, "
             f"column {show(column if columns is None else columns[column])}."
         )
-    return matrix, rows, columns
+    return values, rows, columns
 
 
-def positions_of(unknowns: Any, columns: pd.Index) -> Positions:
-    """The positions of one label, a list of labels, or a Boolean mask."""
-    if isinstance(unknowns, str | tuple) or not isinstance(unknowns, Iterable):
-        one = not isinstance(unknowns, tuple) or locate([unknowns], columns)[0] >= 0
-        unknowns = [unknowns] if one else unknowns
+def positions_of(unknowns: Unknowns, columns: pd.Index) -> Positions:
+    """The positions of the chosen unknowns."""
+    one = isinstance(unknowns, tuple) and locate([unknowns], columns)[0] >= 0
+    if one or isinstance(unknowns, str) or not isinstance(unknowns, Iterable):
+        return positions_of(pd.Index([unknowns], tupleize_cols=False), columns)
     labels = as_index(unknowns)
     if labels.dtype == bool:
         return np.flatnonzero(align(unknowns, columns, "The mask of unknowns", fill=0))
@@ -57,12 +65,8 @@ def positions_of(unknowns: Any, columns: pd.Index) -> Positions:
     return positions
 
 
-def as_sums(sums: Any, columns: pd.Index, what: str) -> tuple[sp.csr_array, pd.Index]:
-    """Weighted sums of unknowns, a row each, and their names.
-
-    `sums` is a matrix, a DataFrame over some of the unknowns, or a dict. A dict's value lists
-    the unknowns to add up, or maps them to weights.
-    """
+def as_sums(sums: Sums, columns: pd.Index, what: str) -> tuple[sp.csr_array, pd.Index]:
+    """Weighted sums of unknowns, a row each, and their names."""
     if isinstance(sums, Mapping):
         rows = [sp.csr_array(_weights(terms, columns, what)[None]) for terms in sums.values()]
         return sp.vstack([sp.csr_array((0, len(columns))), *rows], format="csr"), as_index(sums)
@@ -80,7 +84,7 @@ def as_sums(sums: Any, columns: pd.Index, what: str) -> tuple[sp.csr_array, pd.I
     return matrix, pd.RangeIndex(matrix.shape[0]) if names is None else names
 
 
-def _weights(terms: Any, columns: pd.Index, what: str) -> Any:
+def _weights(terms: Unknowns | ValuesByLabel, columns: pd.Index, what: str) -> Array:
     if isinstance(terms, Mapping | pd.Series):
         return align(terms, columns, what, fill=0)
     return np.bincount(positions_of(terms, columns), minlength=len(columns)).astype(float)

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.linalg import block_diag
 
-from netrecover.arrays import Array, Mask
+from netrecover.arrays import Array, Mask, Matrix
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.linalg.gram import LargeMatrix, sparse_gram
 
@@ -42,22 +42,22 @@ class Operator(ABC):
 
     def gram(self, weights: Array) -> Array:
         """`A diag(weights) A'` in a new dense array, for non-negative weights."""
-        return self._listed.gram(weights)
+        return self._explicit.gram(weights)
 
     def gram_estimate(self, weights: Array) -> Array | None:
-        """A cheap stand-in for a dear `gram`, to precondition with; or None."""
+        """A cheap stand-in for a costly `gram`, to precondition with; or None."""
         return None
 
     def gram_diagonal(self, weights: Array) -> Array:
         """The diagonal of `gram`. It only preconditions, so a close upper bound will do."""
-        return self._listed.gram_diagonal(weights)
+        return self._explicit.gram_diagonal(weights)
 
     def costs(self) -> tuple[float, float]:
         """Rough nanoseconds for `forward` plus `adjoint`, and for `gram`.
 
         The solver chooses from them between a dense step and a matrix-free one.
         """
-        return self._listed.costs()
+        return self._explicit.costs()
 
     def merged(self) -> tuple[Operator, NDArray[np.integer]] | None:
         """An operator with equal columns merged, and each unknown's column in it; or None.
@@ -69,7 +69,7 @@ class Operator(ABC):
 
     def magnitude(self) -> Operator:
         """The operator of the entries' absolute values: the scale of rounding in `A x`."""
-        return self if self.nonnegative else self._listed.magnitude()
+        return self if self.nonnegative else self._explicit.magnitude()
 
     def take(self, rows: Mask, columns: Mask) -> Operator:
         """The operator of the chosen rows and columns."""
@@ -79,7 +79,7 @@ class Operator(ABC):
         return PartOfOperator(self, rows, columns)
 
     @cached_property
-    def _listed(self) -> Operator:
+    def _explicit(self) -> Operator:
         return as_operator(self.tosparse())
 
 
@@ -136,7 +136,7 @@ class DenseOperator(Operator):
 class SparseOperator(Operator):
     """A sparse matrix, kept by columns: the few measurements then stay in cache."""
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Matrix) -> None:
         self.matrix = sp.csc_array(matrix, dtype=float)
         if not self.matrix.has_canonical_format:
             self.matrix = self.matrix.copy()
@@ -201,7 +201,7 @@ class SparseOperator(Operator):
 class StackedOperator(Operator):
     """An operator with a few listed rows below it, such as a grand total."""
 
-    def __init__(self, top: Operator, rows: Any) -> None:
+    def __init__(self, top: Operator, rows: Matrix) -> None:
         self.top, self.rows = top, sp.csr_array(rows)
         self.bottom = SparseOperator(self.rows)
         self.shape = (top.shape[0] + self.rows.shape[0], top.shape[1])
@@ -287,15 +287,19 @@ def scatter(values: Array, where: Mask) -> Array:
     return whole
 
 
-def as_operator(matrix: Any) -> Operator:
+def as_operator(matrix: Matrix | Operator) -> Operator:
     """The fastest operator for a dense or sparse matrix, however it is stored."""
     if isinstance(matrix, Operator):
         return matrix
-    sparse = sp.issparse(matrix)
+    filled = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
     cells = matrix.shape[0] * matrix.shape[1]
-    if cells <= 50_000 or (matrix.nnz if sparse else np.count_nonzero(matrix)) > 0.1 * cells:
-        return DenseOperator(np.asarray(matrix.toarray() if sparse else matrix, dtype=float))
-    return SparseOperator(matrix)
+    small = cells <= 50_000 or filled > 0.1 * cells
+    return DenseOperator(np.asarray(dense(matrix), float)) if small else SparseOperator(matrix)
+
+
+def dense(matrix: Matrix) -> Array:
+    """A matrix as a dense array, which it may be already."""
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def outer_products(matrix: sp.csc_array) -> sp.csc_array:

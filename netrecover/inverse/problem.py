@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -46,21 +45,29 @@ class Problem:
     floor: Array | None = None
     ceiling: Array | None = None
 
-    def replace(self, **changes: Any) -> Problem:
+    def replace(self, **changes: Array | Operator | Divergence | None) -> Problem:
         """The same problem with some fields changed."""
-        return replace(self, **changes)
+        return replace(self, **changes)  # type: ignore[arg-type]
 
     @property
     def noisy(self) -> Mask:
         """The rows with a target that need not be met."""
-        if self.variance is None:
-            return np.zeros(self.target.shape, dtype=bool)
-        return (self.variance > 0) & ~np.isnan(self.target)
+        return self.noise > 0
+
+    @property
+    def noise(self) -> Array:
+        """The variance of each noisy row, and zero for the rest."""
+        variance = 0.0 if self.variance is None else np.fmax(self.variance, 0)
+        return np.where(np.isnan(self.target), 0.0, variance)
 
     @property
     def exact(self) -> Mask:
         """The rows with a target that must be met."""
         return ~np.isnan(self.target) & ~self.noisy
+
+    def weighted(self, values: Array) -> Array:
+        """Each unknown's value times its relative prior variance."""
+        return values if self.spread is None else values * self.spread
 
     def row_limits(self) -> tuple[Array, Array]:
         """The least and greatest `A x` allowed, exact targets included."""

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Array, Mask
+from netrecover.aliases import MatrixLike, ValuesByLabel, VectorLike
+from netrecover.arrays import Array, Mask, Matrix
 from netrecover.divergence import ENTROPY, Divergence, DivergenceLike
 from netrecover.errors import InputError
 from netrecover.inverse.inference.dispersion import estimate_dispersion
 from netrecover.inverse.linalg.blas import one_blas_thread
-from netrecover.inverse.linear_forms import as_matrix, positions_of
+from netrecover.inverse.linear_forms import Unknowns, as_matrix, positions_of
 from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.result import Recovery
@@ -30,21 +31,21 @@ from netrecover.limits import check_size
 
 @one_blas_thread
 def recover(
-    A: Any,
-    y: Any = None,
-    prior: Any = None,
+    A: MatrixLike,
+    y: VectorLike | None = None,
+    prior: VectorLike | None = None,
     divergence: DivergenceLike = 0,
     total: float | None = 1.0,
-    lower: Any = None,
-    upper: Any = None,
-    sd: Any = None,
+    lower: VectorLike | None = None,
+    upper: VectorLike | None = None,
+    sd: VectorLike | None = None,
     dispersion: float | None = None,
-    solver: str = "newton",
+    solver: Literal["newton", "cvxpy"] = "newton",
     *,
-    confidence: Any = None,
-    frozen: Any = None,
-    minimum: Any = None,
-    maximum: Any = None,
+    confidence: VectorLike | None = None,
+    frozen: Unknowns | ValuesByLabel | None = None,
+    minimum: VectorLike | None = None,
+    maximum: VectorLike | None = None,
     constraints: Constraints | None = None,
 ) -> Recovery:
     """Of all `x >= 0` with `A x = y`, the one closest to a prior.
@@ -90,7 +91,8 @@ def recover(
 
     Examples
     --------
-    >>> recover([[1, 2, 3]], [2.3]).x.round(4).tolist()
+    >>> import netrecover as nr
+    >>> nr.recover([[1, 2, 3]], [2.3]).x.round(4).tolist()
     [0.1948, 0.3104, 0.4948]
     """
     if solver not in ("newton", "cvxpy"):
@@ -109,16 +111,16 @@ def recover(
     data = _row_data(rows, y, lower, upper, sd)
     if prior is None:
         prior = _uniform_level(matrix, data) if total is None else 1.0
-    unknowns = _unknown_data(columns, prior, total, confidence, frozen, minimum, maximum)
+    q = amounts(prior, columns, "The prior")
+    if not q.any():
+        raise InputError("The prior is all zeros, and a zero keeps its unknown at zero.")
+    q = q if total is None else q / q.sum() * total
+    unknowns = _unknown_data(q, columns, confidence, frozen, minimum, maximum)
     structural = int(total is not None)
     if total is not None:
         check_reach(matrix, data, unknowns["prior"] > 0, total, rows)
-        ones = np.ones((1, len(columns)))
-        matrix = (
-            sp.vstack([matrix, sp.csc_array(ones)])
-            if sp.issparse(matrix)
-            else np.vstack([matrix, ones])
-        )
+        stack = sp.vstack if sp.issparse(matrix) else np.vstack
+        matrix = stack([matrix, np.ones((1, len(columns)))])
         last = {"target": total, "lower": -np.inf, "upper": np.inf, "sd": 0.0}
         data = {name: np.append(values, last[name]) for name, values in data.items()}
 
@@ -145,7 +147,7 @@ def recover(
     return fit_or_choose(fit, divergence)
 
 
-def _labels(own: pd.Index | None, values: Any, size: int, what: str) -> pd.Index:
+def _labels(own: pd.Index | None, values: VectorLike | None, size: int, what: str) -> pd.Index:
     """The matrix's labels; else those of a Series or dict that is not indexed by position."""
     if own is not None:
         return own
@@ -157,7 +159,13 @@ def _labels(own: pd.Index | None, values: Any, size: int, what: str) -> pd.Index
     return pd.RangeIndex(size)
 
 
-def _row_data(rows: pd.Index, y: Any, lower: Any, upper: Any, sd: Any) -> dict[str, Array]:
+def _row_data(
+    rows: pd.Index,
+    y: VectorLike | None,
+    lower: VectorLike | None,
+    upper: VectorLike | None,
+    sd: VectorLike | None,
+) -> dict[str, Array]:
     data = {"target": align(np.nan if y is None else y, rows, "y", fill=np.nan)}
     _refuse(np.isinf(data["target"]), rows, "y is infinite in row")
     for name, values, none in (("lower", lower, -np.inf), ("upper", upper, np.inf)):
@@ -178,18 +186,14 @@ def _row_data(rows: pd.Index, y: Any, lower: Any, upper: Any, sd: Any) -> dict[s
 
 
 def _unknown_data(
+    q: Array,
     columns: pd.Index,
-    prior: Any,
-    total: float | None,
-    confidence: Any,
-    frozen: Any,
-    minimum: Any,
-    maximum: Any,
+    confidence: VectorLike | None,
+    frozen: Unknowns | ValuesByLabel | None,
+    minimum: VectorLike | None,
+    maximum: VectorLike | None,
 ) -> dict[str, Array]:
-    q = amounts(prior, columns, "The prior")
-    if not q.any():
-        raise InputError("The prior is all zeros, and a zero keeps its unknown at zero.")
-    data = {"prior": q if total is None else q / q.sum() * total}
+    data = {"prior": q}
     if confidence is not None or frozen is not None:
         weights = align(1.0 if confidence is None else confidence, columns, "confidence", fill=1.0)
         _refuse(weights <= 0, columns, "The confidence must be positive, but is not for")
@@ -213,7 +217,7 @@ def _unknown_data(
     return data
 
 
-def _uniform_level(matrix: Any, data: dict[str, Array]) -> float:
+def _uniform_level(matrix: Matrix, data: dict[str, Array]) -> float:
     """The level at which a uniform prior's loads sum to the data's, so that units do not matter."""
     values = data["target"]
     for limits in (data[name] for name in ("lower", "upper") if name in data):

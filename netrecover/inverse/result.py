@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.aliases import VectorLike
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
@@ -19,7 +20,7 @@ from netrecover.inverse.inference.dispersion import estimate_dispersion
 from netrecover.inverse.inference.held_out import held_out_score, leave_one_out
 from netrecover.inverse.inference.posterior import Posterior, interval_ends
 from netrecover.inverse.linalg.rank import independent
-from netrecover.inverse.linear_forms import as_sums, positions_of
+from netrecover.inverse.linear_forms import Sums, Unknowns, as_sums, positions_of
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.inverse.solve import solve
@@ -33,22 +34,12 @@ class Recovery(Result):
 
     Attributes
     ----------
-    problem, solution
-        The same as arrays.
     rows, columns
         The labels of the measurements and of the unknowns.
     dispersion
         The prior's variance per unit of `x`, as given or as estimated for noisy rows.
-    shared
-        A sparse matrix `F` that adds `F F'` to the prior's covariance: errors that unknowns share.
-    structural
-        How many last rows of the problem, such as a total, are not measurements.
-    together
-        A number per row; rows that share one are held out together.
-    estimated
-        Whether `dispersion` came from these data, which widens the intervals.
-    solver
-        What refits, in place of Newton.
+    problem, solution
+        The same as arrays, as `inverse.solve` takes and gives them.
     """
 
     problem: Problem
@@ -56,11 +47,11 @@ class Recovery(Result):
     rows: pd.Index
     columns: pd.Index
     dispersion: float | None = None
-    shared: Any = None
-    structural: int = 0
-    together: Positions | None = None
-    estimated: bool = False
-    solver: Callable[[Problem], Solution] | None = None
+    shared: sp.sparray | None = None  # F, where the prior's covariance has a part F F'
+    structural: int = 0  # the last rows that are not measurements, such as a total
+    together: Positions | None = None  # rows with equal numbers are held out together
+    estimated: bool = False  # whether `dispersion` came from these data
+    solver: Callable[[Problem], Solution] | None = None  # refits in place of Newton
 
     def __repr__(self) -> str:
         size = f"{len(self.columns):,} unknowns from {len(self.rows):,} rows"
@@ -138,7 +129,9 @@ class Recovery(Result):
         """The error in predicting held-out measurements that the others do not imply."""
         return held_out_score(self.problem, self.solution, self.structural, self.together)
 
-    def bounds(self, unknowns: Any = None, sums: Any = None, sds: float = 2.0) -> pd.DataFrame:
+    def bounds(
+        self, unknowns: Unknowns | None = None, sums: Sums | None = None, sds: float = 2.0
+    ) -> pd.DataFrame:
         """The least and greatest values that the data allow, whatever the prior.
 
         Parameters
@@ -162,7 +155,9 @@ class Recovery(Result):
         ends = data_bounds(self.problem, self.solution.fitted, sds * self._sd, matrix)
         return pd.DataFrame(ends, names, ["lower", "upper"])
 
-    def intervals(self, level: float = 0.9, unknowns: Any = None, sums: Any = None) -> pd.DataFrame:
+    def intervals(
+        self, level: float = 0.9, unknowns: Unknowns | None = None, sums: Sums | None = None
+    ) -> pd.DataFrame:
         """Intervals that hold the truth with probability `level`, if the prior errs as assumed.
 
         `unknowns` and `sums` are as for `bounds`. The columns are `lower`, `upper`, `estimate`
@@ -203,7 +198,11 @@ class Recovery(Result):
         return table.set_axis(self.rows)
 
     def rank_measurements(
-        self, candidates: Any, labels: Any = None, sd: Any = None, picks: int = 10
+        self,
+        candidates: Sums,
+        labels: Iterable[Hashable] | None = None,
+        sd: VectorLike | None = None,
+        picks: int = 10,
     ) -> pd.DataFrame:
         """Where to measure next: candidate rows, by the uncertainty that each would remove.
 
@@ -295,7 +294,9 @@ class Recovery(Result):
     def _by_row(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values[: len(self.rows)], self.rows, name=name, copy=True)
 
-    def _targets(self, unknowns: Any, sums: Any) -> tuple[sp.csr_array, pd.Index]:
+    def _targets(
+        self, unknowns: Unknowns | None, sums: Sums | None
+    ) -> tuple[sp.csr_array, pd.Index]:
         if sums is not None and unknowns is not None:
             raise InputError("Give either `unknowns` or `sums`, not both.")
         if isinstance(unknowns, Mapping) or getattr(unknowns, "ndim", 1) == 2:
@@ -315,9 +316,8 @@ class Recovery(Result):
 
     @property
     def _sd(self) -> Array:
-        if self.problem.variance is None:
-            return np.zeros(len(self.problem.target))
-        return np.sqrt(self.problem.variance * self._dispersion)
+        noise = self.problem.noise
+        return np.sqrt(noise * self._dispersion) if noise.any() else noise
 
     @cached_property
     def _posterior(self) -> Posterior:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from netrecover.arrays import Array
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
@@ -30,7 +31,7 @@ class Score(float):
     losses: Array
     basis: str
 
-    def __new__(cls, losses: Any, basis: str) -> Score:
+    def __new__(cls, losses: ArrayLike, basis: str) -> Score:
         losses = np.atleast_1d(np.asarray(losses, dtype=float))
         self = super().__new__(cls, losses.mean() if losses.size else np.nan)
         self.losses, self.basis = losses, basis
@@ -45,7 +46,7 @@ class Score(float):
         return standard_error(self.losses)
 
 
-class Fit(Protocol):
+class Refittable(Protocol):
     """What choosing needs of a result."""
 
     @property
@@ -56,7 +57,7 @@ class Fit(Protocol):
     def score(self) -> Score: ...
 
 
-AnyFit = TypeVar("AnyFit", bound=Fit)
+AnyFit = TypeVar("AnyFit", bound=Refittable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ def standard_error(losses: Array) -> float:
     return float(losses.std(ddof=1) / np.sqrt(losses.size))
 
 
-def refit_path(fit: Fit, divergences: Iterable[DivergenceLike]) -> list[Candidate]:
+def refit_path(fit: Refittable, divergences: Iterable[DivergenceLike]) -> list[Candidate]:
     """A fit per divergence, unscored, each started from its nearest finished neighbour."""
     wanted = [as_divergence(divergence) for divergence in divergences]
     done, candidates = [fit], {}

@@ -18,12 +18,12 @@ from netrecover.inverse.solver.descent import (
     TOLERANCE,
     Method,
     Run,
-    quickly,
+    plain_newton,
     within_bands,
 )
 from netrecover.inverse.solver.infeasibility import find_conflict, refusal, row_sizes
 from netrecover.inverse.solver.presolve import reduce
-from netrecover.inverse.solver.safeguarded import exactingly
+from netrecover.inverse.solver.safeguarded import safeguarded_newton
 
 
 @one_blas_thread
@@ -59,16 +59,16 @@ def _solve_merged(problem: Problem, multipliers: Array | None, labels: pd.Index 
     """Solve on the sums of unknowns with equal columns, where the operator knows of any."""
     plain = problem.spread is None and problem.floor is None and problem.ceiling is None
     if not plain or (merged := problem.operator.merged()) is None:
-        return _Attempts(problem, labels).solve(multipliers)
+        return _Escalation(problem, labels).solve(multipliers)
     operator, groups = merged
-    prior = np.bincount(groups, problem.prior, operator.shape[1])
-    pooled = _Attempts(problem.replace(operator=operator, prior=prior), labels).solve(multipliers)
+    prior = np.bincount(groups, problem.prior, operator.shape[1]).astype(float)
+    pooled = _Escalation(problem.replace(operator=operator, prior=prior), labels).solve(multipliers)
     ratio = pooled.x / np.where(prior > 0, prior, 1.0)
     held = pooled.held[groups] | (problem.prior == 0)
     return replace(pooled, x=problem.prior * ratio[groups], held=held)
 
 
-class _Attempts:
+class _Escalation:
     """Ever more careful attempts at one problem, each using what the last one showed."""
 
     def __init__(self, problem: Problem, labels: pd.Index | None) -> None:
@@ -78,13 +78,13 @@ class _Attempts:
 
     def solve(self, start: Array | None) -> Solution:
         divergence = self.given.divergence
-        run = self._run(quickly, divergence, start)
+        run = self._run(plain_newton, divergence, start)
         if not run.converged:
             # Likelihood keeps every unknown as far from zero as it can, so it shows which are
             # forced there most clearly.
             if divergence != CressieRead(-1):
-                self._run(exactingly, CressieRead(-1))
-            run = self._run(exactingly, divergence)
+                self._run(safeguarded_newton, CressieRead(-1))
+            run = self._run(safeguarded_newton, divergence)
         if not run.converged:
             raise ConvergenceError(
                 f"The fit at {divergence} did not converge: the relative residual is "
@@ -96,9 +96,9 @@ class _Attempts:
         multipliers = scatter(run.multipliers, reduction.rows)
         fitted, held = self.given.operator.forward(x), ~reduction.columns
         if (variance := self.given.variance) is not None:
-            idle = self.given.noisy & ~reduction.rows
+            unreached = self.given.noisy & ~reduction.rows
             multipliers = multipliers.copy()
-            multipliers[idle] = (self.given.target - fitted)[idle] / variance[idle]
+            multipliers[unreached] = (self.given.target - fitted)[unreached] / variance[unreached]
         return Solution(x, multipliers, fitted, held, self.steps, divergence.nearest_gamma)
 
     def _run(self, method: Method, divergence: Divergence, start: Array | None = None) -> Run:
@@ -116,7 +116,7 @@ class _Attempts:
         if run.error > TOLERANCE:
             sizes = row_sizes(problem)
             if not run.converged or (abs(run.point.gradient) > ACCEPTABLE * sizes).any():
-                self._refuse_any_conflict(scatter(run.runaway * sizes, reduction.rows))
+                self._refuse_any_conflict(scatter(run.last_multipliers * sizes, reduction.rows))
         return run
 
     def _narrow(self, problem: Problem) -> None:

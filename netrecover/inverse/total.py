@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from netrecover.arrays import Array, Mask
+from netrecover.arrays import Array, Mask, Matrix
 from netrecover.errors import InfeasibleError
+from netrecover.inverse.operators import dense
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.solver.infeasibility import find_conflict, refusal
 from netrecover.labels import show
@@ -21,13 +20,13 @@ _FAR = 5.0  # sds
 
 
 def check_reach(
-    matrix: Any, data: dict[str, Array], live: Mask, total: float, rows: pd.Index
+    matrix: Matrix, data: dict[str, Array], live: Mask, total: float, rows: pd.Index
 ) -> None:
     """Refuse a noisy value that lies far outside what its row can give with this total."""
     if "sd" not in data:
         return
     ends = [reduce(axis=1) for reduce in (matrix[:, live].min, matrix[:, live].max)]
-    least, most = (total * (end.toarray() if sp.issparse(end) else end) for end in ends)
+    least, most = (total * dense(end) for end in ends)
     y, sd = data["target"], data["sd"]
     excess = np.maximum(y - most, least - y)
     dwarfed = (excess > sd) & (excess > 10 * np.maximum(most, -least))

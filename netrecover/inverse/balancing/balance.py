@@ -4,35 +4,36 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Array, Positions
+from netrecover.aliases import VectorLike
+from netrecover.arrays import Array, Matrix, Positions
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InfeasibleError
 from netrecover.inverse.balancing.max_flow import SLACK
-from netrecover.inverse.balancing.solver import Margins, fit_margins
+from netrecover.inverse.balancing.solver import TwoWayFit, fit_margins
 from netrecover.inverse.balancing.support import check_sums
-from netrecover.inverse.balancing.tables import Table, prepare, without
+from netrecover.inverse.balancing.tables import CellsLike, TwoWayTable, prepare, without
+from netrecover.inverse.operators import dense
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.labels import listing
 from netrecover.limits import check_size
-from netrecover.summary import Result, Summary
+from netrecover.summary import Result, Summary, table_property
 
 _FOLDS = 5
 
 
 def balance(
-    prior: Any,
-    row_totals: Any,
-    column_totals: Any,
+    prior: CellsLike | None,
+    row_totals: VectorLike,
+    column_totals: VectorLike,
     divergence: DivergenceLike = 0,
     *,
     diagonal: bool = True,
-    known: Any = None,
+    known: CellsLike | None = None,
 ) -> BalancedTable:
     """The table with these totals that is closest to a prior. Gamma 0 is RAS, or Furness.
 
@@ -79,38 +80,38 @@ class BalancedTable(Result):
     """
 
     divergence: Divergence
-    _table: Table
-    _margins: Margins
+    _table: TwoWayTable
+    _fit: TwoWayFit
 
-    @cached_property
+    @table_property
     def matrix(self) -> pd.DataFrame:
         """The balanced table."""
-        return self._frame(self._margins.x)
+        return self._frame(self._fit.x)
 
-    @cached_property
+    @table_property
     def prior(self) -> pd.DataFrame:
         """The prior as a matrix, in its own units."""
         return self._frame(self._table.prior)
 
-    @cached_property
+    @table_property
     def table(self) -> pd.DataFrame:
         """The cells that the prior leaves open or that are known: `origin, destination, flow`."""
         return self.x.reset_index()
 
-    @cached_property
+    @table_property
     def x(self) -> pd.Series:
         """The same cells as a Series."""
-        return pd.Series(_at(self._margins.x, *self._cells), self._index(*self._cells), name="flow")
+        return pd.Series(_at(self._fit.x, *self._cells), self._index(*self._cells), name="flow")
 
-    @cached_property
+    @table_property
     def changes(self) -> pd.DataFrame:
         """For each cell of `x`: `prior`, `flow`, their difference `change`, and their `ratio`."""
         return self._changes(*self._cells)
 
-    @cached_property
+    @table_property
     def residuals(self) -> pd.Series:
         """Each total less the table's sum, by side ("row" or "column") and label."""
-        table, x = self._table, self._margins.x
+        table, x = self._table, self._fit.x
         sides = {
             "row": pd.Series(table.row_totals - x.sum(axis=1), table.rows.to_flat_index()),
             "column": pd.Series(table.column_totals - x.sum(axis=0), table.columns.to_flat_index()),
@@ -122,12 +123,12 @@ class BalancedTable(Result):
         """The divergence of the cells that were not known from their prior, scaled to their sum."""
         prior = _open_prior(self._table)
         cells = prior.nonzero() if sp.issparse(prior) else (prior > 0).nonzero()
-        x, prior = _at(self._margins.x, *cells), _at(prior, *cells)
+        x, prior = _at(self._fit.x, *cells), _at(prior, *cells)
         return self.divergence(x, prior * (x.sum() / prior.sum())) if x.any() else 0.0
 
     def refit(self, divergence: DivergenceLike) -> BalancedTable:
         """The same problem under another divergence, started from this answer."""
-        return fit_or_choose(partial(_fit, self._table, self._margins), divergence)
+        return fit_or_choose(partial(_fit, self._table, self._fit), divergence)
 
     def score(self) -> Score:
         """The error on known cells when they are held out. Totals alone cannot choose."""
@@ -150,7 +151,7 @@ class BalancedTable(Result):
     def summary(self) -> Summary:
         """The fit, and the cells that changed most."""
         table, (row, column) = self._table, self._cells
-        prior, flow = _at(table.prior, row, column), _at(self._margins.x, row, column)
+        prior, flow = _at(table.prior, row, column), _at(self._fit.x, row, column)
         facts = {
             "divergence": str(self.divergence),
             "rows": len(table.rows),
@@ -161,7 +162,7 @@ class BalancedTable(Result):
             "prior total": prior.sum(),
             "distance from the prior": self.distance,
             "largest residual": self.residuals.abs().max(),
-            "Newton steps": self._margins.steps,
+            "Newton steps": self._fit.steps,
         }
         most = pd.Series(abs(flow - prior)).nlargest(8).index
         largest = self._changes(row[most], column[most])
@@ -174,12 +175,12 @@ class BalancedTable(Result):
         rows, columns = self._table.prior.shape
         return f"<BalancedTable: {rows:,} by {columns:,}, {self.divergence}>"
 
-    def _held_out_errors(self, table: Table, cells: Positions) -> Array:
+    def _held_out_errors(self, table: TwoWayTable, cells: Positions) -> Array:
         known, errors = table.known, np.empty(len(cells))
         for fold in range(min(_FOLDS, len(cells))):
             held = cells[fold::_FOLDS]
             rest = replace(table, known=known[np.delete(np.arange(len(known.value)), held)])
-            x = _fit(rest, self._margins, self.divergence)._margins.x
+            x = _fit(rest, self._fit, self.divergence)._fit.x
             errors[fold::_FOLDS] = _at(x, known.row[held], known.column[held]) - known.value[held]
         return abs(errors)
 
@@ -187,27 +188,28 @@ class BalancedTable(Result):
     def _cells(self) -> tuple[Positions, Positions]:
         known = self._table.known
         listed = _with(self._table.prior, known.row, known.column, 1 + known.value) > 0
-        return (listed.sorted_indices() if sp.issparse(listed) else listed).nonzero()
+        listed = listed if isinstance(listed, np.ndarray) else listed.sorted_indices()
+        row, column = listed.nonzero()
+        return row, column
 
     def _index(self, row: Positions, column: Positions) -> pd.MultiIndex:
         levels = [self._table.rows.to_flat_index(), self._table.columns.to_flat_index()]
         return pd.MultiIndex(levels, [row, column], names=["origin", "destination"])
 
     def _changes(self, row: Positions, column: Positions) -> pd.DataFrame:
-        values = {"prior": self._table.prior, "flow": self._margins.x}
+        values = {"prior": self._table.prior, "flow": self._fit.x}
         frame = pd.DataFrame(
             {name: _at(matrix, row, column) for name, matrix in values.items()},
             self._index(row, column),
         )
         return frame.assign(change=frame.flow - frame.prior, ratio=frame.flow / frame.prior)
 
-    def _frame(self, values: Any) -> pd.DataFrame:
+    def _frame(self, values: Matrix) -> pd.DataFrame:
         check_size("dense cells", np.prod(values.shape, dtype=float), "The matrix (use .table)")
-        values = values.toarray() if sp.issparse(values) else values
-        return pd.DataFrame(values, self._table.rows, self._table.columns, copy=False)
+        return pd.DataFrame(dense(values), self._table.rows, self._table.columns, copy=False)
 
 
-def _fit(table: Table, start: Margins | None, divergence: Divergence) -> BalancedTable:
+def _fit(table: TwoWayTable, start: TwoWayFit | None, divergence: Divergence) -> BalancedTable:
     known = table.known
     check_sums(table.row_totals, table.column_totals)
     rows = _remainder(table.row_totals, known.row, known.value, table.rows, "row")
@@ -220,7 +222,7 @@ def _fit(table: Table, start: Margins | None, divergence: Divergence) -> Balance
     return BalancedTable(divergence, table, replace(margins, x=x))
 
 
-def _open_prior(table: Table) -> Any:
+def _open_prior(table: TwoWayTable) -> Matrix:
     known = table.known
     return without(table.prior, known.row, known.column) if len(known.value) else table.prior
 
@@ -239,10 +241,10 @@ def _remainder(
     return np.where(left > SLACK * totals, left, 0.0)
 
 
-def _with(matrix: Any, row: Positions, column: Positions, values: Array) -> Any:
+def _with(matrix: Matrix, row: Positions, column: Positions, values: Array) -> Matrix:
     """A dense or CSR array with these values added to these cells."""
     return matrix + sp.csr_array((values, (row, column)), matrix.shape) if len(values) else matrix
 
 
-def _at(matrix: Any, row: Positions, column: Positions) -> Array:
+def _at(matrix: Matrix, row: Positions, column: Positions) -> Array:
     return matrix[row, column] if len(row) else np.zeros(0)

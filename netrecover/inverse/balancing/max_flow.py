@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from netrecover.arrays import Array, Mask
+from netrecover.arrays import Array, Mask, Positions
 from netrecover.compiled import kernel
 
 SLACK = 1e-9
@@ -35,15 +34,19 @@ class Flow:
     stuck: tuple[Mask, Mask] | None
 
 
-def send(row: Any, column: Any, sent: Array, taken: Array, capacity: Array | None = None) -> Flow:
+def send(
+    row: Positions, column: Positions, sent: Array, taken: Array, capacity: Array | None = None
+) -> Flow:
     """Send the rows' totals to the columns through the cells at (`row`, `column`)."""
     from scipy.sparse.csgraph import connected_components
 
     count, totals = len(sent), np.concatenate([sent, taken])
     tails, heads = np.concatenate([row, column + count]), np.concatenate([column + count, row])
     # Arc i runs along cell i, and arc `len(row) + i` returns what was sent on it.
-    room = np.concatenate([np.full(len(row), np.inf) if capacity is None else capacity, 0.0 * row])
-    left, reached = _greatest_flow(tails, heads, room, totals, count)
+    room: Array = np.concatenate(
+        [np.full(len(row), np.inf) if capacity is None else capacity, 0.0 * row]
+    )
+    left, reached = _maximum_flow(tails, heads, room, totals, count)
 
     # A cell can change if flow can go round a cycle through it.
     usable = room > 0.01 * SLACK * np.minimum(totals[tails], totals[heads])
@@ -70,8 +73,8 @@ def send(row: Any, column: Any, sent: Array, taken: Array, capacity: Array | Non
     )
 
 
-def _greatest_flow(
-    tails: Any, heads: Any, room: Array, totals: Array, rows: int
+def _maximum_flow(
+    tails: Positions, heads: Positions, room: Array, totals: Array, rows: int
 ) -> tuple[Array, Mask]:
     """Use up `room`. Returns what is left of each total, and the nodes that unsent ones reach."""
     # Small totals are served first, so that what rounding leaves over falls to large ones.
@@ -89,18 +92,24 @@ def _greatest_flow(
 
 @kernel
 def _push_flow(
-    starts: Any, arcs: Any, heads: Any, room: Array, sources: Any, left: Array, dust: Array
-) -> Any:
+    starts: Positions,
+    arcs: Positions,
+    heads: Positions,
+    room: Array,
+    sources: Positions,
+    left: Array,
+    tiny: Array,
+) -> Positions:
     """Dinic's method, from the rows with something left to the columns with something left."""
     rows = len(sources)
     level, path = np.empty(len(left), np.int64), np.empty(len(left), np.int64)
-    while _find_levels(starts, arcs, heads, room, rows, left, dust, level, path):
+    while _find_levels(starts, arcs, heads, room, rows, left, tiny, level, path):
         current = starts[:-1].copy()
         for source in sources:
             depth, path[0] = 0, source
-            while depth >= 0 and left[source] > dust[source]:
+            while depth >= 0 and left[source] > tiny[source]:
                 node = path[depth]
-                if node >= rows and left[node] > dust[node]:
+                if node >= rows and left[node] > tiny[node]:
                     amount = min(left[source], left[node])
                     for place in range(depth):
                         amount = min(amount, room[arcs[current[path[place]]]])
@@ -125,28 +134,28 @@ def _push_flow(
 
 @kernel
 def _find_levels(
-    starts: Any,
-    arcs: Any,
-    heads: Any,
+    starts: Positions,
+    arcs: Positions,
+    heads: Positions,
     room: Array,
     rows: int,
     left: Array,
-    dust: Array,
-    level: Any,
-    queue: Any,
+    tiny: Array,
+    level: Positions,
+    queue: Positions,
 ) -> bool:
     """Search outward from the rows with something left. True if such a column is met."""
     end, found = 0, False
     for node in range(len(left)):
         level[node] = -1
-        if node < rows and left[node] > dust[node]:
+        if node < rows and left[node] > tiny[node]:
             level[node], queue[end] = 0, node
             end += 1
     place = 0
     while place < end:
         node = queue[place]
         place += 1
-        found = found or (node >= rows and left[node] > dust[node])
+        found = found or (node >= rows and left[node] > tiny[node])
         for entry in range(starts[node], starts[node + 1]):
             if level[heads[entry]] < 0 and room[arcs[entry]] > 0:
                 level[heads[entry]], queue[end] = level[node] + 1, heads[entry]

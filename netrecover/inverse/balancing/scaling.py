@@ -1,19 +1,19 @@
-"""Balancing under entropy, where the answer is `left[i] * prior[i, j] * right[j]`."""
+"""Iterative proportional fitting (RAS, Sinkhorn): `x[i, j] = left[i] prior[i, j] right[j]`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Matrix
 from netrecover.inverse.linalg.positive_definite import (
     MAX_DENSE_ROWS,
     Cholesky,
     conjugate_gradients,
 )
+from netrecover.inverse.operators import dense
 from netrecover.inverse.solver.newton import Objective, Point
 
 _USUAL_MOVE, _LONGEST_MOVE = 30.0, 300.0
@@ -37,7 +37,7 @@ class ScalingObjective(Objective):
     matrix. While extrapolated scaling converges fast, its step stands in for Newton's.
     """
 
-    def __init__(self, prior: Any, rows: Array, columns: Array) -> None:
+    def __init__(self, prior: Matrix, rows: Array, columns: Array) -> None:
         self.prior = self.kernel = prior
         self.rows, self.columns = rows, columns
         # The kernel is the prior with these log factors multiplied in.
@@ -93,7 +93,7 @@ class ScalingObjective(Objective):
         return self._newton_step(point)
 
     def _extrapolated(self, position: Array, sweep: Array) -> Array:
-        """Anderson's mix of all sweeps so far. They end once the residual stops falling fast."""
+        """Anderson acceleration of the sweeps. They end once the residual stops falling fast."""
         root = np.sqrt(self.columns)
         residual = root * sweep
         self.residuals.append(residual)
@@ -130,12 +130,10 @@ class ScalingObjective(Objective):
             if reached or count > MAX_DENSE_ROWS:
                 return step
         root = scale_sides(kernel, state.left / np.sqrt(self.rows), state.right)
-        if sp.issparse(root):
-            hessian = -(root.T @ root).toarray()
-        else:
+        if isinstance(root, np.ndarray):
             # Products of tiny cells would be subnormal, which is many times slower.
             root[root < 1e-30 * np.sqrt(state.sums)] = 0
-            hessian = -(root.T @ root)
+        hessian = -dense(root.T @ root)
         np.fill_diagonal(hessian, hessian.diagonal() + diagonal)
         self.factor = Cholesky(hessian)
         return self.factor(-point.gradient)
@@ -150,14 +148,14 @@ class ScalingObjective(Objective):
         """Multiply the factors into the kernel, before they overflow."""
         self.row_shift, self.column_shift = row_shift, column_shift
         if sp.issparse(self.prior):
-            cells = self.prior.tocoo()
+            cells = sp.coo_array(self.prior)
             logs = np.log(cells.data) + self.row_shift[cells.row] + self.column_shift[cells.col]
             self.kernel = sp.csr_array((np.exp(logs), cells.coords), cells.shape)
         else:
             self.kernel = np.exp(np.log(self.prior) + self.row_shift[:, None] + self.column_shift)
 
 
-def scale_sides(matrix: Any, left: Array, right: Array) -> Any:
+def scale_sides(matrix: Matrix, left: Array, right: Array) -> Matrix:
     """`diag(left) matrix diag(right)`, in a new dense or CSR array."""
     if sp.issparse(matrix):
         return sp.csr_array(sp.diags_array(left) @ matrix @ sp.diags_array(right))

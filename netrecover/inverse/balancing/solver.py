@@ -3,41 +3,41 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Mask, Matrix
 from netrecover.divergence import ENTROPY, Divergence
 from netrecover.inverse.balancing.scaling import ScalingObjective, scale_sides
 from netrecover.inverse.balancing.support import Sides, check_sums, usable_prior
 from netrecover.inverse.operators import SparseOperator, scatter
 from netrecover.inverse.problem import Problem
+from netrecover.inverse.solve import solve
 from netrecover.inverse.solver.newton import Point, minimize
 
 _TOLERANCE = 1e-10
-_STEPS_BEFORE_DOUBT = 15
+_STEPS_BEFORE_SUPPORT_CHECK = 15
 
 
 @dataclass(frozen=True, eq=False)
-class Margins:
+class TwoWayFit:
     """A balanced matrix, the multipliers of its rows and then its columns, and the steps taken."""
 
-    x: Any
+    x: Matrix
     multipliers: Array
     steps: int
 
 
 def fit_margins(
-    prior: Any,
+    prior: Matrix,
     row_totals: Array,
     column_totals: Array,
     divergence: Divergence = ENTROPY,
-    start: Margins | None = None,
+    start: TwoWayFit | None = None,
     labels: tuple[pd.Index, pd.Index] | None = None,
-) -> Margins:
+) -> TwoWayFit:
     """The matrix with these totals that is closest to `prior`, a dense or CSR array.
 
     The prior counts as rescaled to the grand total. `labels` name rows and columns in errors.
@@ -47,7 +47,7 @@ def fit_margins(
     rows, columns = row_totals > 0, column_totals > 0
     used = np.concatenate([rows, columns])
     if not used.any():
-        return Margins(prior * 0.0, np.zeros(len(used)), 0)
+        return TwoWayFit(prior * 0.0, np.zeros(len(used)), 0)
     sides = Sides(row_totals, column_totals * (row_totals.sum() / column_totals.sum()), *labels)
     part = prior
     if not used.all():
@@ -59,18 +59,18 @@ def fit_margins(
         guess = None if start is None else start.multipliers[used]
         fit = _solve_cells(part / (prior.sum() or 1.0) * row_totals.sum(), sides, divergence, guess)
     x = fit.x if used.all() else _embed(fit.x, rows, columns)
-    return Margins(x, scatter(fit.multipliers, used), fit.steps)
+    return TwoWayFit(x, scatter(fit.multipliers, used), fit.steps)
 
 
-def _scale(prior: Any, sides: Sides) -> Margins:
+def _scale(prior: Matrix, sides: Sides) -> TwoWayFit:
     """The entropy answer, which is the prior with each row and each column scaled."""
     if prior.shape[0] < prior.shape[1]:
         # The columns' factors are the variables, so let them be the fewer.
         fit = _scale(prior.T, sides.swapped())
-        x = fit.x.T.tocsr() if sp.issparse(prior) else fit.x.T
-        return Margins(x, np.roll(fit.multipliers, prior.shape[0]), fit.steps)
+        x = sp.csr_array(fit.x.T) if sp.issparse(prior) else fit.x.T
+        return TwoWayFit(x, np.roll(fit.multipliers, prior.shape[0]), fit.steps)
     objective = ScalingObjective(prior, sides.rows, sides.columns)
-    outcome = minimize(objective, objective.start(), _TOLERANCE, _STEPS_BEFORE_DOUBT)
+    outcome = minimize(objective, objective.start(), _TOLERANCE, _STEPS_BEFORE_SUPPORT_CHECK)
     steps = outcome.steps
     if not outcome.converged:
         usable, sides = usable_prior(prior, sides)
@@ -84,13 +84,13 @@ def _scale(prior: Any, sides: Sides) -> Margins:
         steps += outcome.steps
     point = outcome.require("Balancing", "The prior may span too many orders of magnitude.")
     x = scale_sides(objective.kernel, point.state.left, point.state.right)
-    return Margins(x, objective.multipliers(point), steps)
+    return TwoWayFit(x, objective.multipliers(point), steps)
 
 
-def _solve_cells(prior: Any, sides: Sides, divergence: Divergence, start: Array | None) -> Margins:
+def _solve_cells(
+    prior: Matrix, sides: Sides, divergence: Divergence, start: Array | None
+) -> TwoWayFit:
     """The answer for any divergence, with an unknown for each cell that can be positive."""
-    from netrecover.inverse.solve import solve
-
     usable, sides = usable_prior(prior, sides)
     cells = sp.coo_array(usable)
     ends = np.column_stack([cells.row, cells.col + prior.shape[0]]).ravel()
@@ -100,16 +100,16 @@ def _solve_cells(prior: Any, sides: Sides, divergence: Divergence, start: Array 
     totals = np.concatenate([sides.rows, sides.columns])
     solution = solve(Problem(SparseOperator(matrix), totals, cells.data, divergence), start)
     x = sp.coo_array((solution.x, (cells.row, cells.col)), prior.shape)
-    return Margins(
+    return TwoWayFit(
         x.tocsr() if sp.issparse(prior) else x.toarray(), solution.multipliers, solution.steps
     )
 
 
-def _embed(part: Any, rows: Any, columns: Any) -> Any:
+def _embed(part: Matrix, rows: Mask, columns: Mask) -> Matrix:
     """`part` with zero rows and columns put back."""
     shape = len(rows), len(columns)
     if sp.issparse(part):
-        cells = part.tocoo()
+        cells = sp.coo_array(part)
         places = np.flatnonzero(rows)[cells.row], np.flatnonzero(columns)[cells.col]
         return sp.csr_array((cells.data, places), shape)
     whole = np.zeros(shape)

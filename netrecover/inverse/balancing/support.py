@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Array, Mask
+from netrecover.arrays import Array, Mask, Matrix
 from netrecover.errors import InfeasibleError
 from netrecover.inverse.balancing.max_flow import SLACK, send
 from netrecover.labels import listing
@@ -40,7 +39,7 @@ def check_sums(row_totals: Array, column_totals: Array) -> None:
         )
 
 
-def usable_prior(prior: Any, sides: Sides) -> tuple[Any, Sides]:
+def usable_prior(prior: Matrix, sides: Sides) -> tuple[Matrix, Sides]:
     """The prior without the cells that must be zero, or an `InfeasibleError`.
 
     The totals come back with rounding taken out, so that each independent block adds up.

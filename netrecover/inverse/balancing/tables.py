@@ -4,52 +4,61 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sized
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from pandas.api.types import is_integer_dtype, is_numeric_dtype
 
-from netrecover.arrays import Array, Positions
+from netrecover.aliases import MatrixLike, ValuesByLabel, VectorLike
+from netrecover.arrays import Array, Matrix, Positions
 from netrecover.columns import demand_table, is_long_demand
 from netrecover.errors import InputError
 from netrecover.labels import amounts, as_index, as_numbers, check_unique, listing, locate, show
 from netrecover.limits import check_size
 
+CellsLike = MatrixLike | ValuesByLabel
+"""A matrix, a long table, or a Series or dict keyed by cell."""
+
 _LONG_NAMES = ["origin", "destination", "flow"]
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class CellValues:
     """Some cells of a table, by position, with their values."""
 
     row: Positions
     column: Positions
     value: Array
 
-    def __getitem__(self, chosen: Any) -> Cells:
-        return Cells(self.row[chosen], self.column[chosen], self.value[chosen])
+    def __getitem__(self, chosen: Positions) -> CellValues:
+        return CellValues(self.row[chosen], self.column[chosen], self.value[chosen])
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TwoWayTable:
     """A balancing problem. `prior` is a dense or CSR array of our own."""
 
-    prior: Any
+    prior: Matrix
     rows: pd.Index
     columns: pd.Index
     row_totals: Array
     column_totals: Array
-    known: Cells
+    known: CellValues
 
 
-def prepare(prior: Any, row_totals: Any, column_totals: Any, diagonal: bool, known: Any) -> Table:
+def prepare(
+    prior: CellsLike | None,
+    row_totals: VectorLike,
+    column_totals: VectorLike,
+    diagonal: bool,
+    known: CellsLike | None,
+) -> TwoWayTable:
     """Check the arguments of `balance`, and put them in one order."""
     if prior is None:
         rows, columns = _labels(row_totals, "row_totals"), _labels(column_totals, "column_totals")
         check_size("dense cells", len(rows) * len(columns), "The table")
-        values: Any = np.ones((len(rows), len(columns)))
+        values: Matrix = np.ones((len(rows), len(columns)))
     elif (long := _as_long(prior, "prior")) is not None:
         rows = _long_labels(long["origin"], row_totals, "row_totals")
         columns = _long_labels(long["destination"], column_totals, "column_totals")
@@ -60,7 +69,7 @@ def prepare(prior: Any, row_totals: Any, column_totals: Any, diagonal: bool, kno
     if not len(rows) or not len(columns):
         raise InputError("The table is empty.")
     _check_cells(values, rows, columns)
-    if sp.issparse(values):
+    if not isinstance(values, np.ndarray):
         values.eliminate_zeros()
         values = values.toarray() if values.nnz > 0.2 * len(rows) * len(columns) else values
     if not diagonal:
@@ -72,13 +81,13 @@ def prepare(prior: Any, row_totals: Any, column_totals: Any, diagonal: bool, kno
         amounts(row_totals, rows, "row_totals"),
         amounts(column_totals, columns, "column_totals"),
     )
-    return Table(values, rows, columns, *totals, _known(known, rows, columns))
+    return TwoWayTable(values, rows, columns, *totals, _known(known, rows, columns))
 
 
-def _known(known: Any, rows: pd.Index, columns: pd.Index) -> Cells:
+def _known(known: CellsLike | None, rows: pd.Index, columns: pd.Index) -> CellValues:
     """The cells of a long table, or those of a matrix that are not NaN."""
     if known is None or (isinstance(known, Sized) and not len(known)):
-        return Cells(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
+        return CellValues(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
     if (long := _as_long(known, "known")) is None:
         values = as_numbers(known, "known")
         if isinstance(known, pd.DataFrame):
@@ -96,7 +105,7 @@ def _known(known: Any, rows: pd.Index, columns: pd.Index) -> Cells:
     return _locate_cells(long, rows, columns, "known")
 
 
-def without(matrix: Any, row: Positions, column: Positions) -> Any:
+def without(matrix: Matrix, row: Positions, column: Positions) -> Matrix:
     """A copy of a dense or CSR array in which these cells are zero."""
     if sp.issparse(matrix):
         return matrix - matrix * sp.csr_array((np.ones(len(row)), (row, column)), matrix.shape)
@@ -110,8 +119,8 @@ def _is_long(table: pd.DataFrame) -> bool:
     return is_long_demand([*_renamed(table).columns, *table.index.names])
 
 
-def _renamed(table: Any) -> Any:
-    if not isinstance(table, pd.DataFrame) or table.shape[1] != 3 or is_long_demand(table.columns):
+def _renamed(table: pd.DataFrame) -> pd.DataFrame:
+    if table.shape[1] != 3 or is_long_demand(table.columns):
         return table
     names = [str(name).strip().lower() for name in table.columns]
     if {"row", "column"} < set(names) or {"row", "col"} < set(names):
@@ -121,15 +130,15 @@ def _renamed(table: Any) -> Any:
     return table.set_axis(_LONG_NAMES, axis=1) if numeric[2] and not numeric[1] else table
 
 
-def _as_long(table: Any, what: str) -> pd.DataFrame | None:
-    if isinstance(table, Mapping | pd.Series) or (
-        isinstance(table, pd.DataFrame) and _is_long(table)
-    ):
+def _as_long(table: CellsLike | None, what: str) -> pd.DataFrame | None:
+    if isinstance(table, pd.DataFrame) and _is_long(table):
         return demand_table(_renamed(table), what)
-    return None
+    return demand_table(table, what) if isinstance(table, Mapping | pd.Series) else None
 
 
-def _matrix(prior: Any, row_totals: Any, column_totals: Any) -> tuple[Any, pd.Index, pd.Index]:
+def _matrix(
+    prior: CellsLike | None, row_totals: VectorLike, column_totals: VectorLike
+) -> tuple[Matrix, pd.Index, pd.Index]:
     if sp.issparse(prior):
         values = sp.csr_array(prior, dtype=float, copy=True)
         values.sum_duplicates()
@@ -156,7 +165,7 @@ def _matrix(prior: Any, row_totals: Any, column_totals: Any) -> tuple[Any, pd.In
     return values, rows, rows if same else columns
 
 
-def _labels(totals: Any, what: str) -> pd.Index:
+def _labels(totals: VectorLike, what: str) -> pd.Index:
     if isinstance(totals, pd.Series | pd.DataFrame):
         check_unique(totals.index, what)
         return totals.index
@@ -165,7 +174,7 @@ def _labels(totals: Any, what: str) -> pd.Index:
     return pd.RangeIndex(as_numbers(totals, what).size)
 
 
-def _long_labels(ids: pd.Series, totals: Any, what: str) -> pd.Index:
+def _long_labels(ids: pd.Series, totals: VectorLike, what: str) -> pd.Index:
     """The labels of one side of a long table. Its totals may name more than its cells do."""
     if isinstance(totals, Mapping | pd.Series | pd.DataFrame):
         return _labels(totals, what)
@@ -175,7 +184,7 @@ def _long_labels(ids: pd.Series, totals: Any, what: str) -> pd.Index:
     return labels
 
 
-def _locate_cells(table: pd.DataFrame, rows: pd.Index, columns: pd.Index, what: str) -> Cells:
+def _locate_cells(table: pd.DataFrame, rows: pd.Index, columns: pd.Index, what: str) -> CellValues:
     places = []
     for end, labels, side in (("origin", rows, "rows"), ("destination", columns, "columns")):
         ids = pd.Index(table[end])
@@ -184,11 +193,11 @@ def _locate_cells(table: pd.DataFrame, rows: pd.Index, columns: pd.Index, what: 
             raise InputError(f"{what} has cells in {side} with no total: {listing(unknown)}.")
     if pd.Index(places[0] * len(columns) + places[1]).has_duplicates:
         raise InputError(f"{what} lists a cell twice. Balance one table at a time.")
-    return Cells(places[0], places[1], table["flow"].to_numpy(copy=True))
+    return CellValues(places[0], places[1], table["flow"].to_numpy(copy=True))
 
 
-def _check_cells(values: Any, rows: pd.Index, columns: pd.Index) -> None:
-    numbers = values.data if sp.issparse(values) else values
+def _check_cells(values: Matrix, rows: pd.Index, columns: pd.Index) -> None:
+    numbers = values if isinstance(values, np.ndarray) else values.data
     # As unsigned integers, negative floats and NaN all rank above infinity: one pass finds any.
     if numbers.view(np.uint64).max(initial=0) < np.array(np.inf).view(np.uint64):
         return

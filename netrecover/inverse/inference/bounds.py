@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Positions
 from netrecover.errors import ConvergenceError
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solver.infeasibility import row_sizes
@@ -85,7 +85,7 @@ class _Program:
                 pending &= sums @ vertex > answers + margin
         return answers
 
-    def _minimise(self, columns: Any, costs: Array) -> tuple[float, Array]:
+    def _minimise(self, columns: Positions, costs: Array) -> tuple[float, Array]:
         highs, status, scale = self.highs, self.status, abs(costs).max()
         highs.changeColsCost(columns.size, columns, costs / scale)
         highs.run()

@@ -1,4 +1,4 @@
-"""How wrong the prior is, judged by how far the measurements lie from it."""
+"""How wrong the prior is, by the marginal likelihood of the measurements (empirical Bayes)."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem
 
 _MAX_ROWS = 1500
-_GUESS_SPREAD = 3.0  # in the logarithm: the guess decides only where the data cannot
+_GUESS_SD = 3.0  # in the logarithm: the guess decides only where the data cannot
 
 
 def estimate_dispersion(problem: Problem, sd: Array, structural: int = 0) -> float:
@@ -21,7 +21,7 @@ def estimate_dispersion(problem: Problem, sd: Array, structural: int = 0) -> flo
     `structural` rows. A weak guess, that a typical cell is good to about half, is added.
     """
     prior = problem.prior
-    weights = prior if problem.spread is None else prior * problem.spread
+    weights = problem.weighted(prior)
     guess = 0.25 * (prior / prior.sum()) @ prior
     measured = ~np.isnan(problem.target)
     operator, rows = problem.operator, np.flatnonzero(measured)
@@ -33,7 +33,7 @@ def estimate_dispersion(problem: Problem, sd: Array, structural: int = 0) -> flo
         gram = operator.gram(weights)[np.ix_(rows, rows)]
     miss, sd = (problem.target - operator.forward(prior))[rows], sd[rows]
 
-    # The exact rows speak directly. The noisy ones speak through what those leave open.
+    # The likelihood is that of the exact rows, times that of the noisy ones given those.
     noisy, exact = sd > 0, np.flatnonzero(sd == 0)
     exact = exact[independent_in_gram(gram[np.ix_(exact, exact)])]
     solve, cross = Cholesky(gram[np.ix_(exact, exact)]), gram[np.ix_(exact, noisy)]
@@ -51,7 +51,7 @@ def estimate_dispersion(problem: Problem, sd: Array, structural: int = 0) -> flo
         trials = guess * np.exp(logs)
         variances = 1 + trials[:, None] * strengths
         deviance = (np.log(variances) + squares / variances).sum(axis=1)
-        deviance += exact_count * logs + exact_misfit / trials + (logs / _GUESS_SPREAD) ** 2
+        deviance += exact_count * logs + exact_misfit / trials + (logs / _GUESS_SD) ** 2
         centre = logs[np.argmin(deviance)]
     # A prior that fits perfectly is luck, not proof that it has no error at all.
     return float(guess * np.exp(max(centre, -20.0)))

@@ -32,9 +32,7 @@ def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
     """
     check_rows(len(problem.target), "leaving measurements out")
     rows, inverse = _inverse_gram(problem, solution)
-    variance = np.where(problem.noisy, 0.0 if problem.variance is None else problem.variance, 0)[
-        rows
-    ]
+    variance = problem.noise[rows]
     multipliers, diagonal = solution.multipliers[rows], inverse.diagonal()
     residual = multipliers / diagonal
     columns = {
@@ -44,12 +42,13 @@ def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
         "influence": residual**2 * np.maximum(diagonal - inverse**2 @ variance, 0),
     }
     # Where no unknown can move, the prediction is the fit, with or without the row.
-    idle = problem.operator.gram_diagonal(flexibility(problem, solution)) == 0
-    columns = {name: np.where(idle, 0.0, scatter(values, rows)) for name, values in columns.items()}
-    noisy = idle & problem.noisy
-    if problem.variance is not None:
-        columns["residual"][noisy] = (problem.target - solution.fitted)[noisy]
-        columns["z"][noisy] = columns["residual"][noisy] / np.sqrt(problem.variance[noisy])
+    frozen = problem.operator.gram_diagonal(flexibility(problem, solution)) == 0
+    columns = {
+        name: np.where(frozen, 0.0, scatter(values, rows)) for name, values in columns.items()
+    }
+    noisy = frozen & problem.noisy
+    columns["residual"][noisy] = (problem.target - solution.fitted)[noisy]
+    columns["z"][noisy] = columns["residual"][noisy] / np.sqrt(problem.noise[noisy])
     return {name: np.where(np.isnan(problem.target), np.nan, c) for name, c in columns.items()}
 
 
@@ -66,14 +65,13 @@ def held_out_score(
     if len(problem.target) > MAX_DENSE_ROWS:
         return Score([], f"more than {MAX_DENSE_ROWS:,} measurements are too many to hold out")
     weights = np.where(np.less(*problem.unknown_limits()), problem.prior, 0.0)
-    gram = problem.operator.gram(weights if problem.spread is None else weights * problem.spread)
+    gram = problem.operator.gram(problem.weighted(weights))
     variance = gram.diagonal().copy()
     measured = ~np.isnan(problem.target) & (variance > 0)
     groups = _informative_groups(gram, measured, structural, together)
     if len(groups) < 2:
         return Score([], "too few measurements add anything that the others do not imply")
-    if problem.variance is not None:
-        variance += np.where(problem.noisy, problem.variance, 0)
+    variance += problem.noise
     # With a typical cell as the dispersion, the losses have no unit.
     sd = np.sqrt(variance * (problem.prior @ (problem.prior / problem.prior.sum())))
 
@@ -116,8 +114,7 @@ def _inverse_gram(problem: Problem, solution: Solution) -> tuple[Mask, Array]:
     """The rows that bind, and the inverse of their Gram matrix under the secants."""
     rows = ~np.isnan(problem.target) | (solution.multipliers != 0)
     hessian = problem.operator.gram(_secants(problem, solution))[np.ix_(rows, rows)]
-    if problem.variance is not None:
-        hessian += np.diag(np.where(problem.noisy, problem.variance, 0)[rows])
+    hessian += np.diag(problem.noise[rows])
     return rows, Cholesky(hessian, _RIDGE).inverse()
 
 

@@ -1,9 +1,8 @@
-"""What stays uncertain after a fit: the Gaussian approximation to the posterior around it."""
+"""What stays uncertain after a fit: the Laplace (Gaussian) approximation to the posterior."""
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,8 +25,7 @@ def flexibility(problem: Problem, solution: Solution, at_limit: float = 0.0) -> 
     inside = (x > floor * (1 + 1e-12)) & (x < ceiling * (1 - 1e-12))
     with np.errstate(all="ignore"):
         rate = np.where(inside, 1 / problem.divergence.curvature(x / prior), at_limit)
-    weights = np.where(solution.held, 0.0, prior * rate)
-    return weights if problem.spread is None else weights * problem.spread
+    return problem.weighted(np.where(solution.held, 0.0, prior * rate))
 
 
 def check_rows(rows: int, what: str) -> None:
@@ -44,12 +42,11 @@ class Posterior:
     """
 
     def __init__(
-        self, problem: Problem, solution: Solution, dispersion: float, shared: Any
+        self, problem: Problem, solution: Solution, dispersion: float, shared: sp.sparray | None
     ) -> None:
         lower, upper = problem.row_limits()
         noise = (upper - lower) ** 2 / 12
-        if problem.variance is not None:
-            noise = np.where(problem.noisy, np.minimum(problem.variance * dispersion, noise), noise)
+        noise = np.where(problem.noisy, np.minimum(problem.noise * dispersion, noise), noise)
         rows: Mask = np.isfinite(noise)
         check_rows(int(rows.sum()), "intervals")
         self.own = dispersion * flexibility(problem, solution, at_limit=1.0)
@@ -91,31 +88,31 @@ class Posterior:
         The order is greedy: each pick is the best once the earlier picks are measured. It counts
         from 1, and is NaN for the rest.
         """
-        spread = self.variances_of(candidates)
-        doubt, useful = spread + noise, spread > 0
-        reach = np.zeros(doubt.size)
+        exact = self.variances_of(candidates)
+        variance, useful = exact + noise, exact > 0
+        squared_norm = np.zeros(variance.size)
         width = max(1, _BLOCK_CELLS // self.own.size)
         for block in np.array_split(np.flatnonzero(useful), useful.sum() // width + 1):
-            reach[block] = (self.times(candidates[block].T.toarray()) ** 2).sum(axis=0)
-        alone = np.divide(reach, doubt, out=np.zeros(doubt.size), where=useful)
+            squared_norm[block] = (self.times(candidates[block].T.toarray()) ** 2).sum(axis=0)
+        alone = np.divide(squared_norm, variance, out=np.zeros(variance.size), where=useful)
 
         order, removed, least = (
-            np.full(doubt.size, np.nan),
+            np.full(variance.size, np.nan),
             np.zeros((self.own.size, 0)),
-            1e-7 * doubt,
+            1e-7 * variance,
         )
         for place in range(1, picks + 1):
-            useful &= doubt > least
-            gains = np.divide(reach, doubt, out=np.zeros(doubt.size), where=useful)
+            useful &= variance > least
+            gains = np.divide(squared_norm, variance, out=np.zeros(variance.size), where=useful)
             if not gains.max(initial=0) > 1e-9 * alone.max(initial=0):
                 break
             pick = int(gains.argmax())
             row = candidates[[pick]].T.toarray()
-            shift = (self.times(row) - removed @ (removed.T @ row)) / np.sqrt(doubt[pick])
-            echo = self.times(shift) - removed @ (removed.T @ shift)
+            shift = (self.times(row) - removed @ (removed.T @ row)) / np.sqrt(variance[pick])
+            twice = self.times(shift) - removed @ (removed.T @ shift)
             overlap = (candidates @ shift)[:, 0]
-            reach += overlap * (overlap * (shift**2).sum() - 2 * (candidates @ echo)[:, 0])
-            doubt = doubt - overlap**2
+            squared_norm += overlap * (overlap * (shift**2).sum() - 2 * (candidates @ twice)[:, 0])
+            variance = variance - overlap**2
             order[pick], useful[pick], removed = place, False, np.hstack([removed, shift])
         return alone, order
 

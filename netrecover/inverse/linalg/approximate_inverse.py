@@ -1,4 +1,4 @@
-"""A preconditioner for many measurements, from a sparse Hessian and with no factorisation.
+"""A preconditioner for many measurements: the factorised sparse approximate inverse (FSAI).
 
 What slows conjugate gradients is that counts along one corridor see nearly the same
 unknowns. Regressing each row on the few rows that explain it removes that: together the regressions
@@ -58,7 +58,7 @@ def _neighbours(hessian: sp.csr_array) -> NDArray:
     branch of a fork, which shares nothing with the row itself.
     """
     diagonal = hessian.diagonal()
-    # Each row leans on lighter ones only: a busy link is much like the sum of its feeders.
+    # A row is regressed only on rows with a smaller diagonal: a busy link sums its feeders.
     place, scale = np.argsort(np.argsort(diagonal, kind="stable")), 1 / np.sqrt(diagonal + 1e-300)
     members = np.arange(diagonal.size)[:, None]
     for _ in range(_ROUNDS):

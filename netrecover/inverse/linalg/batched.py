@@ -31,7 +31,7 @@ class BatchOperator(Operator):
     matrix
         Its entries, or None if they are too many for members to gain from being solved together.
     sharing
-        Whether members may lend each other a start and a preconditioner. That is quicker, but
+        Whether members may share a preconditioner. That is quicker, but
         each answer then depends on the other members, within the tolerance.
     """
 
@@ -73,13 +73,8 @@ class BatchOperator(Operator):
         """`a' M a` for each column `a`, per member's matrix `M`: the adjoint of `gram`."""
         return (self._outer.T @ matrices.reshape(*matrices.shape[:-2], -1).T).T
 
-    def times_gram(self, weights: Array, rough: bool) -> Callable[[Array], Array]:
-        """A function that multiplies each member's vector by its `gram`, without forming that.
-
-        If `rough`, single precision will do.
-        """
-        if self._dense is not None and rough:
-            return _in_single_precision(self._dense, weights)
+    def times_gram(self, weights: Array) -> Callable[[Array], Array]:
+        """A function that multiplies each member's vector by its `gram`, without forming that."""
         if self._dense is not None:
             return lambda vectors: self.forward(self.adjoint(vectors) * weights)
         # Sparse products want the members side by side.
@@ -189,8 +184,7 @@ class BatchStepper:
     ) -> tuple[Array, Mask]:
         """Conjugate gradients for all members in step, and which of them reached `accuracy`."""
         rows, weights = self.operator.rows, _masked(weights, self.operator.columns)
-        # A loose fit would keep the marks of single precision; a tight one removes them.
-        multiply = self.operator.whole.times_gram(weights, rough=self.tolerance <= 1e-8)
+        multiply = self.operator.whole.times_gram(weights)
         inverse = (
             self._shared_inverse(weights, variance) if self._inverse is None else self._inverse
         )
@@ -210,7 +204,7 @@ class BatchStepper:
             smoothed = _masked(residual @ inverse, rows)
             size, previous = np.vecdot(residual, smoothed), size
             search = smoothed + np.where(moving, size / previous, 0.0)[:, None] * search
-        # It is kept while a new one would cost more than the steps that it could save.
+        # The preconditioner is kept while a new one would cost more than the steps that it saves.
         self._inverse = inverse if (done - 3) * len(rhs) < 2 * self._max_steps else None
         return solution, size <= goal
 
@@ -221,21 +215,9 @@ class BatchStepper:
         return Cholesky(hessian, 1e-6).inverse()
 
 
-def _in_single_precision(matrix: Array, weights: Array) -> Callable[[Array], Array]:
-    unit = weights.max(axis=1, keepdims=True) + 1e-300
-    entries = matrix.astype(np.float32)
-    small = np.maximum(weights / unit, 1e-20).astype(np.float32)  # subnormal numbers are slow
-
-    def multiply(vectors: Array) -> Array:
-        size = abs(vectors).max(axis=1, keepdims=True) + 1e-300
-        return ((vectors / size).astype(np.float32) @ entries * small) @ entries.T * (unit * size)
-
-    return multiply
-
-
-def _solve_each(hessians: Array, rhs: Array) -> Any:
+def _solve_each(hessians: Array, rhs: Array) -> Array:
     if rhs.shape[1] < _LOOPED_ROWS:
-        return np.linalg.solve(hessians, rhs[..., None])[..., 0]
+        return np.linalg.solve(hessians, rhs[..., None])[..., 0].astype(float, copy=False)
     return np.array(
         [Cholesky(np.ascontiguousarray(h))(r) for h, r in zip(hessians, rhs, strict=True)]
     )

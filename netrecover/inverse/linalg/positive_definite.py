@@ -63,10 +63,10 @@ class Cholesky:
 def conjugate_gradients(
     multiply: Solver, rhs: Array, precondition: Solver, accuracy: float, max_iter: int
 ) -> tuple[Array, int, bool]:
-    """An approximate solution, the steps taken, and whether the residual fell by `accuracy`.
+    """Preconditioned conjugate gradients: a solution, the steps, and if `accuracy` was reached.
 
     Redundant rows leave rounding that no step can remove, and chasing it ruins the solution. So
-    the best iterate is kept, and the search ends once the residual has clearly turned.
+    the best iterate is kept, and the search ends once the residual has clearly begun to grow.
     """
     solution, residual = np.zeros_like(rhs), rhs.copy()
     search = precondition(residual)

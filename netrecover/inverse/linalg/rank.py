@@ -1,4 +1,4 @@
-"""Which rows are independent of the others."""
+"""Which rows are independent of the others, by QR or Cholesky with pivoting."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Dual Newton, and what is tried when it stalls."""
+"""Newton's method on the dual, and what is tried when it stalls."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,14 @@ from netrecover.inverse.linalg.batched import BatchOperator, BatchStepper, Maske
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
 from netrecover.inverse.solver.descent import ACCEPTABLE
-from netrecover.inverse.solver.dual import DualObjective
+from netrecover.inverse.solver.dual import DualObjective, DualState
 from netrecover.inverse.solver.newton import Point, minimize
 from netrecover.labels import show
 
 _MAX_STEPS = 60
-_FEWEST_TO_SHARE = 24
 _MEMBER_FIELDS = ("target", "prior", "variance", "lower", "upper")
+
+Record = TypeVar("Record", Point, DualState)
 
 
 def solve_batch(
@@ -54,8 +55,6 @@ def solve_batch(
         masked, free, alone = _presolve(problem, operator)
         together = np.flatnonzero(~alone)
         error = np.full(len(x), np.inf)
-        if start is None and operator.sharing and together.size >= _FEWEST_TO_SHARE:
-            start = _shared_start(masked, together)
         first = multipliers if start is None else start
         x[together], multipliers[together], error[together] = _descend(
             _members(masked, together), first[together], tolerance
@@ -80,14 +79,14 @@ def member(problem: Problem, index: int) -> Problem:
 
 
 def _presolve(problem: Problem, operator: BatchOperator) -> tuple[Problem, Mask, Mask]:
-    """The problem with idle rows and unknowns masked, its free unknowns, and the odd members."""
+    """The problem with unused rows and unknowns masked, its free ones, and who must go alone."""
     exact = problem.exact
     free = (problem.prior > 0) & ~operator.forced_zeros(np.where(exact, problem.target, np.nan))
     reached = operator.forward(free.astype(float)) > 0
-    odd = exact & ~reached & (problem.target != 0)
+    alone = exact & ~reached & (problem.target != 0)
     for limit in (problem.lower, problem.upper):
         if limit is not None:
-            odd |= np.isfinite(limit)
+            alone |= np.isfinite(limit)
     rows = reached & ~np.isnan(problem.target)
     masked = Problem(
         MaskedOperator(operator, None if rows.all() else rows, None if free.all() else free),
@@ -97,7 +96,7 @@ def _presolve(problem: Problem, operator: BatchOperator) -> tuple[Problem, Mask,
         problem.divergence,
         None if problem.variance is None else np.where(rows, problem.variance, 0.0),
     )
-    return masked, free, odd.any(axis=1)
+    return masked, free, alone.any(axis=1)
 
 
 def _descend(problem: Problem, start: Array, tolerance: float) -> tuple[Array, Array, Array]:
@@ -122,34 +121,22 @@ def _descend(problem: Problem, start: Array, tolerance: float) -> tuple[Array, A
     return x, multipliers, error
 
 
-def _shared_start(problem: Problem, chosen: Positions) -> Array:
-    """For every member, the multipliers that roughly solve the mean of the chosen ones."""
-    operator = problem.operator
-    assert isinstance(operator, MaskedOperator)
-    rows = np.ones(problem.target.shape, dtype=bool) if operator.rows is None else operator.rows
-    prior = problem.prior[chosen].mean(axis=0, keepdims=True)
-    expected = operator.whole.forward(prior)
-    # Ratios to the prior, unlike targets, can be averaged over the members that have the row.
-    wanted, given = problem.target[chosen], operator.forward(problem.prior)[chosen]
-    target = expected * (wanted.sum(axis=0) + 1e-300) / (given.sum(axis=0) + 1e-300)
-    whole = MaskedOperator(operator.whole, None, None)
-    mean = Problem(whole, target, prior, problem.divergence, 1e-2 * target)
-    return _descend(mean, np.zeros_like(target), 0.1)[1] * rows
-
-
 def _members(problem: Problem, chosen: Positions) -> Problem:
     assert isinstance(problem.operator, MaskedOperator)
     return problem.replace(operator=problem.operator.members(chosen), **_rows_of(problem, chosen))
 
 
-def _rows_of(problem: Problem, chosen: Any) -> dict[str, Array]:
+def _rows_of(problem: Problem, chosen: int | Positions) -> dict[str, Array]:
     arrays = {name: getattr(problem, name) for name in _MEMBER_FIELDS}
     return {name: values[chosen] for name, values in arrays.items() if values is not None}
 
 
-def _part(record: Any, chosen: Positions) -> Any:
-    """A point, or a field of it, for some of the members."""
-    if is_dataclass(record) and not isinstance(record, type):
-        parts = {field.name: _part(getattr(record, field.name), chosen) for field in fields(record)}
-        return replace(record, **parts)
-    return record[chosen] if np.ndim(record) else record
+def _part(record: Record, chosen: Positions) -> Record:
+    """A point, or its state, for some of the members."""
+    parts = {name: getattr(record, name) for name in record.__slots__}
+    for name, values in parts.items():
+        if isinstance(values, DualState):
+            parts[name] = _part(values, chosen)
+        elif np.ndim(values):
+            parts[name] = values[chosen]
+    return replace(record, **parts)

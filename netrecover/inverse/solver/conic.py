@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Mask
+from netrecover.arrays import Array, Mask
 from netrecover.errors import ConvergenceError, InfeasibleError, InputError, require
 from netrecover.inverse.linalg.rank import independent
 from netrecover.inverse.operators import scatter
@@ -56,7 +56,7 @@ def _attempt(problem: Problem, constraints: Constraints | None) -> Solution | st
     reduction = reduce(problem, 1e-9)
     if reduction.violated.any():
         return "infeasible"
-    model = _Model(reduction, constraints)
+    model = _ConicProgram(reduction, constraints)
     status = "failed"
     for options in _SOLVERS:
         with warnings.catch_warnings(action="ignore"), suppress(cp.SolverError):
@@ -68,16 +68,14 @@ def _attempt(problem: Problem, constraints: Constraints | None) -> Solution | st
             x, multipliers = model.answer()
             fitted = problem.operator.forward(x)
             miss = abs(fitted - np.clip(fitted, *problem.row_limits()))
-            if (
-                miss
-                <= 1e-6 * np.maximum(problem.operator.magnitude().forward(x), row_sizes(problem))
-            ).all():
+            sizes = np.maximum(problem.operator.magnitude().forward(x), row_sizes(problem))
+            if (miss <= 1e-6 * sizes).all():
                 return Solution(x, multipliers, fitted, ~reduction.columns, 0)
             status = "inaccurate"
     return status
 
 
-class _Model:
+class _ConicProgram:
     """A presolved problem in the ratios `x / q`, with its rows and objective scaled to about 1."""
 
     def __init__(self, reduction: Reduction, constraints: Constraints | None) -> None:
@@ -90,9 +88,9 @@ class _Model:
         self.ratio = cp.Variable(prior.size, nonneg=True)
         matrix = sp.diags_array(1 / self.size) @ problem.operator.tosparse() @ sp.diags_array(prior)
         objective = mass / self.unit @ problem.divergence.expression(self.ratio)
-        if problem.variance is not None and (noisy := problem.noisy).any():
+        if (noisy := problem.noisy).any():
             miss = matrix[noisy] @ self.ratio - (problem.target / self.size)[noisy]
-            weight = self.size[noisy] / np.sqrt(2 * self.unit * problem.variance[noisy])
+            weight = self.size[noisy] / np.sqrt(2 * self.unit * problem.noise[noisy])
             objective += cp.sum_squares(cp.multiply(weight, miss))
 
         exact = problem.exact
@@ -124,16 +122,13 @@ class _Model:
             rules += extra
         self.program = cp.Problem(cp.Minimize(objective), rules)
 
-    def answer(self) -> tuple[Any, Any]:
+    def answer(self) -> tuple[Array, Array]:
         """The unknowns and multipliers of the problem before presolve."""
         problem = self.reduction.problem
         x = np.clip(problem.prior * self.ratio.value, *problem.unknown_limits())
         multipliers = np.zeros(self.size.size)
-        if problem.variance is not None:
-            noisy = problem.noisy
-            multipliers[noisy] = (problem.target - problem.operator.forward(x))[
-                noisy
-            ] / problem.variance[noisy]
+        miss, noisy = problem.target - problem.operator.forward(x), problem.noisy
+        multipliers[noisy] = miss[noisy] / problem.noise[noisy]
         for rows, sign, rule in self.rows:
             multipliers[rows] += sign * rule.dual_value * self.unit / self.size[rows]
         return self.reduction.expand(x), scatter(multipliers, self.reduction.rows)

@@ -27,8 +27,8 @@ ACCEPTABLE = 5e-9
 class Run:
     """A run's best point.
 
-    `tighter` is the problem to go on with, if the run showed unknowns to be forced. `runaway`
-    holds the size of the last multipliers, which grow without bound on rows that conflict.
+    `tighter` is the problem to go on with, if the run showed unknowns to be forced.
+    `last_multipliers` holds their sizes, which grow without bound on rows that conflict.
     """
 
     point: Point
@@ -36,7 +36,7 @@ class Run:
     error: float
     steps: int
     tighter: Problem | None
-    runaway: Array
+    last_multipliers: Array
 
     @property
     def converged(self) -> bool:
@@ -86,12 +86,12 @@ class _Supervisor:
         """See whether the unknowns that are still falling are forced to zero."""
         x = self.best.state.x
         vanishing = (x > 0) & (x < 0.7 * self.milestones[0].state.x)
-        if self.tighter is None and vanishing.any() and self._worth_a_look(vanishing):
+        if self.tighter is None and vanishing.any() and self._worth_proving(vanishing):
             with np.errstate(all="ignore"):
                 self.tighter = tighten(self.problem, x, self.best.position, vanishing)
 
-    def _worth_a_look(self, vanishing: Mask) -> bool:
-        """A proof is dear on a large problem, so there an unknown must be as small as the error."""
+    def _worth_proving(self, vanishing: Mask) -> bool:
+        """A proof is costly on a large problem, so there an unknown must be near the error."""
         x, prior = self.best.state.x, self.problem.prior
         least = (x[vanishing] / prior[vanishing]).min() * prior.sum() / x.sum()
         return least < max(30 * self.best.error, 1e-6) or fits_dense(self.problem.operator, 0.02)
@@ -120,27 +120,25 @@ def iterate(
         again = iterate(objective, point, max_iter - outcome.steps, patience, tolerance)
         return replace(again, steps=outcome.steps + again.steps)
     error = np.inf if np.isnan(point.error) else float(point.error)
-    runaway = np.fmin(abs(outcome.point.position), 1e200)
-    return Run(point, point.position, error, outcome.steps, supervisor.tighter, runaway)
+    last_multipliers = np.fmin(abs(outcome.point.position), 1e200)
+    return Run(point, point.position, error, outcome.steps, supervisor.tighter, last_multipliers)
 
 
 def within_bands(problem: Problem, method: Method, start: Array | None) -> Run:
     """Run `method`, with each row that has only limits as a very noisy reading of its last value.
 
-    This is the proximal method. Each round weakens the pull of the readings about a thousandfold.
+    This is the proximal point method. Each round weakens the readings' pull about a thousandfold.
     """
     operator, banded = problem.operator, np.isnan(problem.target)
     if not banded.any():
         return method(problem, start)
-    variance = np.zeros(banded.size) if problem.variance is None else problem.variance
-    spread = 1.0 if problem.spread is None else problem.spread
     centre = np.clip(operator.forward(problem.prior), problem.lower, problem.upper)
     weights, steps, begin = problem.prior, 0, start
     for _ in range(100):
-        loose = 1e3 * operator.gram_diagonal(weights * spread)
+        loose = 1e3 * operator.gram_diagonal(problem.weighted(weights))
         pulled = problem.replace(
             target=np.where(banded, centre, problem.target),
-            variance=np.where(banded, loose, variance),
+            variance=np.where(banded, loose, problem.noise),
         )
         run = method(pulled, begin)
         state, steps = run.point.state, steps + run.steps
@@ -158,6 +156,6 @@ def within_bands(problem: Problem, method: Method, start: Array | None) -> Run:
     )
 
 
-def quickly(problem: Problem, start: Point | Array | None) -> Run:
+def plain_newton(problem: Problem, start: Point | Array | None) -> Run:
     """Plain dual Newton, which settles nearly every problem."""
     return iterate(DualObjective(problem), start, max_iter=80, patience=15)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from netrecover.arrays import Array
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solver.newton import Objective, Point
-from netrecover.inverse.solver.newton_system import Stepper
+from netrecover.inverse.solver.newton_system import LinearSolver, NewtonSolver
 
 _TO_BOUNDARY = 0.95
 _DAMPING = 1e-5
@@ -24,7 +23,7 @@ class DualState:
     `shifted` is `A' multipliers` less the divergence's origin. It is carried from step to step,
     not recomputed, so that it keeps its relative precision when it is small. `reading` is the
     value that each row's `A x` should have at these multipliers, and `variance` how fast
-    that falls with its own.
+    that falls with its multiplier. `rate` is the derivative of `x / prior` in `shifted`.
     """
 
     shifted: Array
@@ -32,8 +31,8 @@ class DualState:
     rate: Array
     reading: Array
     variance: Array | None
-    lagged: Array | None = None
-    stride: Array | None = None
+    predicted_x: Array | None = None
+    last_change: Array | None = None
     damping: Any = _DAMPING
     weights: Any = None
     change: Any = None
@@ -50,17 +49,17 @@ class DualObjective(Objective):
     scale
         What each row's residual is measured against. By default, the size of its terms.
     stepper
-        Solves the Newton systems, as `Stepper` does.
+        Solves the Newton systems, as `NewtonSolver` does.
     """
 
     def __init__(
         self,
         problem: Problem,
         scale: Array | float | None = None,
-        stepper: Callable[[Array, Array | None, Array, Any], Array] | None = None,
+        stepper: LinearSolver | None = None,
     ) -> None:
         self.problem, self.scale = problem, scale
-        self.stepper = stepper or Stepper(problem.operator)
+        self.stepper = stepper or NewtonSolver(problem.operator)
         self.divergence = problem.divergence
         self.least, self.most = (
             end - self.divergence.origin for end in self.divergence.slope_range
@@ -70,7 +69,7 @@ class DualObjective(Objective):
         if problem.floor is not None or problem.ceiling is not None:
             self.box = tuple(limit / problem.prior for limit in problem.unknown_limits())
         self.kinked = self.least > -np.inf or self.box is not None
-        self.lagging = self.most < np.inf and not self.kinked
+        self.primal_dual = self.most < np.inf and not self.kinked
         if scale is None:
             self.magnitude = problem.operator.magnitude()
             self.least_scale = abs(problem.target)
@@ -110,8 +109,7 @@ class DualObjective(Objective):
         """Whether rounding on a long detour has parted the carried slopes from the multipliers."""
         drift = point.state.shifted + self.divergence.origin - self._slopes(point.position)
         terms = self.problem.operator.magnitude().adjoint(abs(point.position))
-        spread = 1.0 if self.problem.spread is None else self.problem.spread
-        return bool((abs(drift) > 1e-10 * (1 + spread * terms)).any())
+        return bool((abs(drift) > 1e-10 * (1 + self.problem.weighted(terms))).any())
 
     def direction(self, point: Point) -> Array:
         state, problem = point.state, self.problem
@@ -119,11 +117,9 @@ class DualObjective(Objective):
         if self.kinked and not rate.all():
             rate = self._across_kinks(point)
         weights = problem.prior * rate
-        if state.lagged is not None:
-            weights *= state.lagged / state.x
-        state.weights = weights
-        if problem.spread is not None:
-            weights = weights * problem.spread
+        if state.predicted_x is not None:
+            weights *= state.predicted_x / state.x
+        state.weights, weights = weights, problem.weighted(weights)
         variance = state.variance
         if problem.lower is not None:  # rows at their limits may be redundant, and disagree
             ridge = 0.01 * state.damping * min(point.error, 1)
@@ -132,7 +128,7 @@ class DualObjective(Objective):
         state.change = self._slopes(direction)
         return direction
 
-    def longest_step(self, point: Point, direction: Array) -> Any:
+    def longest_step(self, point: Point, direction: Array) -> Array | float:
         state = point.state
         if self.most < np.inf:
             room = _TO_BOUNDARY * (self.most - state.shifted)
@@ -145,44 +141,43 @@ class DualObjective(Objective):
             room = np.where(self.box[1] < np.inf, np.inf, room)
         return 1 / (state.change / room).max(axis=-1, initial=1.0)
 
-    def advance(self, point: Point, direction: Array, length: Any) -> Point:
+    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
         state, length = point.state, np.asarray(length)[..., None]
         moved = self._point(
             point.position + length * direction, state.shifted + length * state.change
         )
-        if self.lagging:
-            # Below a pole the curvature at x is a poor guide. That at the x which the step
-            # aimed for is better, as in a primal-dual method.
+        if self.primal_dual:
+            # For gamma < 0, x diverges at the edge of the dual domain, so build the Hessian at
+            # the linearly predicted x, as a primal-dual interior point method does.
             aimed = state.x + state.weights * state.change
-            previous = state.x if state.lagged is None else state.lagged
+            previous = state.x if state.predicted_x is None else state.predicted_x
             aimed = np.where(length > 0, np.maximum(aimed, 0.05 * previous), previous)
-            moved.state.lagged = np.clip(aimed, 1e-2 * moved.state.x, 1e4 * moved.state.x)
+            moved.state.predicted_x = np.clip(aimed, 1e-2 * moved.state.x, 1e4 * moved.state.x)
         elif self.kinked:
-            moved.state.stride = length * state.change
-            timid = (length[..., 0] >= 1) & (moved.error > 0.5 * point.error)
-            moved.state.damping = np.minimum(state.damping * np.where(timid, 0.01, 3), _DAMPING)
+            moved.state.last_change = length * state.change
+            too_short = (length[..., 0] >= 1) & (moved.error > 0.5 * point.error)
+            moved.state.damping = np.minimum(state.damping * np.where(too_short, 0.01, 3), _DAMPING)
         return moved
 
     def _across_kinks(self, point: Point) -> Array:
-        """Rates averaged over part of the last stride, which see a limit before it is crossed."""
+        """Secant rates over part of the last step, which notice a limit before it is crossed."""
         state = point.state
         rate = state.rate
-        if state.stride is not None:
-            reach = 0.5 * abs(state.stride) + 1e-300
+        if state.last_change is not None:
+            reach = 0.5 * abs(state.last_change) + 1e-300
             (below, low, _), (above, high, _) = (
                 self._response(state.shifted + side * reach) for side in (-1, 1)
             )
             crossing = ((low == 0) | (high == 0)) & (above > below) & (above < np.inf)
             rate = np.where(crossing, (above - below) / (2 * reach), rate)
         # An unknown at a limit has no curvature, which would leave its rows singular. It gets a
-        # little, and less whenever a whole step proves too timid.
+        # little, and less whenever a whole step proves too too_short.
         typical = np.vecdot(rate, state.x) / (state.x.sum(axis=-1) + 1e-300)
         floor = state.damping * np.minimum(point.error, 1.0) * np.where(typical > 0, typical, 1.0)
         return np.where(rate > 0, rate, floor[..., None])
 
     def _slopes(self, multipliers: Array) -> Array:
-        slopes = self.problem.operator.adjoint(multipliers)
-        return slopes if self.problem.spread is None else slopes * self.problem.spread
+        return self.problem.weighted(self.problem.operator.adjoint(multipliers))
 
     def _response(self, shifted: Array) -> tuple[Array, Array, Array]:
         free, rate, conjugate = self.divergence.response(shifted)

@@ -13,7 +13,7 @@ from netrecover.arrays import Array, Mask
 from netrecover.inverse.linalg.positive_definite import fits_dense
 from netrecover.inverse.operators import scatter
 from netrecover.inverse.problem import Problem
-from netrecover.inverse.solver.newton_system import Stepper
+from netrecover.inverse.solver.newton_system import NewtonSolver
 
 
 def tighten(problem: Problem, x: Array, multipliers: Array, vanishing: Mask) -> Problem | None:
@@ -75,7 +75,7 @@ def _without_effect(
             ray = ray - basis @ (basis.T @ (ray * size)) / size
         return scatter(ray, rows)
     weights = np.where(free, problem.prior, 0.0)
-    solve = Stepper(operator).repeated(weights)
+    solve = NewtonSolver(operator).repeated(weights)
     for _ in range(4):
         ray = ray - solve(operator.forward(weights * operator.adjoint(ray)))
     return scatter(ray, rows)

@@ -1,4 +1,4 @@
-"""Explaining infeasible data: a small set of rows that conflict, with a proof."""
+"""Why no answer fits: an irreducible infeasible subset of rows, with a Farkas certificate."""
 
 from __future__ import annotations
 
@@ -142,7 +142,7 @@ def _greatest_miss(
 ) -> tuple[float, Array]:
     """The least that the worst row must miss by (NaN if the program fails), and the duals.
 
-    An optimum moves few unknowns off their floors, so they join the program as the duals ask.
+    By column generation: an optimum moves few unknowns off their floors.
     """
     from scipy.optimize import linprog
 

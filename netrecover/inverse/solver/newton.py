@@ -62,8 +62,8 @@ class Objective(ABC):
         """The longest safe multiple of `direction`, which the line search tries first."""
         return 1.0
 
-    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
-        """The point `length` along `direction`. Override it to carry state along."""
+    def advance(self, point: Point, direction: Array, length: float) -> Point:
+        """The point `length` (in a batch, one each) along `direction`. Override to carry state."""
         return self.evaluate(point.position + np.asarray(length)[..., None] * direction)
 
 
@@ -160,7 +160,7 @@ def _line_search(
     moving = moving & np.isfinite(slope)
     if not moving.all():
         direction = np.where(moving[..., None], direction, 0.0)
-    length = np.where(moving, objective.longest_step(point, direction), 0.0)
+    length: Any = np.where(moving, objective.longest_step(point, direction), 0.0)
     noise = _ROUNDING * (point.size + abs(point.value))
     for _ in range(_MAX_SHORTENINGS):
         trial = objective.advance(point, direction, length)

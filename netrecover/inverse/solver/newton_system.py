@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,6 +19,9 @@ from netrecover.inverse.linalg.positive_definite import (
     conjugate_gradients,
 )
 from netrecover.inverse.operators import Operator, SparseOperator
+
+LinearSolver = Callable[[Array, Array | None, Array, Any], Array]
+"""From the weights, the variances, a right-hand side and the point's error, to a Newton step."""
 
 _MAX_SPARSE_ENTRIES = 80_000_000
 _MAX_ITERATIONS = 3000
@@ -54,12 +58,12 @@ class _System:
         return conjugate_gradients(multiply, self.rhs, precondition, self.accuracy, max_iter)[::2]
 
 
-class Stepper:
+class NewtonSolver:
     """Solves one problem's Newton systems, by the route that the operator's costs favour.
 
     Where forming and factoring the Hessian costs only a few products, every step does so. Where
     it costs more, a factor serves several steps as the preconditioner of conjugate gradients.
-    Where it costs hundreds, the diagonal is tried, and then regressions on neighbouring rows.
+    Where it costs hundreds, the diagonal is tried, and then a sparse approximate inverse.
     """
 
     def __init__(self, operator: Operator) -> None:
@@ -71,9 +75,9 @@ class Stepper:
         self._sparse_cost = int(max(25, gram / (products + 1)))
         self._may_factor = rows <= MAX_DENSE_ROWS
         if self._may_factor:
-            self._may_list = self._dense_cost > 300 and dense > 20 * gram
+            self._may_be_sparse = self._dense_cost > 300 and dense > 20 * gram
         else:
-            self._may_list = self._sparse_cost < 1000
+            self._may_be_sparse = self._sparse_cost < 1000
         self._sparse_gram: SparseGram | None = None
         self._hessian: Any = None  # the sparse one, at the weights of `_built_for`
         self._precondition: Solver | None = None
@@ -81,16 +85,16 @@ class Stepper:
 
     def __call__(self, weights: Array, variance: Array | None, rhs: Array, error: float) -> Array:
         """The step for `rhs`, as accurate as a point with this `error` deserves."""
-        # Early steps need little accuracy, and the last only enough to finish.
+        # Inexact Newton: early steps need little accuracy, and the last only enough to finish.
         accuracy = min(max(error, 1e-4, 3e-12 / error), 0.03) if error else 1e-5
         system = _System(self.operator, weights, variance, rhs, accuracy)
         if self._may_factor and self._dense_cost < 12:
             return system.factor(self.operator.gram(weights))(rhs)
-        if self._may_list:
-            step, reached = self._by_neighbours(system)
+        if self._may_be_sparse:
+            step, reached = self._by_approximate_inverse(system)
             if reached:
                 return step
-            self._may_list = False
+            self._may_be_sparse = False
             self._sparse_gram = self._hessian = self._precondition = self._built_for = None
         return self._by_factor(system) if self._may_factor else system.iterate(_MAX_ITERATIONS)[0]
 
@@ -112,7 +116,7 @@ class Stepper:
         self._precondition = system.factor(self.operator.gram(system.weights), 1e-11)
         return self._precondition(system.rhs)
 
-    def _by_neighbours(self, system: _System) -> tuple[Array, bool]:
+    def _by_approximate_inverse(self, system: _System) -> tuple[Array, bool]:
         if self._sparse_gram is None:
             step, reached = system.iterate(self._sparse_cost)
             if reached:
@@ -122,16 +126,16 @@ class Stepper:
                 return step, False
         # The last, accurate steps take the most products, and one sparse Hessian serves them all.
         weights, old = system.weights, self._built_for
-        listed = (
+        explicit = (
             system.accuracy < 0.002 and self._sparse_gram.entries < self.operator.costs()[0] / 3
         )
-        outdated = listed and (old is None or (abs(weights - old) > 0.01 * weights).any())
+        outdated = explicit and (old is None or (abs(weights - old) > 0.01 * weights).any())
         if old is None or outdated or self._is_stale(weights):
             self._hessian, self._built_for = self._sparse_gram(weights), weights
             extra = np.zeros(len(system.rhs)) if system.variance is None else system.variance
             self._precondition = regression_preconditioner(self._hessian + sp.diags_array(extra))
         most = self._dense_cost if self._may_factor else _MAX_ITERATIONS
-        product = SparseOperator(self._hessian.T).adjoint if listed else None
+        product = SparseOperator(self._hessian.T).adjoint if explicit else None
         step, reached = system.iterate(most, self._precondition, product)
         return step, reached or not self._may_factor
 

@@ -39,7 +39,7 @@ class Reduction:
 
 
 def reduce(problem: Problem, slack: float) -> Reduction:
-    """Fix the unknowns that have no room, and drop the rows that are then idle.
+    """Fix the unknowns that have no room, and drop the rows that then constrain nothing.
 
     A row within `slack` of its limits, relative to its size, counts as meeting them.
     """
@@ -50,7 +50,7 @@ def reduce(problem: Problem, slack: float) -> Reduction:
     floor, ceiling = problem.unknown_limits()
     lower, upper = problem.row_limits()
     free = floor < ceiling
-    free &= ~_silenced(problem, free, floor, lower, upper)
+    free &= ~_forced_by_one_row(problem, free, floor, lower, upper)
     fixed = np.where(free, 0.0, floor)
     offset = operator.forward(fixed) if fixed.any() else np.zeros(len(lower))
     reached = operator.magnitude().forward(np.where(free, problem.prior, 0.0)) > 0
@@ -66,7 +66,7 @@ def reduce(problem: Problem, slack: float) -> Reduction:
     limited = (floor[free] > 0).any() or (ceiling[free] < np.inf).any()
     shifted = problem.replace(
         target=np.where(lower == upper, lower, problem.target) - offset,
-        variance=np.where(noisy, problem.variance, 0.0) if noisy.any() else None,  # type: ignore[arg-type]
+        variance=np.where(noisy, problem.noise, 0.0) if noisy.any() else None,
         lower=np.where(banded, lower - offset, -np.inf) if banded.any() else None,
         upper=np.where(banded, upper - offset, np.inf) if banded.any() else None,
         floor=floor if limited else None,
@@ -86,7 +86,9 @@ def _is_plain(problem: Problem) -> bool:
     )
 
 
-def _silenced(problem: Problem, free: Mask, floor: Array, lower: Array, upper: Array) -> Mask:
+def _forced_by_one_row(
+    problem: Problem, free: Mask, floor: Array, lower: Array, upper: Array
+) -> Mask:
     """The unknowns on a row whose terms share one sign and must sum to their least."""
     operator = problem.operator
     base = operator.forward(floor) if floor.any() else 0.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,59 +18,62 @@ from netrecover.inverse.problem import Problem
 from netrecover.inverse.solver.descent import Run, iterate
 from netrecover.inverse.solver.dual import DualObjective
 from netrecover.inverse.solver.newton import Point
-from netrecover.inverse.solver.newton_system import Stepper
+from netrecover.inverse.solver.newton_system import LinearSolver, NewtonSolver
+
+Limit = Array | float
 
 
-def exactingly(problem: Problem, start: Point | Array | None) -> Run:
+def safeguarded_newton(problem: Problem, start: Point | Array | None) -> Run:
     """QR steps where they are affordable, a careful line search, and smoothed kinks."""
     stepper = (
-        _QRStepper(problem) if fits_dense(problem.operator, 0.5) else Stepper(problem.operator)
+        _QRSolver(problem) if fits_dense(problem.operator, 0.5) else NewtonSolver(problem.operator)
     )
-    objective = _Objective(problem, stepper)
+    objective = _SmoothedDual(problem, stepper)
     if not objective.kinked and problem.lower is None:
         direct = iterate(objective, start, max_iter=1000, patience=300)
         if direct.converged or direct.tighter:
             return direct
-        gradual = _from_even(problem, stepper)
+        gradual = _prior_continuation(problem, stepper)
         return gradual if gradual.tighter or gradual.error < direct.error else direct
     run = None if start is None else iterate(objective, start, max_iter=50, patience=20)
     for first in (0, 3):
         if run is None or not (run.converged or run.tighter):
-            run = _from_smooth(problem, stepper, first)
+            run = _smoothing_continuation(problem, stepper, first)
     assert run is not None
     return run
 
 
-def _from_even(problem: Problem, stepper: Any) -> Run:
+def _prior_continuation(problem: Problem, stepper: LinearSolver) -> Run:
     """Follow the answer while a prior that is at first even sinks to its own shape.
 
     A tiny prior gives its unknown so little curvature that Newton steps run blindly into its pole.
     """
-    point, steps, prior = None, 0, problem.prior
+    prior = problem.prior
     decades = np.log10(prior.max() / prior.min())
-    for level in np.geomspace(prior.max(), prior.min(), min(int(decades), 40) + 2)[:-1]:
-        raised = problem.replace(prior=np.maximum(prior, level))
-        run = iterate(_Objective(raised, stepper), point, 300, 150, tolerance=1e-2)
-        point, steps = run.point, steps + run.steps
-        if run.error > 0.1:
-            break
-    run = iterate(_Objective(problem, stepper), point, max_iter=1000, patience=300)
-    return replace(run, steps=steps + run.steps)
+    levels = np.geomspace(prior.max(), prior.min(), min(int(decades), 40) + 2)[:-1]
+    stages = (_SmoothedDual(problem.replace(prior=np.maximum(prior, at)), stepper) for at in levels)
+    return _follow(stages, _SmoothedDual(problem, stepper), 300, 1e-2)
 
 
-def _from_smooth(problem: Problem, stepper: Any, first: int) -> Run:
+def _smoothing_continuation(problem: Problem, stepper: LinearSolver, first: int) -> Run:
     """Follow the answer while the kinks, at first rounded to a softness of `10^first`, sharpen."""
+    stages = (_SmoothedDual(problem, stepper, 10.0**power) for power in np.arange(first, -9, -0.5))
+    return _follow(stages, _SmoothedDual(problem, stepper), 1000, 1e-3)
+
+
+def _follow(stages: Iterable[DualObjective], last: DualObjective, max_iter: int, tol: float) -> Run:
+    """Solve each stage roughly from the answer of the one before, and then `last` in full."""
     point, steps = None, 0
-    for softness in 10.0 ** np.arange(first, -9, -0.5):
-        run = iterate(_Objective(problem, stepper, softness), point, 1000, 500, tolerance=1e-3)
+    for stage in stages:
+        run = iterate(stage, point, max_iter, max_iter // 2, tol)
         point, steps = run.point, steps + run.steps
         if run.error > 0.1:
             break
-    run = iterate(_Objective(problem, stepper), point, max_iter=600, patience=150)
+    run = iterate(last, point, max_iter=1000, patience=300)
     return replace(run, steps=steps + run.steps)
 
 
-def _soft_clip(value: Array, lower: Any, upper: Any, width: Any) -> tuple[Array, Array]:
+def _soft_clip(value: Array, lower: Limit, upper: Limit, width: Limit) -> tuple[Array, Array]:
     """`clip` with its corners rounded over about `width`, and its derivative."""
     clipped = np.clip(value, lower, upper)
     derivative = 1.0 * ((value >= lower) & (value <= upper))
@@ -81,31 +85,31 @@ def _soft_clip(value: Array, lower: Any, upper: Any, width: Any) -> tuple[Array,
     return clipped, np.maximum(derivative, 0)
 
 
-class _Objective(DualObjective):
+class _SmoothedDual(DualObjective):
     """The dual, searched along each direction by its slope, since its value may be all rounding.
 
     A positive `softness` rounds off the kinks where unknowns and rows reach their limits, over
     about that share of their size.
     """
 
-    def __init__(self, problem: Problem, stepper: Any, softness: float = 0.0) -> None:
+    def __init__(self, problem: Problem, stepper: LinearSolver, softness: float = 0.0) -> None:
         super().__init__(problem, stepper=stepper)
-        self.softness, self.lagging = softness, False
+        self.softness, self.primal_dual = softness, False
 
     def direction(self, point: Point) -> Array:
         direction = super().direction(point)
-        if isinstance(self.stepper, _QRStepper):
+        if isinstance(self.stepper, _QRSolver):
             # Where the terms of `A' direction` cancel, the QR knows what is left more precisely.
-            state, spread = point.state, 1.0 if self.problem.spread is None else self.problem.spread
-            blur = 1e-14 * spread * self.magnitude.adjoint(abs(direction))
-            fine = spread * self.stepper.slopes
+            state, weighted = point.state, self.problem.weighted
+            blur = 1e-14 * weighted(self.magnitude.adjoint(abs(direction)))
+            fine = weighted(self.stepper.slopes)
             state.change = np.where(abs(fine - state.change) <= blur, fine, state.change)
         return direction
 
-    def longest_step(self, point: Point, direction: Array) -> Any:
+    def longest_step(self, point: Point, direction: Array) -> Array | float:
         slope = point.gradient @ direction
         short, long = 0.0, np.inf
-        length = super().longest_step(point, direction)
+        length = float(super().longest_step(point, direction))
         for _ in range(60):
             there = self.advance(point, direction, length).gradient @ direction
             if abs(there) <= -0.2 * slope or (there < 0 and long == np.inf):
@@ -137,7 +141,7 @@ class _Objective(DualObjective):
 
     def _clip_rows(self, reading: Array) -> tuple[Array, Any]:
         problem = self.problem
-        if not self.softness:
+        if not self.softness or problem.lower is None or problem.upper is None:
             return super()._clip_rows(reading)
         size = np.sqrt(problem.variance * self.mass.mean())
         return _soft_clip(reading, problem.lower, problem.upper, min(self.softness, 1) * size)
@@ -148,7 +152,7 @@ class _Objective(DualObjective):
         return point
 
 
-class _QRStepper:
+class _QRSolver:
     """Solves Newton systems by QR of a dense `A'`, without squaring its condition.
 
     It resolves rows that differ in the ninth digit, and weights that span twenty. After a
