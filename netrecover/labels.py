@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -100,12 +99,12 @@ def check_unique(labels: pd.Index, what: str) -> None:
         raise InputError(f"{what} lists {listing(labels[labels.duplicated()].unique())} twice.")
 
 
-def as_numbers(values: Any, what: str) -> NDArray[np.float64]:
+def as_numbers(values: object, what: str) -> NDArray[np.float64]:
     """`values` as a float array, with NaN for missing ones."""
     try:
         if isinstance(values, pd.Series | pd.DataFrame):
             return values.to_numpy(dtype=float, na_value=np.nan)
-        if np.iscomplexobj(values):
+        if np.iscomplexobj(np.asarray(values)):
             raise TypeError("it has complex ones")
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
@@ -113,7 +112,7 @@ def as_numbers(values: Any, what: str) -> NDArray[np.float64]:
 
 
 def align(
-    values: Any, labels: pd.Index | int, what: str, fill: float | None = None
+    values: object, labels: pd.Index | int, what: str, fill: float | None = None
 ) -> NDArray[np.float64]:
     """One number per label, in a new array.
 
@@ -148,7 +147,7 @@ def align(
     return aligned
 
 
-def amounts(values: Any, labels: pd.Index, what: str) -> NDArray[np.float64]:
+def amounts(values: object, labels: pd.Index, what: str) -> NDArray[np.float64]:
     """`align`, for numbers that must be finite and not negative."""
     numbers = align(values, labels, what)
     if not (numbers.min(initial=0) >= 0 and numbers.max(initial=0) < np.inf):

@@ -36,13 +36,13 @@ def is_number(text: str) -> bool:
     return bool(_SPELLINGS["."](text) or _SPELLINGS[","](text))
 
 
-def guard_label(label: Any) -> Any:
+def guard_label(label: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run. `as_ids` takes it off."""
-    risky = isinstance(label, str) and _FORMULA.match(label) and not is_number(label)
+    risky = _FORMULA.match(label) and not is_number(label)
     return f"'{label}" if risky else label
 
 
-def clean_label(label: Any) -> str:
+def clean_label(label: object) -> str:
     """A label's text, without padding or the apostrophe of `guard_label`."""
     text = unicodedata.normalize("NFC", str(label)).rstrip("\0").strip()
     return text[1:] if text[:1] == "'" and _FORMULA.match(text) else text
@@ -69,7 +69,7 @@ def as_ids(columns: Sequence[pd.Series]) -> list[pd.Series]:
     return converted
 
 
-def _id_text(cell: Any) -> str:
+def _id_text(cell: object) -> str:
     text = clean_label(cell)
     if not text.isascii() and text.isdecimal():
         return unicodedata.normalize("NFKC", text)
@@ -152,7 +152,7 @@ class Numerals:
         return InputError(f"{place}: column '{self.column.name}' has {text[:60]!r}, {problem}.")
 
 
-def _tidy(cell: Any) -> str | float:
+def _tidy(cell: object) -> str | float:
     if isinstance(cell, int | float) and not isinstance(cell, bool):
         return float(cell) if abs(cell) < 1e308 else np.inf
     text = str(cell)

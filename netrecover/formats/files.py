@@ -11,10 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from netrecover.aliases import FilePath
 from netrecover.errors import InputError, NetrecoverError
 from netrecover.limits import LIMITS, check_size
-
-FilePath = str | os.PathLike[str]
 
 _TRUSTED_BYTES = 64_000_000
 _GMNS_FILES = ("link.csv", "node.csv", "config.csv", "geometry.csv", "use_group.csv")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Unpack
+from typing import Unpack
 
 import pandas as pd
 
+from netrecover.aliases import DemandLike
 from netrecover.columns import (
     NODE_IDS,
     counts_table,
@@ -23,7 +24,7 @@ from netrecover.formats.cells import as_ids, is_number
 from netrecover.formats.files import FilePath, as_path, split_choice, suffix
 from netrecover.formats.output import write_table
 from netrecover.formats.roles import Plan
-from netrecover.formats.tables import Options, Table, matrix_of, open_table
+from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
 from netrecover.labels import listing
 from netrecover.synonyms import COUNTS, DEMAND, match, plain
 
@@ -59,6 +60,12 @@ def read_demand(
     -------
     pandas.DataFrame
         `origin, destination, flow`, and `time` if the file has a series.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> list(nr.read_demand("data/town/prior.csv"))
+    ['origin', 'destination', 'flow']
     """
     file, choice = split_choice(path)
     if suffix(file) == ".tntp":
@@ -103,6 +110,12 @@ def read_counts(
     pandas.DataFrame
         A row per measurement, indexed by its line in the file. A wide series stays wide: it has
         `time`, and then a column per link.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> len(nr.read_counts("data/town/counts.csv"))
+    37
     """
     file = as_path(path)
     if suffix(file) == ".tntp":
@@ -133,7 +146,7 @@ def _is_series(header: list[str]) -> bool:
     return timed and not names_long_counts(header)
 
 
-def _read_series(table: Table) -> pd.DataFrame:
+def _read_series(table: TableFile) -> pd.DataFrame:
     labels: Plan = table.plan(_TIMES, _ROLES) or {table.first: ("time", "time")}
     times, cells = table.read_wide(labels, totals=True)
     cells = cells.set_axis(pd.Index(as_ids([cells.columns.to_series()])[0]), axis=1)
@@ -160,7 +173,7 @@ def _joined_times(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(time=joined.where(dates.notna() & rows["time"].notna()))
 
 
-def _read_measurements(table: Table) -> tuple[pd.DataFrame, str]:
+def _read_measurements(table: TableFile) -> tuple[pd.DataFrame, str]:
     """The long table, and the file's heading for its counts."""
     if not is_long_counts(table.header):
         raise InputError(
@@ -190,7 +203,7 @@ def _keep_measured_places(rows: pd.DataFrame) -> None:
                 rows[name] = rows[name].astype(object).mask(stray)
 
 
-def write_demand(demand: Any, path: FilePath, square: bool = False) -> None:
+def write_demand(demand: DemandLike, path: FilePath, square: bool = False) -> None:
     """Write flows between zones, whole or not at all.
 
     Parameters
@@ -201,6 +214,13 @@ def write_demand(demand: Any, path: FilePath, square: bool = False) -> None:
         The ending gives the format, as for `write_table`. OMX keeps the zone ids as a lookup.
     square
         Write a row per origin and a column per destination, with 0 for pairs not listed.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> nr.write_demand({("a", "b"): 12.5}, "trips.csv")
+    >>> nr.read_demand("trips.csv")["flow"].tolist()
+    [12.5]
     """
     flows = demand_table(demand).reset_index(drop=True)
     if square and suffix(as_path(path)) != ".omx":

@@ -26,7 +26,7 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _POINT = re.compile(rf"[(,]\s*({_NUMBER})\s+({_NUMBER})")
 
 
-def line_points(geometry: Any) -> list[Point]:
+def line_points(geometry: object) -> list[Point]:
     """The points of a line in well-known text, or of a shapely line. Anything else has none."""
     text = str(geometry)
     points = _POINT.findall(text) if "LINESTRING" in text[:40].upper() else []
@@ -45,6 +45,13 @@ def write_geojson(graph: nx.Graph, links: pd.DataFrame, path: FilePath) -> None:
         A row per link, named by `source, target` or by `link`: `od.links`, for one.
     path
         The file, which is written whole or not at all.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> town = nr.read_network("data/town/links.csv")
+    >>> flows = nr.route(town).load(nr.read_demand("data/town/prior.csv"))
+    >>> nr.write_geojson(town, flows, "flows.geojson")
     """
     if any(name is not None and name != "line" for name in links.index.names):
         links = links.reset_index([name for name in links.index.names if name not in links])
@@ -107,7 +114,7 @@ def _known(labels: pd.Series, known: pd.Index) -> list[Hashable]:
     return known[found].tolist()
 
 
-def _line(graph: nx.Graph, tail: Hashable, head: Hashable, data: Any) -> list[Point] | None:
+def _line(graph: nx.Graph, tail: Hashable, head: Hashable, data: dict) -> list[Point] | None:
     """A link's points, from its tail to its head."""
     start, end = (
         (float(node.get("x", math.nan)), float(node.get("y", math.nan)))

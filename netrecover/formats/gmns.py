@@ -12,7 +12,7 @@ import pandas as pd
 from netrecover.columns import STANDARD_CURVE, flags, links_table, need, refuse_rows
 from netrecover.errors import InputError
 from netrecover.formats.graphs import build_graph, graph_tables, repeated_ids
-from netrecover.formats.tables import Options, Table, open_table, read_table
+from netrecover.formats.tables import Options, TableFile, open_table, read_table
 from netrecover.labels import as_index, locate
 from netrecover.synonyms import LINKS, NODES, match, plain
 
@@ -57,7 +57,7 @@ def is_gmns(header: list[str]) -> bool:
     return len(found) == 2
 
 
-def read_gmns(table: Table, folder: Path, node_file: Path | None) -> nx.Graph:
+def read_gmns(table: TableFile, folder: Path, node_file: Path | None) -> nx.Graph:
     """The network that cars may use, with free-flow times in minutes."""
     rows = table.read(table.plan(_LINKS, LINK_ROLES))
     if "allowed_uses" in rows:

@@ -42,7 +42,7 @@ def read_graph_file(path: Path) -> nx.Graph:
 
 
 def _parse_graphml(path: Path) -> nx.Graph:
-    def refuse(*_: Any) -> None:
+    def refuse(*_: object) -> None:
         raise InputError(f"{path} declares XML entities, which GraphML does not need.")
 
     data = read_bytes(path)
@@ -58,7 +58,7 @@ def _parse_gml(path: Path) -> nx.Graph:
     return nx.parse_gml(re.sub(r"\bgraph\s*\[", "graph [ multigraph 1 ", text, count=1), label=None)
 
 
-def _with_defaults(table: pd.DataFrame, defaults: Any) -> pd.DataFrame:
+def _with_defaults(table: pd.DataFrame, defaults: object) -> pd.DataFrame:
     for name, value in defaults.items() if isinstance(defaults, dict) else ():
         table[name] = table[name].where(table[name].notna(), value) if name in table else value
     return table

@@ -10,7 +10,7 @@ from netrecover.columns import demand_table, is_pair, links_table
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath, as_path, node_table, suffix
 from netrecover.formats.output import staged, write_table
-from netrecover.formats.tables import Options, Table, matrix_of, open_table
+from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
 from netrecover.synonyms import LINKS, ROUTING, match
 
 if TYPE_CHECKING:
@@ -42,6 +42,12 @@ def read_network(
     networkx.DiGraph
         A MultiDiGraph if there are parallel links. An undirected GraphML or GML file stays
         undirected. The edge attribute `weight` is the cost.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> nr.read_network("data/town/links.csv").number_of_edges()
+    96
     """
     from netrecover.formats import graphfiles, graphs, tntp
 
@@ -82,7 +88,7 @@ def _has_link_facts(header: list[str]) -> bool:
     return bool(facts) and "share" not in match(header, ROUTING)
 
 
-def _network_of(table: Table, path: Path, nodes: FilePath | None) -> nx.Graph:
+def _network_of(table: TableFile, path: Path, nodes: FilePath | None) -> nx.Graph:
     from netrecover.formats import gmns
 
     node_file = node_table(path) if nodes is None else as_path(nodes)
@@ -93,13 +99,13 @@ def _network_of(table: Table, path: Path, nodes: FilePath | None) -> nx.Graph:
     return gmns.with_nodes(links, node_file, table.options)
 
 
-def _adjacent_links(table: Table) -> pd.DataFrame:
+def _adjacent_links(table: TableFile) -> pd.DataFrame:
     """A link from the row to the column of each cell that is not zero or empty."""
     cells = demand_table(matrix_of(table, totals=False, square=True))
     return links_table(cells[cells["flow"] > 0].rename(columns={"flow": "weight"}))
 
 
-def _listed_links(table: Table) -> pd.DataFrame:
+def _listed_links(table: TableFile) -> pd.DataFrame:
     from netrecover.formats import gmns
 
     table.require(LINKS, ["source", "target"])
@@ -134,11 +140,19 @@ def read_routing(
         The network that the links belong to, which adds costs and coordinates.
     **options
         As for `read_table`.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> routes = nr.route(nr.read_network("data/town/links.csv"))
+    >>> nr.write_table(routes.to_frame(), "routing.csv")
+    >>> len(nr.read_routing("routing.csv").pairs)
+    132
     """
     return _routing_of(open_table(path, _names_routes, options), graph)
 
 
-def _routing_of(table: Table, graph: nx.Graph | None = None) -> Routing:
+def _routing_of(table: TableFile, graph: nx.Graph | None = None) -> Routing:
     from netrecover.routing.route_lists import ROUTE_LIST, is_route_list
     from netrecover.routing.routing import Routing
 
@@ -178,6 +192,13 @@ def write_network(graph: nx.Graph, path: FilePath) -> None:
     path
         A name without an ending gives a GMNS folder. Otherwise .graphml, .gml, or any ending
         of `write_table` for a table of links.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> nr.write_network(nr.read_network("data/town/links.csv"), "town")  # a GMNS folder
+    >>> nr.read_network("town").number_of_edges()
+    96
     """
     from netrecover.formats import gmns, graphfiles, graphs
 

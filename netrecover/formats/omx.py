@@ -9,7 +9,7 @@ import io
 from collections.abc import Hashable
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,15 @@ from netrecover.formats.files import reading
 from netrecover.labels import as_index, listing, locate, show
 from netrecover.limits import check_size
 
+if TYPE_CHECKING:
+    import h5py
+
 
 def read_omx(path: Path, matrix: str | None, lookup: str | None) -> pd.DataFrame:
     """One matrix, labelled by its lookups, or by 1, 2, ... in a file that has none."""
     h5py = require("h5py", "omx", "Reading OMX")
     with reading(path, "OMX"), h5py.File(path, "r") as file:
-        matrices, lookups = _arrays(h5py, file, "data"), _arrays(h5py, file, "lookup")
+        matrices, lookups = _arrays(file, "data"), _arrays(file, "lookup")
         if not matrices:
             raise InputError(f"{path} holds no matrix.")
         data = matrices[_choose(list(matrices), matrix, "matrix", path)]
@@ -44,10 +47,11 @@ def read_omx(path: Path, matrix: str | None, lookup: str | None) -> pd.DataFrame
     return frame
 
 
-def _arrays(h5py: Any, file: Any, group: str) -> dict[str, Any]:
+def _arrays(file: h5py.File, group: str) -> dict[str, Any]:
     """A group's own arrays. HDF5 can point into other files, which are never followed."""
+    import h5py
 
-    def is_inside(parent: Any, name: str) -> bool:
+    def is_inside(parent: h5py.Group, name: str) -> bool:
         return isinstance(parent.get(name, getlink=True), h5py.HardLink)
 
     names = file[group] if is_inside(file, group) else []

@@ -124,6 +124,13 @@ def write_table(table: pd.DataFrame | pd.Series, path: FilePath) -> None:
     path
         The ending gives the format: .csv, .tsv, .txt, one of those with .gz, .json, .xlsx,
         .parquet, or .omx for a table of `origin, destination` and numbers.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> nr.write_table(nr.read_table("data/wages.csv"), "wages.xlsx")
+    >>> len(nr.read_table("wages.xlsx"))
+    600
     """
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise InputError(f"A DataFrame or a Series is needed, not a {type(table).__name__}.")

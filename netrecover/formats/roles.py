@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from netrecover.columns import where
+from netrecover.columns.times import dates_or_labels, from_serials, has_dates
 from netrecover.errors import InputError
 from netrecover.formats.cells import Numerals, as_ids, clean_label, is_number
-from netrecover.formats.times import as_times, from_serials
 
 Plan = Mapping[int, tuple[str, str]]
 """The name and the role of each column to read, by its position.
@@ -27,7 +28,7 @@ _TRUTH = {"true": True, "false": False}
 
 
 @dataclass(frozen=True)
-class Converter:
+class ColumnConverter:
     """A plan, with what is known of the file's decimal marks and dates."""
 
     plan: Plan
@@ -62,9 +63,9 @@ class Converter:
         self, column: pd.Series, role: str, numerals: Numerals | None, marks: set[str]
     ) -> pd.Series:
         if role == "time":
-            return as_times(column, marks, self.dayfirst)
+            return _as_times(column, marks, self.dayfirst)
         if role == "date":
-            return from_serials(as_times(column, marks, self.dayfirst))
+            return from_serials(_as_times(column, marks, self.dayfirst))
         if role == "name":
             return as_ids([column])[0]
         if numerals is not None:
@@ -88,6 +89,27 @@ def _numerals(column: pd.Series, role: str) -> Numerals | None:
         filled = sum(cell == cell for cell in numerals.cells)
         return None if len(words) == filled > 0 else numerals
     return numerals if role == "number" or numerals.mostly_numbers() else None
+
+
+def _as_times(column: pd.Series, marks: set[str], dayfirst: bool | None) -> pd.Series:
+    """Numbers or dates where the column holds those, and otherwise labels."""
+    if pd.api.types.is_datetime64_any_dtype(column):
+        return column
+    if column.dtype.kind not in "iuf":
+        codes, unique = pd.factorize(column)
+        texts = [clean_label(text) for text in unique.tolist()]
+        numerals = None if has_dates(texts) else Numerals(column)
+        if numerals is None or not numerals.mostly_numbers():
+
+            def fault(position: int, problem: str) -> InputError:
+                place = where(column, int(np.argmax(codes == position)))
+                return InputError(f"{place}: the time {texts[position][:60]!r} {problem}.")
+
+            times = dates_or_labels(texts, dayfirst, fault)
+            return pd.Series(times.array.take(codes, allow_fill=True), column.index)
+        column = numerals.numbers(marks, ".")
+    whole = ((column == column.round()) & (column.abs() < 2.0**63)).all()
+    return column.astype(np.int64) if whole else column
 
 
 def _is_text(column: pd.Series) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gzip
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -57,7 +57,7 @@ def _pieces(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
     return (frame.iloc[start : start + step] for start in range(0, len(frame), step))
 
 
-def _by_value(column: pd.Series, spell: Callable[[Any], Any], missing: Any) -> list[Any]:
+def _by_value(column: pd.Series, spell: Callable[[Any], Any], missing: object) -> list[Any]:
     """Each cell as `spell` has it. Labels repeat, so each distinct one is spelled once."""
     codes, unique = pd.factorize(column)
     return np.array([*map(spell, unique.tolist()), missing], dtype=object)[codes].tolist()
@@ -66,7 +66,7 @@ def _by_value(column: pd.Series, spell: Callable[[Any], Any], missing: Any) -> l
 def plain_cells(column: pd.Series) -> list[Any]:
     """Cells as numbers, truth values, text or None, which JSON and spreadsheets can hold."""
 
-    def spell(cell: Any) -> Any:
+    def spell(cell: object) -> object:
         cell = cell.item() if isinstance(cell, np.generic) else cell
         finite = isinstance(cell, float) and math.isfinite(cell)
         return cell if finite or isinstance(cell, int) else show(cell)
@@ -78,7 +78,7 @@ def plain_cells(column: pd.Series) -> list[Any]:
 def _delimited(path: Path) -> Iterator[Write]:
     separator = "\t" if suffix(path) == ".tsv" else ","
 
-    def spell(cell: Any) -> str:
+    def spell(cell: object) -> str:
         text = guard_label(show(cell))
         quote = any(mark in text for mark in '"\n\r\t,;')
         return '"' + text.replace('"', '""') + '"' if quote else text
@@ -136,7 +136,7 @@ def _workbook(path: Path) -> Iterator[Write]:
     book = Workbook(path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True})
     sheet, written = book.add_worksheet(), 0
 
-    def write_row(cells: Any) -> None:
+    def write_row(cells: Iterable[object]) -> None:
         nonlocal written
         for column, cell in enumerate(cells):
             # A spreadsheet keeps 15 digits, which would change a longer id.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from netrecover.formats import workbooks
 from netrecover.formats.cells import as_ids, clean_label, is_number
 from netrecover.formats.delimited import Delimited, HeaderTest, find_table
 from netrecover.formats.files import FilePath, read_utf8, reading, split_choice, suffix
-from netrecover.formats.roles import NUMERIC_ROLES, Converter, Plan
+from netrecover.formats.roles import NUMERIC_ROLES, ColumnConverter, Plan
 from netrecover.labels import check_unique, listing
 from netrecover.limits import check_size
 from netrecover.synonyms import Vocabulary, match, plain, positions
@@ -33,13 +33,13 @@ _NOTE = re.compile(r"[#`*].*|[^\W\d].*[ :].*")
 class Options(TypedDict, total=False):
     """What a file may leave open: its decimal mark, its order of day and month, its sheet."""
 
-    decimal: str | None
+    decimal: Literal[".", ","] | None
     dayfirst: bool | None
     sheet: str | None
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFile:
     """An open table, whose header tells the caller what to read."""
 
     content: Delimited | pd.DataFrame
@@ -106,7 +106,8 @@ class Table:
         roles = {position: role for position, (_, role) in plan.items()}
         numeric = [i for i, role in roles.items() if role in NUMERIC_ROLES]
         decimal = self.options.get("decimal")
-        marks, usual = {decimal} if decimal else set(), None
+        marks: set[str] = {decimal} if decimal else set()
+        usual = None
         if isinstance(self.content, Delimited):
             marks = marks or self.content.marks(numeric)
             usual = "." if self.content.separator == "," else None
@@ -114,7 +115,7 @@ class Table:
             cells = _without_padding(self.content.body(roles, mark))
         else:
             cells = self.content.set_axis(range(len(self.header)), axis=1)
-        reader = Converter(plan, self.source, marks, usual, self.options.get("dayfirst"))
+        reader = ColumnConverter(plan, self.source, marks, usual, self.options.get("dayfirst"))
         words = map(is_total, _texts(cells, -1)) if totals and len(cells) > 2 else ()
         if word := next(filter(None, words), None):
             above = reader.convert(cells.iloc[:-1])
@@ -170,7 +171,7 @@ def _adds_up(above: pd.DataFrame, last: list[Any], roles: Iterable[str]) -> bool
     return False
 
 
-def open_table(path: FilePath, is_header: HeaderTest | None, options: Options) -> Table:
+def open_table(path: FilePath, is_header: HeaderTest | None, options: Options) -> TableFile:
     """Open a table. Its header is the first row that passes the test, or else the likeliest."""
     path, sheet = split_choice(path)
     source = str(path)
@@ -179,20 +180,20 @@ def open_table(path: FilePath, is_header: HeaderTest | None, options: Options) -
     if options.get("decimal") not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {options['decimal']!r}.")
     if suffix(path) in (".parquet", ".pq", ".dta", ".json"):
-        return Table(_read_typed(path), source, options)
+        return TableFile(_read_typed(path), source, options)
     if suffix(path) not in workbooks.SUFFIXES:
-        return Table(find_table(read_utf8(path), source, is_header), source, options)
+        return TableFile(find_table(read_utf8(path), source, is_header), source, options)
     first = None
     for data in workbooks.sheets(path, options.get("sheet") or sheet):
         found = find_table(data, source, is_header)
         if found.recognised:
-            return Table(found, source, options)
+            return TableFile(found, source, options)
         # A cover sheet of notes may come before the table.
         if first is None or not any(row.has_numbers for row in first.sample):
             first = found
     if first is None:
         raise InputError(f"{source} is empty.")
-    return Table(first, source, options)
+    return TableFile(first, source, options)
 
 
 def _read_typed(path: Path) -> pd.DataFrame:
@@ -218,7 +219,7 @@ def _read_typed(path: Path) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="line"))
 
 
-def _unnested(cell: Any) -> Any:
+def _unnested(cell: object) -> object:
     """A list as text would have it, such as the nodes of a route."""
     return ";".join(map(str, cell)) if isinstance(cell, list | dict | np.ndarray) else cell
 
@@ -232,7 +233,7 @@ def read_table(
     numbers: Sequence[str] = (),
     times: Sequence[str] = (),
     synonyms: Vocabulary | None = None,
-    rest: str = "infer",
+    rest: Literal["infer", "number", "id", "drop"] = "infer",
     **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Read a table from CSV or other delimited text, gzip, xlsx, JSON, parquet or Stata.
@@ -260,6 +261,12 @@ def read_table(
     -------
     pandas.DataFrame
         Indexed by the file's line numbers, with the file's name in `attrs["source"]`.
+
+    Examples
+    --------
+    >>> import netrecover as nr
+    >>> len(nr.read_table("data/wages.csv"))
+    600
     """
     roles = dict.fromkeys([*needed, *wanted], "infer") | dict.fromkeys(numbers, "number")
     roles |= dict.fromkeys(ids, "id") | dict.fromkeys(times, "time")
@@ -292,7 +299,7 @@ def read_matrix(path: FilePath, totals: bool = False, **options: Unpack[Options]
     return matrix_of(open_table(path, None, options), totals)
 
 
-def matrix_of(table: Table, totals: bool, square: bool = False) -> pd.DataFrame:
+def matrix_of(table: TableFile, totals: bool, square: bool = False) -> pd.DataFrame:
     """An open table as a matrix. If `square`, its columns name the same things as its rows."""
     header = table.header
     table.refuse_failed_lookups()

@@ -9,7 +9,6 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from netrecover.errors import InputError
 from netrecover.formats.cells import guard_label
@@ -43,7 +42,7 @@ def sheets(path: Path, sheet: str | None) -> Iterator[bytes]:
             yield text.getvalue().encode()
 
 
-def _spell(cell: Any) -> Any:
+def _spell(cell: object) -> object:
     if isinstance(cell, float):
         return int(cell) if cell.is_integer() and abs(cell) < 1e17 else cell
     if isinstance(cell, str):

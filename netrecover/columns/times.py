@@ -1,17 +1,16 @@
-"""Times, however a file spells them: numbers, dates, clock times or names of periods."""
+"""Times, however a table spells them: numbers, dates, clock times or names of periods."""
 
 from __future__ import annotations
 
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import where
 from netrecover.errors import InputError
-from netrecover.formats.cells import Numerals, clean_label
 
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([/.-])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?![0-9])(.*)")
 _DATE = re.compile(r"\d+[/.-]\d+[/.-]\d|\d{8}T\d|^(?=.*[A-Za-z]{3})(?=.*\d+\D+\d\d)")
@@ -20,25 +19,24 @@ _CLOCK = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?\s*(?:([AP])M)?", r
 _Fault = Callable[[int, str], InputError]
 
 
-def as_times(column: pd.Series, marks: set[str], dayfirst: bool | None) -> pd.Series:
-    """Numbers or dates where the column holds those, and otherwise labels."""
-    if pd.api.types.is_datetime64_any_dtype(column):
-        return column
-    if column.dtype.kind not in "iuf":
-        codes, unique = pd.factorize(column)
-        texts = [clean_label(text) for text in unique.tolist()]
-        numerals = Numerals(column) if not any(map(_DATE.search, texts[:3])) else None
-        if numerals is None or not numerals.mostly_numbers():
+def parse_times(labels: pd.Index, dayfirst: bool | None = None) -> pd.Index:
+    """The numbers, dates or times of day ("08:15") that text spells, or else the text itself.
 
-            def fault(position: int, problem: str) -> InputError:
-                place = where(column, int(np.argmax(codes == position)))
-                return InputError(f"{place}: the time {texts[position][:60]!r} {problem}.")
+    A date such as 01/02/2024 is refused unless `dayfirst` or another date settles its order.
+    """
+    if not pd.api.types.is_string_dtype(labels.dtype):
+        return labels
+    texts = [str(label).strip() for label in labels]
+    with suppress(ValueError, OverflowError):
+        return pd.Index(pd.to_numeric(texts))
+    return dates_or_labels(
+        texts, dayfirst, lambda at, problem: InputError(f"The time {texts[at]!r} {problem}.")
+    )
 
-            times = _dates_or_labels(texts, dayfirst, fault)
-            return pd.Series(times.array.take(codes, allow_fill=True), column.index)
-        column = numerals.numbers(marks, ".")
-    whole = ((column == column.round()) & (column.abs() < 2.0**63)).all()
-    return column.astype(np.int64) if whole else column
+
+def has_dates(texts: list[str]) -> bool:
+    """Whether the first few of these look like dates."""
+    return any(map(_DATE.search, texts[:3]))
 
 
 def from_serials(times: pd.Series) -> pd.Series:
@@ -48,10 +46,11 @@ def from_serials(times: pd.Series) -> pd.Series:
     return pd.to_datetime(times, unit="D", origin="1899-12-30").dt.round("s")
 
 
-def _dates_or_labels(texts: list[str], dayfirst: bool | None, fault: _Fault) -> pd.Index:
+def dates_or_labels(texts: list[str], dayfirst: bool | None, fault: _Fault) -> pd.Index:
+    """Dates, times of day or the text itself. `fault` makes the error for a position."""
     if all(map(_CLOCK.fullmatch, texts)):
         return pd.Index([_clock(text) for text in texts])
-    if any(map(_DATE.search, texts[:3])):
+    if has_dates(texts):
         dates = _parse(_year_first(texts, dayfirst, fault))
         unread = np.flatnonzero(dates.isna() & (np.array(texts) != ""))
         if not unread.size:

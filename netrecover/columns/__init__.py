@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from netrecover.errors import InputError
 from netrecover.labels import as_index, as_numbers, check_unique, listing, show
@@ -43,7 +43,7 @@ def where(frame: pd.DataFrame | pd.Series, position: int) -> str:
     return f"{frame.attrs.get('source', 'the table')}, {unit} {show(frame.index[position])}"
 
 
-def refuse_rows(table: pd.DataFrame, bad: Any, problem: str) -> None:
+def refuse_rows(table: pd.DataFrame, bad: ArrayLike, problem: str) -> None:
     """Refuse the first row that is `bad`. The `problem` may quote the row's `{columns}`."""
     if (rows := np.flatnonzero(bad)).size:
         cells = {
@@ -85,7 +85,9 @@ def _amounts(table: pd.DataFrame, names: Iterable[str], unbounded: Sequence[str]
         table[name] = numbers
 
 
-def _as_frame(obj: Any, keys: Mapping[int, Sequence[str]], value: str, what: str) -> pd.DataFrame:
+def _as_frame(
+    obj: object, keys: Mapping[int, Sequence[str]], value: str, what: str
+) -> pd.DataFrame:
     """A frame from a frame, a Series, a mapping or rows. `keys` names labels by their length."""
     if isinstance(obj, pd.DataFrame):
         return obj
@@ -139,7 +141,7 @@ def _cells(frame: pd.DataFrame, what: str) -> np.ndarray:
     return values
 
 
-def demand_table(obj: Any, what: str = "demand") -> pd.DataFrame:
+def demand_table(obj: object, what: str = "demand") -> pd.DataFrame:
     """Flows as `origin, destination, flow`, and `time` if they have it.
 
     `obj` is a long frame, a square frame with origins as its index, or a Series or mapping
@@ -228,13 +230,13 @@ def names_long_counts(labels: Sequence[Hashable]) -> bool:
     return is_long_counts(labels) or placed or ("count" in names and "time" not in names)
 
 
-def has_time(counts: Any) -> bool:
+def has_time(counts: object) -> bool:
     """Whether these counts are a series."""
     table = counts_table(counts, keep_wide=True)
     return is_wide(table) or "time" in table
 
 
-def counts_table(obj: Any, what: str = "counts", keep_wide: bool = False) -> pd.DataFrame:
+def counts_table(obj: object, what: str = "counts", keep_wide: bool = False) -> pd.DataFrame:
     """Measurements in the columns of `COUNTS` that they use, without the empty ones.
 
     `obj` is a long frame, a wide frame over time, or a Series or mapping keyed by link name,
@@ -330,7 +332,7 @@ def _stack_wide(wide: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def links_table(obj: Any, what: str = "links") -> pd.DataFrame:
+def links_table(obj: object, what: str = "links") -> pd.DataFrame:
     """Links in the columns of `LINKS` that they use. An infinite weight closes a link."""
     frame = _as_frame(obj, {2: ("source", "target")}, "weight", what)
     table = standardise(frame, LINKS, what)
@@ -340,7 +342,7 @@ def links_table(obj: Any, what: str = "links") -> pd.DataFrame:
     return table
 
 
-def routing_table(obj: Any, what: str = "routing") -> pd.DataFrame:
+def routing_table(obj: object, what: str = "routing") -> pd.DataFrame:
     """Shares of pairs on links, long or wide.
 
     Long: `link` (or `source, target`), `origin, destination, share`. Wide: a row per link, and
