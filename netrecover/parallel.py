@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from netrecover.errors import InputError, NetrecoverError, require
+
+if TYPE_CHECKING:
+    from joblib._dask import DaskDistributedBackend
 
 _WAIT_SECONDS = 10  # for a scheduler to answer, or a worker to join
 
@@ -56,7 +59,7 @@ def on_cluster(address: str | None) -> Iterator[None]:
 
 
 def _on_dask(
-    backend: Any, function: Callable[[Item], Answer], items: Iterable[Item]
+    backend: DaskDistributedBackend, function: Callable[[Item], Answer], items: Iterable[Item]
 ) -> Iterator[Answer]:
     """The map on the backend's client. joblib's own waits forever for a task that Dask gave up."""
     executor = backend.client.get_executor(pure=False, **backend.submit_kwargs)
@@ -75,7 +78,7 @@ def _on_dask(
             task.cancel()
 
 
-def _awaited(backend: Any, task: Future[Answer]) -> Answer:
+def _awaited(backend: DaskDistributedBackend, task: Future[Answer]) -> Answer:
     """A task's answer, however long it takes, as long as the cluster has a worker."""
     import distributed
 

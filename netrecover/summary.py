@@ -35,7 +35,7 @@ _LATEX = str.maketrans(
 )
 
 
-def format_value(value: Any) -> str:
+def format_value(value: object) -> str:
     """A cell for a reader: five significant digits, thousands marks, blank if missing."""
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
@@ -177,7 +177,7 @@ def table_html(table: pd.DataFrame) -> str:
     return _html_grid(_grid(table), True)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):

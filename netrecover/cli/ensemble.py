@@ -11,9 +11,8 @@ import netrecover as nr
 from netrecover.cli.common import Json, Report, finish, progress_bar
 
 if TYPE_CHECKING:
+    import networkx as nx
     import pandas as pd
-
-    from netrecover.ensembles.ensemble import Ensemble
 
 
 def ensemble(
@@ -105,7 +104,7 @@ def ensemble(
     finish(null, outputs, inputs={"network": network}, report=report, as_json=json, settings=given)
 
 
-def _read(path: Path, weight: str, bipartite: bool | None) -> Any:
+def _read(path: Path, weight: str, bipartite: bool | None) -> nx.Graph | pd.DataFrame:
     """A graph, or a table of edges, a matrix or a table of nodes."""
     from netrecover.ensembles.networks import edge_vocabulary, lists_edges
     from netrecover.ensembles.sequences import NODE_COLUMNS, STATISTICS
@@ -134,7 +133,7 @@ def _read(path: Path, weight: str, bipartite: bool | None) -> Any:
     return table.read(plan)
 
 
-def _samples(null: Ensemble, count: int, seed: int | None) -> pd.DataFrame:
+def _samples(null: nr.Ensemble, count: int, seed: int | None) -> pd.DataFrame:
     import numpy as np
     import pandas as pd
 

@@ -1,33 +1,46 @@
-"""`fit_ensemble`: the least committed distribution over networks with given statistics."""
+"""`fit_ensemble`: the maximum-entropy distribution over networks with given statistics."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.aliases import MatrixLike, VectorLike
 from netrecover.ensembles.ensemble import Ensemble
-from netrecover.ensembles.networks import Request, from_edges, from_graph, from_matrix, lists_edges
-from netrecover.ensembles.observed import Observed
+from netrecover.ensembles.gravity import fit_gravity
+from netrecover.ensembles.networks import (
+    ReadOptions,
+    from_edges,
+    from_graph,
+    from_matrix,
+    lists_edges,
+)
+from netrecover.ensembles.observed import ObservedNetwork
 from netrecover.ensembles.sequences import from_sequences, sequences_in
 from netrecover.ensembles.solver import fit_model
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers
 from netrecover.parallel import Progress
 
-PRESERVE = ("degree", "strength", "both", "reciprocity")
+if TYPE_CHECKING:
+    import networkx as nx
+
+Preserve: TypeAlias = Literal["degree", "strength", "both", "reciprocity"]
+Sequences: TypeAlias = VectorLike | Iterable[Any]
+"""A value per node, or a pair of such sequences."""
 
 
 def fit_ensemble(
-    graph: Any = None,
-    preserve: str | None = None,
+    graph: nx.Graph | MatrixLike | Sequences | None = None,
+    preserve: Preserve | None = None,
     *,
-    degrees: Any = None,
-    strengths: Any = None,
-    mutual: Any = None,
+    degrees: Sequences | None = None,
+    strengths: Sequences | None = None,
+    mutual: VectorLike | None = None,
     density: float | None = None,
     directed: bool | None = None,
     bipartite: bool | Collection[Hashable] | None = None,
@@ -83,7 +96,7 @@ def fit_ensemble(
     if graph is not None and any(given is not None for given in (degrees, strengths, mutual)):
         raise InputError("Give a network or its sequences, not both.")
     if preserve in ("degrees", "strengths"):
-        preserve = preserve.removesuffix("s")
+        preserve = "degree" if preserve == "degrees" else "strength"
     if graph is not None and (found := sequences_in(graph, "strength" if density else preserve)):
         graph, bipartite = None, found.get("bipartite", bipartite)
         degrees, strengths, mutual = map(found.get, ("degrees", "strengths", "mutual"))
@@ -92,8 +105,8 @@ def fit_ensemble(
             preserve = "strength" if degrees is None else "both"
         else:
             preserve = "degree" if mutual is None else "reciprocity"
-    if preserve not in PRESERVE:
-        raise InputError(f"preserve must be one of {', '.join(PRESERVE)}, not {preserve!r}.")
+    if preserve not in (known := get_args(Preserve)):
+        raise InputError(f"preserve must be one of {', '.join(known)}, not {preserve!r}.")
     if density is not None:
         if not (isinstance(density, Real) and 0 < density <= 1):  # type: ignore[operator]
             raise InputError(
@@ -103,27 +116,25 @@ def fit_ensemble(
             raise InputError("A density goes with strengths alone, and with continuous weights.")
         continuous = True
 
-    request = Request(preserve, directed, bipartite, weight, continuous)
+    options = ReadOptions(preserve, directed, bipartite, weight, continuous)
     if graph is None:
-        observed = from_sequences(degrees, strengths, mutual, request)
+        observed = from_sequences(degrees, strengths, mutual, options)
     else:
-        observed = _observe(graph, request)
+        observed = _observe(graph, options)
     if density is None:
         return Ensemble(preserve, observed, fit_model(observed, progress))
-    from netrecover.ensembles.gravity import fit_gravity
-
     return Ensemble("density", observed, fit_gravity(observed, density))
 
 
-def _observe(network: Any, request: Request) -> Observed:
+def _observe(network: Any, options: ReadOptions) -> ObservedNetwork:  # noqa: ANN401 (duck-typed)
     if hasattr(network, "is_multigraph"):
-        return from_graph(network, request)
+        return from_graph(network, options)
     if isinstance(network, pd.DataFrame):
         if lists_edges(network.columns) and not network.columns.isin(network.index).all():
-            return from_edges(network, request)
+            return from_edges(network, options)
     elif not sp.issparse(network):
         pairs = isinstance(network, Collection) and isinstance(next(iter(network), 0), tuple)
-        if pairs and request.bipartite is None and len(network) != len(next(iter(network))):
+        if pairs and options.bipartite is None and len(network) != len(next(iter(network))):
             raise InputError(
                 "These tuples could be edges, or nodes with their degrees. Pass "
                 "networkx.Graph(edges) or dict(degrees), or an array if they are a matrix."
@@ -131,4 +142,4 @@ def _observe(network: Any, request: Request) -> Observed:
         network = as_numbers(network, "The network")
     if network.ndim != 2:
         raise InputError("The network must be a graph, a matrix, a table of edges or a sequence.")
-    return from_matrix(network, request)
+    return from_matrix(network, options)

@@ -1,6 +1,6 @@
-"""A stand-in for the binary objective that costs time in proportion to the classes, not pairs.
+"""Chebyshev interpolation of the binary objective, in time linear in the number of classes.
 
-A pair's moments are smooth in its two multipliers. So they are computed on a small grid and
+A pair's cumulants are smooth in its two multipliers. So they are computed on a small grid and
 interpolated, to about rounding. The exact objective then starts at its optimum, and confirms it.
 """
 
@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from netrecover.arrays import Array
-from netrecover.ensembles.laws import switch
-from netrecover.ensembles.objective import Curvature, EnsembleObjective
+from netrecover.ensembles.laws import bernoulli
+from netrecover.ensembles.objective import EnsembleObjective, TiledHessian
 from netrecover.inverse.solver.newton import Point
 
 _MAX_POINTS = 200
 
 
 @dataclass(slots=True)
-class GridCurvature(Curvature):
+class GridHessian(TiledHessian):
     """The cross terms are `left' variance right`, less those of each node with itself."""
 
     left: Array
@@ -34,24 +34,24 @@ class InterpolatedObjective(EnsembleObjective):
     def evaluate(self, position: Array) -> Point:
         pairs = self.pairs
         (row,), (column,) = self.multipliers(position)
-        row_grid, left = _spread(row, pairs.rows.counts)
-        column_grid, right = _spread(column, pairs.columns.counts)
-        moments = np.array(switch(row_grid[:, None] + column_grid, None))
-        by_row = moments @ right.sum(axis=1) @ left
-        by_column = left.sum(axis=1) @ moments @ right
+        row_grid, left = _interpolation_weights(row, pairs.rows.counts)
+        column_grid, right = _interpolation_weights(column, pairs.columns.counts)
+        cumulants = np.array(bernoulli(row_grid[:, None] + column_grid, None))
+        by_row = cumulants @ right.sum(axis=1) @ left
+        by_column = left.sum(axis=1) @ cumulants @ right
         itself = np.zeros((3, 1))
         if pairs.kind != "bipartite":
-            itself = pairs.rows.counts * np.array(switch(row + column, None))
+            itself = pairs.rows.counts * np.array(bernoulli(row + column, None))
         by_row, by_column = by_row - itself, by_column - itself
         sums = self._joined(by_row, by_column)
         partition = by_row[0].sum() / (1 if pairs.mirror is None else 2)
-        curvature = GridCurvature(sums[None, 2:], [], left, moments[2], right, itself[2])
+        curvature = GridHessian(sums[None, 2:], [], left, cumulants[2], right, itself[2])
         return self._point(position, partition, sums[1], curvature)
 
-    def _step(self, curvature: Curvature, point: Point) -> Array:
+    def _step(self, curvature: TiledHessian, point: Point) -> Array:
         return self._iterate(curvature, point)[0]
 
-    def _multiply(self, curvature: GridCurvature, vector: Array) -> Array:  # type: ignore[override]
+    def _multiply(self, curvature: GridHessian, vector: Array) -> Array:  # type: ignore[override]
         (row,), (column,) = self.sides(vector)
         by_row = curvature.variance @ (curvature.right @ column) @ curvature.left
         by_column = curvature.left @ row @ curvature.variance @ curvature.right
@@ -64,7 +64,7 @@ class InterpolatedObjective(EnsembleObjective):
         return np.hstack([by_row, by_column]) if self.pairs.mirror is None else by_row
 
 
-def _spread(multipliers: Array, counts: Array) -> tuple[Array, Array]:
+def _interpolation_weights(multipliers: Array, counts: Array) -> tuple[Array, Array]:
     """Chebyshev points that span the multipliers, and each class's count shared among them."""
     active = multipliers > -np.inf
     low, high = multipliers.min(initial=np.inf, where=active) - 0.1, multipliers.max() + 0.1

@@ -1,4 +1,4 @@
-"""The distribution on one pair of nodes, for each set of preserved statistics.
+"""The distribution on one pair of nodes (a dyad) in each of the configuration models.
 
 A pair's natural parameters `t` are sums of its two nodes' multipliers, one per statistic. Minus
 infinity bars a statistic from the pair, and `certain` bars the pair from having no edge.
@@ -8,20 +8,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from netrecover.arrays import Array, Mask
 
-Moments: TypeAlias = list[Array]
+Cumulants: TypeAlias = list[Array]
 """The log partition function, each statistic's mean, and the covariance's upper triangle."""
 
 _LARGEST_EXPONENT = 600.0
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightLaw:
     """An edge's weight given that it exists: exponential, or geometric on 1, 2, 3, ..."""
 
     continuous: bool
@@ -35,19 +35,16 @@ class Weights:
         excess = weight if self.continuous else weight - 1
         return np.exp(-np.where(excess > 0, rate, 0.0) * excess)
 
-    def draw(self, rate: Array, random: np.random.Generator) -> Any:
+    def draw(self, rate: Array, random: np.random.Generator) -> Array:
         """One weight per rate."""
         drawn = random.standard_exponential(rate.shape) / rate
-        if self.continuous:
-            return drawn
-        whole = 1 + np.floor(drawn)
-        return whole.astype(np.int64) if whole.max(initial=0) < 2**53 else whole
+        return drawn if self.continuous else as_counts(1 + np.floor(drawn))
 
     def parameter(self, excess: Array) -> Array:
         """Minus the rate at which the weight exceeds its least value by this much on average."""
         return -1 / excess if self.continuous else -np.log1p(1 / excess)
 
-    def moments(self, t: Array) -> Moments:
+    def cumulants(self, t: Array) -> Cumulants:
         """Those of the weight above its least value, at rate `-t`."""
         if self.continuous:
             mean = -1 / t
@@ -59,11 +56,11 @@ class Weights:
 class Law(ABC):
     """An exponential family on a pair. If it has weights, the last statistic is theirs."""
 
-    weights: Weights | None = None
+    weights: WeightLaw | None = None
 
     @abstractmethod
-    def moments(self, t: Array, certain: Mask | None) -> Moments:
-        """What Newton's method needs."""
+    def cumulants(self, t: Array, certain: Mask | None) -> Cumulants:
+        """The terms that this pair adds to the objective, its gradient and its Hessian."""
 
     @abstractmethod
     def probability(self, t: Array, certain: Mask | None) -> Array:
@@ -74,60 +71,54 @@ class Law(ABC):
         return -t[-1]
 
 
-class Binary(Law):
-    """Degrees: the edge is there or not."""
+class BinaryLaw(Law):
+    """The binary configuration model of Park and Newman: a Bernoulli edge."""
 
-    def moments(self, t: Array, certain: Mask | None) -> Moments:
-        return switch(t[0], certain)
+    def cumulants(self, t: Array, certain: Mask | None) -> Cumulants:
+        return bernoulli(t[0], certain)
 
     def probability(self, t: Array, certain: Mask | None) -> Array:
-        return switch(t[0], certain)[1]
+        return bernoulli(t[0], certain)[1]
 
 
 @dataclass(frozen=True)
-class Weighted(Law):
-    """Strengths: a weight that is geometric on 0, 1, 2, ..., or exponential."""
+class WeightedLaw(Law):
+    """The weighted configuration model: a geometric weight on 0, 1, ..., or an exponential one."""
 
-    weights: Weights
+    weights: WeightLaw
 
-    def moments(self, t: Array, certain: Mask | None) -> Moments:
-        return self.weights.moments(t[0])
+    def cumulants(self, t: Array, certain: Mask | None) -> Cumulants:
+        return self.weights.cumulants(t[0])
 
     def probability(self, t: Array, certain: Mask | None) -> Array:
         return (t[0] > -np.inf).astype(float) if self.weights.continuous else np.exp(t[0])
 
 
 @dataclass(frozen=True)
-class Enhanced(Law):
-    """Degrees and strengths. The statistics are the edge, and its weight above the least."""
+class EnhancedLaw(Law):
+    """The enhanced configuration model, on the edge and its weight above the least one."""
 
-    weights: Weights
+    weights: WeightLaw
 
-    def moments(self, t: Array, certain: Mask | None) -> Moments:
-        log_sum, mean, variance = self.weights.moments(t[1])
-        log_partition, chance, spread = switch(t[0] + log_sum, certain)
+    def cumulants(self, t: Array, certain: Mask | None) -> Cumulants:
+        log_sum, mean, variance = self.weights.cumulants(t[1])
+        log_partition, chance, spread = bernoulli(t[0] + log_sum, certain)
         cross = spread * mean
-        return [
-            log_partition,
-            chance,
-            chance * mean,
-            spread,
-            cross,
-            chance * variance + cross * mean,
-        ]
+        weight_variance = chance * variance + cross * mean
+        return [log_partition, chance, chance * mean, spread, cross, weight_variance]
 
     def probability(self, t: Array, certain: Mask | None) -> Array:
         with np.errstate(over="ignore"):
-            return switch(t[0] + self.weights.moments(t[1])[0], certain)[1]
+            return bernoulli(t[0] + self.weights.cumulants(t[1])[0], certain)[1]
 
 
-class Reciprocal(Law):
-    """A pair of nodes has an edge out only, in only, both ways, or none."""
+class ReciprocalLaw(Law):
+    """The reciprocal configuration model: an edge out only, in only, both ways, or none."""
 
-    def moments(self, t: Array, certain: Mask | None) -> Moments:
+    def cumulants(self, t: Array, certain: Mask | None) -> Cumulants:
         log_partition, (out, into, both) = self.states(t, certain)
         none = np.exp(_empty(certain) - log_partition)
-        # One less a chance near one has no digits left, so the other chances are summed.
+        # 1 - p cancels when p is near 1, so it is written as the sum of the other chances.
         return [
             *(log_partition, out, into, both),
             *(out * (none + into + both), -out * into, -out * both),
@@ -149,13 +140,13 @@ class Reciprocal(Law):
         return top + np.log1p(above_one), terms / (1 + above_one)
 
 
-def _empty(certain: Mask | None) -> Any:
+def _empty(certain: Mask | None) -> Array | float:
     """The natural parameter of having no edge."""
     return 0.0 if certain is None else np.where(certain, -np.inf, 0.0)
 
 
-def switch(t: Array, certain: Mask | None) -> Moments:
-    """The moments of an edge whose log odds are `t`."""
+def bernoulli(t: Array, certain: Mask | None) -> Cumulants:
+    """The cumulants of an edge whose log odds are `t`."""
     capped = t if t.max(initial=0) < _LARGEST_EXPONENT else np.minimum(t, _LARGEST_EXPONENT)
     odds = np.exp(capped)
     log_partition = np.log1p(odds)
@@ -166,3 +157,8 @@ def switch(t: Array, certain: Mask | None) -> Moments:
     if certain is not None:
         log_partition[certain], chance[certain], absent[certain] = t[certain], 1.0, 0.0
     return [log_partition, chance, chance * absent]
+
+
+def as_counts(weights: Array) -> Array:
+    """Whole weights as integers, unless a float no longer holds them exactly."""
+    return weights.astype(np.int64) if weights.max(initial=0) < 2**53 else weights

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.arrays import Array, Mask
 from netrecover.columns import need, refuse_rows, standardise
-from netrecover.ensembles.observed import Observed, degrees_of, graph_matrix
+from netrecover.ensembles.observed import ObservedNetwork, degrees_of, graph_matrix
 from netrecover.ensembles.pairs import Kind
 from netrecover.errors import InputError
 from netrecover.labels import as_index, as_numbers, check_unique, listing, locate, show
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadOptions:
     """The options of `fit_ensemble` that say how to read a network."""
 
     preserve: str
@@ -54,26 +55,30 @@ class Request:
         return kind
 
 
-def from_graph(graph: nx.Graph, request: Request) -> Observed:
+def from_graph(graph: nx.Graph, options: ReadOptions) -> ObservedNetwork:
     """A networkx graph's statistics. Degrees alone are read without visiting the edges."""
     nodes = list(graph)
     if not nodes:
         raise InputError("The graph has no nodes.")
     check_size("nodes", len(nodes), "The graph")
     marked = not graph.is_directed() and "bipartite" in graph.nodes[nodes[0]]
-    kind = request.kind(graph.is_directed(), marked)
+    kind = options.kind(graph.is_directed(), marked)
     if graph.is_directed() and kind != "directed":
         raise InputError(f"The graph is directed. To treat it as {kind}, pass to_undirected().")
     neighbours = list(map(itemgetter(1), graph.adjacency()))
     if any(map(contains, neighbours, nodes)):
         _refuse_loops([node for node in nodes if graph.has_edge(node, node)])
     degrees = np.fromiter(map(len, neighbours), np.intp, len(nodes))
-    if graph.is_multigraph() and not request.weighted:
-        _refuse_parallel(graph)
+    checked = graph.edges() if graph.is_multigraph() and not options.weighted else ()
+    if repeated := [edge for edge in checked if graph.number_of_edges(*edge) > 1]:
+        raise InputError(
+            f"The edge {show(repeated[0])} is repeated. Merge parallel edges, or preserve "
+            "strengths, which adds their weights."
+        )
 
     rows, columns, sides = nodes, nodes, (degrees, degrees)
     if kind == "bipartite":
-        first = _first_side(graph, request.bipartite)
+        first = _first_side(graph, options.bipartite)
         inside = list(map(first.__contains__, nodes))
         rows, columns = list(compress(nodes, inside)), list(compress(nodes, map(not_, inside)))
         chosen = np.array(inside)
@@ -84,17 +89,17 @@ def from_graph(graph: nx.Graph, request: Request) -> Observed:
     elif graph.is_directed():
         sides = degrees, np.fromiter(map(itemgetter(1), graph.in_degree), np.intp, len(nodes))
 
-    observed = Observed(kind, rows, columns, graph=graph, weight=request.weight)
-    if request.preserve == "degree":
+    observed = ObservedNetwork(kind, rows, columns, graph=graph, weight=options.weight)
+    if options.preserve == "degree":
         return replace(observed, degrees=sides)
-    name = request.weight
+    name = options.weight
     if name != "weight" and not any(name in edge for *_, edge in graph.edges(data=True)):
         raise InputError(f"No edge has the attribute {name!r}.")
-    matrix = graph_matrix(graph, rows, columns, name if request.weighted else None)
-    return _measure(observed, matrix, request)
+    matrix = graph_matrix(graph, rows, columns, name if options.weighted else None)
+    return _measure(observed, matrix, options)
 
 
-def from_matrix(matrix: Any, request: Request) -> Observed:
+def from_matrix(matrix: pd.DataFrame | sp.sparray | Array, options: ReadOptions) -> ObservedNetwork:
     """The statistics of an adjacency matrix: dense, sparse or a labelled frame."""
     rows, columns = pd.RangeIndex(matrix.shape[0]), pd.RangeIndex(matrix.shape[1])
     square, order = len(rows) == len(columns), None
@@ -114,18 +119,18 @@ def from_matrix(matrix: Any, request: Request) -> Observed:
         values = _sparse(as_numbers(matrix, "The matrix"))
 
     narrow = len(columns) <= 3 and len(rows) > len(columns) ** 2
-    if narrow and request.bipartite is None and values.max() > 1:
+    if narrow and options.bipartite is None and values.max() > 1:
         raise InputError(
             "This table could list edges or nodes, or be a bipartite matrix. Name its columns "
             "(source, target, weight), or say that it is bipartite."
         )
-    kind = request.kind(True, not square)
+    kind = options.kind(True, not square)
     if kind != "bipartite":
         if not square:
             raise InputError("The matrix's rows and columns differ, so it can only be bipartite.")
         values, columns = values if order is None else values[:, order], rows
-        kind = _kind_of_square(values, rows, request)
-    return _measure(Observed(kind, rows, columns, weight=request.weight), values, request)
+        kind = _kind_of_square(values, rows, options)
+    return _measure(ObservedNetwork(kind, rows, columns, weight=options.weight), values, options)
 
 
 def edge_vocabulary(weight: str = "weight") -> Vocabulary:
@@ -143,15 +148,15 @@ def lists_edges(header: Iterable[Hashable]) -> bool:
     return {"source", "target"} <= match(words, LINKS).keys()
 
 
-def from_edges(edges: pd.DataFrame, request: Request) -> Observed:
+def from_edges(edges: pd.DataFrame, options: ReadOptions) -> ObservedNetwork:
     """The statistics of a table with the columns source, target and perhaps weight."""
-    if request.weight != "weight":
+    if options.weight != "weight":
         edges = edges.drop(columns="weight", errors="ignore")
-    table = standardise(edges, edge_vocabulary(request.weight), "edges")
-    if request.weighted and "weight" not in table:
-        raise InputError(f"The edges have no column {request.weight!r} to take strengths from.")
+    table = standardise(edges, edge_vocabulary(options.weight), "edges")
+    if options.weighted and "weight" not in table:
+        raise InputError(f"The edges have no column {options.weight!r} to take strengths from.")
     need(table, list(table), edges.columns)
-    kind = request.kind(True, False)
+    kind = options.kind(True, False)
     if kind == "bipartite":
         (row, rows), (column, columns) = (pd.factorize(table[end]) for end in ("source", "target"))
     else:
@@ -162,35 +167,37 @@ def from_edges(edges: pd.DataFrame, request: Request) -> Observed:
     weights = as_numbers(table["weight"], "weight") if "weight" in table else np.ones(len(table))
     matrix = sp.csr_array((weights, (row, column)), (len(rows), len(columns)))
     if kind != "bipartite":
-        once = not (request.directed or request.preserve == "reciprocity")
+        once = not (options.directed or options.preserve == "reciprocity")
         if once and not matrix.multiply(matrix.T).count_nonzero():
             matrix = matrix + matrix.T
-        kind = _kind_of_square(matrix, rows, request)
-    return _measure(Observed(kind, rows, columns, weight=request.weight), matrix, request)
+        kind = _kind_of_square(matrix, rows, options)
+    return _measure(ObservedNetwork(kind, rows, columns, weight=options.weight), matrix, options)
 
 
-def _measure(observed: Observed, matrix: sp.csr_array, request: Request) -> Observed:
+def _measure(
+    observed: ObservedNetwork, matrix: sp.csr_array, options: ReadOptions
+) -> ObservedNetwork:
     """Check a matrix, which is ours to change, and take the statistics to preserve from it."""
     _refuse_cells(observed, matrix, ~((matrix.data >= 0) & (matrix.data < np.inf)), "")
     matrix.eliminate_zeros()
     if observed.kind != "bipartite" and (loops := matrix.diagonal()).any():
         _refuse_loops(observed.rows[loops > 0])
     found: dict[str, Any] = {"matrix": matrix}
-    if request.preserve != "strength":
+    if options.preserve != "strength":
         found["degrees"] = degrees_of(matrix)
-    if request.preserve == "reciprocity":
+    if options.preserve == "reciprocity":
         found["mutual"] = degrees_of(matrix.sign().multiply(matrix.T).tocsr())[0]
-    if request.weighted:
+    if options.weighted:
         fractional = matrix.data != np.floor(matrix.data)
-        if request.continuous is False:
+        if options.continuous is False:
             _refuse_cells(observed, matrix, fractional, " whole,")
-        found["continuous"] = bool(request.continuous or fractional.any())
+        found["continuous"] = bool(options.continuous or fractional.any())
         sent = matrix.sum(axis=1)
         found["strengths"] = sent, sent if observed.kind == "undirected" else matrix.sum(axis=0)
     return replace(observed, **found)
 
 
-def _sparse(dense: Any) -> sp.csr_array:
+def _sparse(dense: Array) -> sp.csr_array:
     # Several times faster than scipy's conversion, which searches the floats themselves.
     present = dense != 0
     places = np.flatnonzero(present)
@@ -198,31 +205,31 @@ def _sparse(dense: Any) -> sp.csr_array:
     return sp.csr_array((dense[present], places % dense.shape[1], starts), dense.shape)
 
 
-def _kind_of_square(matrix: sp.csr_array, nodes: pd.Index, request: Request) -> Kind:
-    if request.directed or request.preserve == "reciprocity":
-        return request.kind(True, False)
+def _kind_of_square(matrix: sp.csr_array, nodes: pd.Index, options: ReadOptions) -> Kind:
+    if options.directed or options.preserve == "reciprocity":
+        return options.kind(True, False)
     matrix.eliminate_zeros()
-    if request.directed is None and not np.array_equal(*degrees_of(matrix)):
+    if options.directed is None and not np.array_equal(*degrees_of(matrix)):
         return "directed"
     mirrored = matrix.T.tocsr()
     if not (matrix != mirrored).nnz:
         return "undirected"
     # Rounding leaves a computed matrix, such as one of correlations, not quite symmetric.
     uneven = abs(matrix - mirrored) > 1e-12 * abs(matrix)
-    if uneven.nnz and request.directed is False:
+    if uneven.nnz and options.directed is False:
         pair = tuple(nodes[ends[0]] for ends in uneven.nonzero())
         raise InputError(f"The network is not symmetric at {show(pair)}, so it is directed.")
     return "directed" if uneven.nnz else "undirected"
 
 
-def _first_side(graph: nx.Graph, given: Any) -> set[Hashable]:
+def _first_side(graph: nx.Graph, given: object) -> set[Hashable]:
     """The row nodes: those given, or marked `bipartite=0`, or found by two-colouring."""
     import networkx as nx
 
     if isinstance(given, Collection):
-        nodes, given = as_index(graph), as_index(given)
-        if ((found := locate(given, nodes)) < 0).any():
-            raise InputError(f"bipartite names unknown nodes: {listing(given[found < 0])}.")
+        nodes, named = as_index(graph), as_index(given)
+        if ((found := locate(named, nodes)) < 0).any():
+            raise InputError(f"bipartite names unknown nodes: {listing(named[found < 0])}.")
         return set(nodes[found])
     marks = dict(graph.nodes(data="bipartite"))
     names = list(dict.fromkeys(marks.values()))
@@ -248,17 +255,7 @@ def _refuse_loops(nodes: Sequence[Hashable]) -> None:
     raise InputError(f"Ensembles have no self-loops. Remove those at {listing(nodes)}.")
 
 
-def _refuse_parallel(graph: nx.Graph) -> None:
-    for node, partners in graph.adjacency():
-        for partner, edges in partners.items():
-            if len(edges) > 1:
-                raise InputError(
-                    f"The edge {show((node, partner))} is repeated. Merge parallel edges, or "
-                    "preserve strengths, which adds their weights."
-                )
-
-
-def _refuse_cells(observed: Observed, matrix: sp.csr_array, bad: Any, whole: str) -> None:
+def _refuse_cells(observed: ObservedNetwork, matrix: sp.csr_array, bad: Mask, whole: str) -> None:
     if bad.any():
         cell = int(bad.argmax())
         row = np.searchsorted(matrix.indptr, cell, side="right") - 1

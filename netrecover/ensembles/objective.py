@@ -9,7 +9,7 @@ import numpy as np
 
 from netrecover.arrays import Array, Positions
 from netrecover.ensembles.laws import Law
-from netrecover.ensembles.pairs import Pairs, Tile
+from netrecover.ensembles.pairs import ClassPairs, Tile
 from netrecover.inverse.linalg.positive_definite import (
     MAX_DENSE_ROWS,
     Cholesky,
@@ -21,11 +21,11 @@ from netrecover.parallel import in_threads
 _ALWAYS_FACTORED = 150
 _FEW_TILES = 16
 _TO_BOUNDARY = 0.9
-_USUAL_MOVE = 30.0
+_DAMPED_STEP = 30.0
 
 
 @dataclass(slots=True)
-class Curvature:
+class TiledHessian:
     """The Hessian: a small block for each class with itself, and the covariances on each tile."""
 
     own: Array
@@ -40,7 +40,7 @@ class EnsembleObjective(Objective):
     target of zero has the multiplier minus infinity, whatever the position says.
     """
 
-    def __init__(self, pairs: Pairs, law: Law, targets: Array) -> None:
+    def __init__(self, pairs: ClassPairs, law: Law, targets: Array) -> None:
         self.pairs, self.law, self.shape = pairs, law, targets.shape
         counts = pairs.rows.counts
         if pairs.mirror is None:
@@ -73,11 +73,11 @@ class EnsembleObjective(Objective):
             partition += by_row[0].sum()
             sums[:, tile.rows] += by_row[1:]
             sums[:, self.shift + tile.columns.start :] += by_column[1:][self.mirrored]
-        curvature = Curvature(sums[statistics + self.entry], [part[2] for part in parts])
+        curvature = TiledHessian(sums[statistics + self.entry], [part[2] for part in parts])
         return self._point(position, partition, sums[:statistics].ravel(), curvature)
 
     def _point(
-        self, position: Array, partition: float, means: Array, curvature: Curvature
+        self, position: Array, partition: float, means: Array, curvature: TiledHessian
     ) -> Point:
         gradient = means - self.totals
         value = partition - self.totals @ position
@@ -86,26 +86,26 @@ class EnsembleObjective(Objective):
 
     def _on_tile(self, row: Array, column: Array, tile: Tile) -> tuple[Array, Array, list[Array]]:
         with np.errstate(all="ignore"):  # each thread has its own setting
-            moments = self.law.moments(*self.pairs.on_tile(row, column, tile))
-            return *tile.weigh(moments), moments[1 + len(row) :]
+            cumulants = self.law.cumulants(*self.pairs.on_tile(row, column, tile))
+            return *tile.weigh(cumulants), cumulants[1 + len(row) :]
 
     def direction(self, point: Point) -> Array:
         curvature = point.state
         point.state = None  # frees the memory before the next point takes as much
-        # Damping bounds the step of an edge's multiplier where its curvature has vanished.
+        # Levenberg damping bounds the step where a probability is near 0 or 1.
         position, gradient = point.position.reshape(self.shape), point.gradient.reshape(self.shape)
         for s in range(self.shape[0] - (self.law.weights is not None)):
-            curvature.own[s, s] += abs(gradient[s]) / (_USUAL_MOVE + abs(position[s]).max())
+            curvature.own[s, s] += abs(gradient[s]) / (_DAMPED_STEP + abs(position[s]).max())
         return self._step(curvature, point)
 
-    def _step(self, curvature: Curvature, point: Point) -> Array:
+    def _step(self, curvature: TiledHessian, point: Point) -> Array:
         if (size := len(point.position)) > _ALWAYS_FACTORED:
             step, reached = self._iterate(curvature, point)
             if reached or size > MAX_DENSE_ROWS:
                 return step
         return Cholesky(self._hessian(curvature))(-point.gradient)
 
-    def _hessian(self, curvature: Curvature) -> Array:
+    def _hessian(self, curvature: TiledHessian) -> Array:
         statistics, classes = self.shape
         half = np.zeros((statistics, classes, statistics, classes))
         for tile, covariances in zip(self.pairs.tiles, curvature.tiles, strict=True):
@@ -118,8 +118,8 @@ class EnsembleObjective(Objective):
         np.einsum("sctc->stc", hessian)[:] += curvature.own
         return hessian.reshape(statistics * classes, -1)
 
-    def _iterate(self, curvature: Curvature, point: Point) -> tuple[Array, bool]:
-        """The step by conjugate gradients, preconditioned by each class's own block."""
+    def _iterate(self, curvature: TiledHessian, point: Point) -> tuple[Array, bool]:
+        """The step by conjugate gradients, with a block Jacobi preconditioner."""
         own, identity = curvature.own, np.eye(self.shape[0])[:, :, None]
         own += identity * np.where(own > 0, 1e-13 * own, 1.0)
         inverse = 1 / own if len(own) == 1 else np.linalg.inv(own.T).T.copy()
@@ -133,7 +133,7 @@ class EnsembleObjective(Objective):
         )
         return step, reached
 
-    def _multiply(self, curvature: Curvature, vector: Array) -> Array:
+    def _multiply(self, curvature: TiledHessian, vector: Array) -> Array:
         image = (curvature.own * vector.reshape(self.shape)).sum(axis=1)
         row, column = self.sides(vector)
         for tile, covariances in zip(self.pairs.tiles, curvature.tiles, strict=True):
@@ -148,7 +148,7 @@ class EnsembleObjective(Objective):
         return image.ravel()
 
     def longest_step(self, point: Point, direction: Array) -> float:
-        """The step that keeps the rate of every pair's weights positive."""
+        """The fraction-to-boundary rule, which keeps the rate of every pair's weights positive."""
         if self.law.weights is None:
             return 1.0
         now, change = self.multipliers(point.position), self.sides(direction)

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Positions
+from netrecover.arrays import Array, Positions
+from netrecover.ensembles.laws import as_counts
 from netrecover.ensembles.pairs import Kind
 from netrecover.errors import InputError
 from netrecover.labels import as_index, locate, show
@@ -25,7 +26,7 @@ Sides: TypeAlias = Any
 
 
 @dataclass(frozen=True, eq=False)
-class Observed:
+class ObservedNetwork:
     """A network's nodes and statistics. Rows and columns differ only if it is bipartite.
 
     Attributes
@@ -102,13 +103,12 @@ class Observed:
             raise InputError("The graph has changed since the ensemble was fitted. Fit it again.")
         return matrix
 
-    def edges(self) -> tuple[Positions, Positions, Any]:
+    def edges(self) -> tuple[Positions, Positions, Array]:
         """The row, column and weight of each observed edge, once."""
         cells = (sp.triu(self.adjacency) if self.kind == "undirected" else self.adjacency).tocoo()
-        whole = not self.continuous and cells.data.max(initial=0) < 2**53
-        return cells.row, cells.col, cells.data.astype(np.int64) if whole else cells.data
+        return cells.row, cells.col, cells.data if self.continuous else as_counts(cells.data)
 
-    def ends(self, row: Positions, column: Positions) -> dict[str, Any]:
+    def ends(self, row: Positions, column: Positions) -> dict[str, pd.Index]:
         """The columns `source` and `target` of a table of these pairs."""
         return {"source": self.rows[row], "target": self.columns[column]}
 
@@ -126,21 +126,21 @@ class Observed:
         first, second = sorted((first, second))
         return (first, second - self.shift) if first < self.shift <= second else None
 
-    def to_graph(self, row: Positions, column: Positions, weights: Any) -> nx.Graph:
+    def to_graph(self, row: Positions, column: Positions, weights: Array | None) -> nx.Graph:
         """A networkx graph of these edges on all nodes, which keep their attributes."""
         import networkx as nx
 
         graph = nx.DiGraph() if self.kind == "directed" else nx.Graph()
         graph.add_nodes_from(self._node_items)
         ends = self._node_array[row].tolist(), self._node_array[column + self.shift].tolist()
-        if self.strengths is None:
+        if self.strengths is None or weights is None:
             graph.add_edges_from(zip(*ends, strict=True))
         else:
             graph.add_weighted_edges_from(zip(*ends, weights.tolist(), strict=True), self.weight)
         return graph
 
     @cached_property
-    def _node_array(self) -> Any:
+    def _node_array(self) -> np.ndarray:
         labels = self.nodes if self.kind == "bipartite" else self.row_labels
         return np.fromiter(labels, object, len(labels))
 
@@ -158,7 +158,7 @@ class Observed:
 
 
 def _position(label: Hashable, labels: pd.Index) -> int:
-    # The first is a hundred times quicker, which tells when a user loops over all pairs.
+    # get_loc is a hundred times quicker than locate, and users call this for every pair.
     return labels.get_loc(label) if label in labels else int(locate([label], labels)[0])
 
 

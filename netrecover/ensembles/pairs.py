@@ -1,23 +1,25 @@
-"""Nodes with equal statistics share their multipliers, so the work is on pairs of classes."""
+"""The degree reduction: nodes with equal statistics form a class, and share their multipliers."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from netrecover.arrays import Array, Mask, Positions
 
 Kind: TypeAlias = Literal["undirected", "directed", "bipartite"]
+Selection: TypeAlias = slice | Positions
 
 _TILE_CELLS = 16_384
 
 
 @dataclass(frozen=True, eq=False)
-class Classes:
+class NodeClasses:
     """Each node's class, each class's size, and its statistics: a row for each."""
 
     member: Positions
@@ -25,29 +27,16 @@ class Classes:
     values: Array
 
     @classmethod
-    def of(cls, statistics: Sequence[Any]) -> Classes:
+    def of(cls, statistics: Sequence[np.ndarray]) -> NodeClasses:
         """The classes of nodes that agree in all these non-negative statistics."""
-        distinct, member, counts = _unique(statistics[0])
-        values = distinct[None]
+        member = pd.factorize(statistics[0], sort=True)[0]
         for statistic in statistics[1:]:
-            distinct, ranks, _ = _unique(statistic)
-            keys, member, counts = _unique(member * len(distinct) + ranks)
-            earlier, added = np.divmod(keys, len(distinct))
-            values = np.vstack([values[:, earlier], distinct[added]])
-        return cls(member, counts.astype(float), values.astype(float))
-
-
-def _unique(values: Any) -> tuple[Any, Positions, Positions]:
-    """As `np.unique` with the inverse and counts, but with no sort for small whole numbers."""
-    if values.max() < 8 * len(values) + 1000:
-        whole = values.astype(np.intp, copy=False)
-        if whole is values or (whole == values).all():
-            counts = np.bincount(whole)
-            distinct = np.flatnonzero(counts)
-            sizes = counts[distinct]
-            counts[distinct] = np.arange(len(distinct))
-            return distinct, counts[whole], sizes
-    return np.unique(values, return_inverse=True, return_counts=True)
+            ranks, distinct = pd.factorize(statistic, sort=True)
+            member = pd.factorize(member * len(distinct) + ranks, sort=True)[0]
+        counts = np.bincount(member)
+        values = np.empty((len(statistics), len(counts)))
+        values[:, member] = statistics
+        return cls(member, counts.astype(float), values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +69,7 @@ class Tile:
 
 
 @dataclass(frozen=True, eq=False)
-class Pairs:
+class ClassPairs:
     """The pairs of nodes that may be joined, by row class and column class.
 
     Attributes
@@ -94,8 +83,8 @@ class Pairs:
     """
 
     kind: Kind
-    rows: Classes
-    columns: Classes
+    rows: NodeClasses
+    columns: NodeClasses
     mirror: list[int] | None = None
     closed: Mask | None = None
     certain: Mask | None = None
@@ -148,7 +137,7 @@ class Pairs:
         first, second = self.rows.member[first], self.columns.member[second]
         return self._forced(row[:, first] + column[:, second], first, second)
 
-    def _forced(self, t: Array, rows: Any, columns: Any) -> tuple[Array, Mask | None]:
+    def _forced(self, t: Array, rows: Selection, columns: Selection) -> tuple[Array, Mask | None]:
         if self.closed is not None:
             t[self.closed[:, rows, columns]] = -np.inf
         return t, None if self.certain is None else self.certain[rows, columns]

@@ -1,4 +1,4 @@
-"""Exact samples, in time proportional to their edges.
+"""Exact samples by thinning, in time proportional to their edges.
 
 Nodes fall into groups of similar statistics. Each pair of groups proposes pairs of nodes at its
 greatest probability, and a proposal is kept with its own share of that.
@@ -6,21 +6,19 @@ greatest probability, and a proposal is kept with its own share of that.
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from netrecover.arrays import Array, Positions
-from netrecover.ensembles.laws import Reciprocal
-from netrecover.ensembles.model import Model
-from netrecover.ensembles.pairs import Classes
+from netrecover.ensembles.laws import ReciprocalLaw
+from netrecover.ensembles.model import DyadModel
+from netrecover.ensembles.pairs import NodeClasses
 from netrecover.limits import check_size
 
 
-class Sampler:
+class EdgeSampler:
     """Draws edge lists from a model. Setting up costs about as much as one Newton step."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: DyadModel) -> None:
         self.model, pairs = model, model.pairs
         count = len(model.row)
         self.rows = _Groups(pairs.rows, pairs.rows.values[:count])
@@ -35,13 +33,13 @@ class Sampler:
         self.bound[self.bound > 0.5] = 1.0
         check_size("links", float(self.cells @ self.bound) / 4, "A sample")
 
-    def draw(self, random: np.random.Generator) -> tuple[Positions, Positions, Any]:
+    def draw(self, random: np.random.Generator) -> tuple[Positions, Positions, Array | None]:
         """The row, column and weight of each edge. Weights are None in a binary model."""
         model = self.model
         row, column, bound = self._propose(random)
         t, certain = model.pairs.between(model.row, model.column, row, column)
         level = random.random(len(row)) * bound
-        if isinstance(model.law, Reciprocal):
+        if isinstance(model.law, ReciprocalLaw):
             outward, inward, mutual = model.law.states(t, certain)[1]
             forth = level < outward + mutual
             back = (level >= outward) & (level < outward + mutual + inward)
@@ -52,10 +50,10 @@ class Sampler:
 
     def _propose(self, random: np.random.Generator) -> tuple[Positions, Positions, Array]:
         """Pairs of nodes, each listed independently with the bound of its groups."""
-        # A Poisson number of darts hits each cell independently of the others.
+        # Poissonisation: Poisson(-n ln(1 - p)) uniform throws at n cells hit each with chance p.
         whole = self.bound == 1
-        darts = random.poisson(self.cells * -np.log1p(-np.where(whole, 0.0, self.bound)))
-        block = np.repeat(np.arange(len(darts)), darts)
+        throws = random.poisson(self.cells * -np.log1p(-np.where(whole, 0.0, self.bound)))
+        block = np.repeat(np.arange(len(throws)), throws)
         ends = self.cells.cumsum()
         starts = ends - self.cells
         hit = np.sort(starts[block] + random.integers(self.cells[block]))
@@ -67,7 +65,8 @@ class Sampler:
         block = np.searchsorted(ends, cells, side="right")
         first, second = self.first[block], self.second[block]
         down, across = np.divmod(cells - starts[block], self.columns.sizes[second])
-        row, column = self.rows.node(first, down), self.columns.node(second, across)
+        row = self.rows.order[self.rows.starts[first] + down]
+        column = self.columns.order[self.columns.starts[second] + across]
         if self.model.pairs.mirror is not None:
             valid = (first < second) | (row < column)
         else:
@@ -78,15 +77,12 @@ class Sampler:
 class _Groups:
     """The nodes of one side, sorted into groups within which statistics differ little."""
 
-    def __init__(self, classes: Classes, values: Array) -> None:
+    def __init__(self, classes: NodeClasses, values: Array) -> None:
         fineness = 2 if len(values) == 1 else 1
         logs = np.log2(np.where(values > 0, values, values.max() or 1.0))
         bins = np.where(values > 0, 1 + np.floor(fineness * (logs - logs.min())), 0)
-        self.of_class = Classes.of(list(bins)).member
+        self.of_class = NodeClasses.of(list(bins)).member
         of_node = self.of_class[classes.member]
         self.order = np.argsort(of_node, kind="stable")
         self.sizes = np.bincount(of_node)
         self.starts = self.sizes.cumsum() - self.sizes
-
-    def node(self, group: Positions, place: Positions) -> Positions:
-        return self.order[self.starts[group] + place]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, ValuesView
+from collections.abc import Collection, Iterator, Mapping, ValuesView
 from numbers import Number
 from typing import Any
 
@@ -11,8 +11,8 @@ import pandas as pd
 
 from netrecover.arrays import Array
 from netrecover.columns import need, standardise
-from netrecover.ensembles.networks import Request, lists_edges
-from netrecover.ensembles.observed import Observed, Sides
+from netrecover.ensembles.networks import ReadOptions, lists_edges
+from netrecover.ensembles.observed import ObservedNetwork, Sides
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.balancing.max_flow import SLACK
 from netrecover.labels import amounts, as_index, check_unique, listing, locate
@@ -39,7 +39,7 @@ _SIDE_NAMES = {
 }
 
 
-def sequences_in(network: Any, preserve: str | None) -> dict[str, Any] | None:
+def sequences_in(network: object, preserve: str | None) -> dict[str, Any] | None:
     """The keywords of `fit_ensemble` that its first argument stands for, unless it has edges."""
     if isinstance(network, pd.DataFrame):
         if lists_edges(network.columns) or network.columns.isin(network.index).all():
@@ -53,7 +53,7 @@ def sequences_in(network: Any, preserve: str | None) -> dict[str, Any] | None:
     return {"strengths" if preserve == "strength" else "degrees": network}
 
 
-def _is_sequences(given: Any) -> bool:
+def _is_sequences(given: object) -> bool:
     """Whether this is one sequence or a tuple of two. Other nestings are matrices."""
     if isinstance(given, tuple) and len(given) == 2 and not isinstance(given[0], tuple):
         return True
@@ -64,7 +64,7 @@ def _is_sequences(given: Any) -> bool:
     return isinstance(given, dict | ValuesView | Iterator | range) or _is_degree_view(given)
 
 
-def _is_degree_view(given: Any) -> bool:
+def _is_degree_view(given: object) -> bool:
     return type(given).__name__.endswith("DegreeView")  # which needs no import of networkx
 
 
@@ -88,7 +88,9 @@ def _table_of_nodes(frame: pd.DataFrame) -> dict[str, Any]:
     return found
 
 
-def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) -> Observed:
+def from_sequences(
+    degrees: object, strengths: object, mutual: object, options: ReadOptions
+) -> ObservedNetwork:
     """Check and align sequences. Each is one sequence, or a pair: out and in, or two sides."""
     given = {"degrees": degrees, "strengths": strengths, "mutual": mutual}
     needed = {
@@ -96,12 +98,12 @@ def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) 
         "strength": ["strengths"],
         "both": ["degrees", "strengths"],
         "reciprocity": ["degrees", "mutual"],
-    }[request.preserve]
+    }[options.preserve]
     if missing := [name for name in needed if given[name] is None]:
-        raise InputError(f"preserve={request.preserve!r} needs a network, or {missing[0]}=.")
+        raise InputError(f"preserve={options.preserve!r} needs a network, or {missing[0]}=.")
     parts = {name: _parts(given[name], name) for name in needed if name != "mutual"}
     first = parts[needed[0]]
-    kind = request.kind(len(first) == 2, len(first) == 2 and _are_apart(*first))
+    kind = options.kind(len(first) == 2, len(first) == 2 and _are_apart(*first))
     for name, part in parts.items():
         if len(part) != 2 - (kind == "undirected"):
             form = "one sequence" if kind == "undirected" else "a pair of sequences"
@@ -116,24 +118,24 @@ def from_sequences(degrees: Any, strengths: Any, mutual: Any, request: Request) 
         found[name] = (sides[0], sides[0]) if len(sides) == 1 else _matched(sides, names)
     if "strengths" in found:
         fractional = any((side != np.floor(side)).any() for side in found["strengths"])
-        found["continuous"] = fractional if request.continuous is None else request.continuous
+        found["continuous"] = fractional if options.continuous is None else options.continuous
     if "mutual" in needed:
         found["mutual"] = amounts(mutual, rows, "mutual degrees")
-    observed = Observed(kind, rows, columns, weight=request.weight, **found)
+    observed = ObservedNetwork(kind, rows, columns, weight=options.weight, **found)
     _check_nodes(observed)
     return observed
 
 
-def _parts(given: Any, name: str) -> list[Any]:
+def _parts(given: object, name: str) -> list[Any]:
     """One sequence, or two in the order out, in."""
     if _is_degree_view(given):
-        return [dict(given)]
+        return [dict(given)]  # type: ignore[call-overload]
     if isinstance(given, ValuesView | Iterator):
         given = list(given)
-    if not hasattr(given, "__len__") or isinstance(given, str):
+    if not isinstance(given, Collection) or isinstance(given, str):
         raise InputError(f"{name} must be a sequence, a dict or a Series, not {given!r}.")
     if isinstance(given, pd.DataFrame):
-        sides = [column for _, column in given.items()]
+        sides: list[Any] = [column for _, column in given.items()]
     elif len(given) == 2 and not isinstance(given, pd.Series):
         sides = list(given.values() if isinstance(given, Mapping) else given)
         if isinstance(sides[0], Number):
@@ -148,14 +150,14 @@ def _parts(given: Any, name: str) -> list[Any]:
     return [_parts(side, name)[0] for side in sides]
 
 
-def _are_apart(first: Any, second: Any) -> bool:
+def _are_apart(first: object, second: object) -> bool:
     """Whether two sequences cannot be about the same nodes."""
     if isinstance(first, Mapping | pd.Series) and isinstance(second, Mapping | pd.Series):
         return bool((locate(second.keys(), _labels(first, "The first sequence")) < 0).all())
     return False
 
 
-def _labels(values: Any, what: str) -> pd.Index:
+def _labels(values: Collection[Any], what: str) -> pd.Index:
     if not len(values):
         raise InputError(f"{what} is empty.")
     check_size("nodes", len(values), what)
@@ -175,7 +177,7 @@ def _matched(sides: list[Array], names: list[str]) -> Sides:
     return sides[0], sides[1] if sent == taken else sides[1] * (sent / taken)
 
 
-def _check_nodes(observed: Observed) -> None:
+def _check_nodes(observed: ObservedNetwork) -> None:
     """Refuse a node whose own statistics contradict each other."""
     if observed.degrees is None:
         return

@@ -1,40 +1,44 @@
-"""A statistic of the observed network, against its values in sampled ones."""
+"""A Monte Carlo test: a statistic of the observed network against its values in samples."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 import numpy as np
 
-from netrecover.arrays import Array
+from netrecover.aliases import Seed
+from netrecover.arrays import Array, Positions
 from netrecover.errors import InputError
 from netrecover.parallel import Progress, parallel_map
 from netrecover.summary import Result, Summary
 
-_ALTERNATIVES = ("two-sided", "greater", "less")
-_BATCH = 25
+if TYPE_CHECKING:
+    import networkx as nx
 
-Statistic = Callable[[Any], float]
-Draw = Callable[[np.random.Generator], Any]
+Alternative: TypeAlias = Literal["two-sided", "greater", "less"]
+Statistic: TypeAlias = Callable[["nx.Graph"], float]
+Draw: TypeAlias = Callable[[np.random.Generator], "nx.Graph"]
+
+_BATCH = 25
 
 
 def run_test(
     statistic: Statistic,
-    graph: Any,
+    graph: nx.Graph,
     draw: Draw,
     samples: int,
-    alternative: str,
-    seed: Any,
+    alternative: Alternative,
+    seed: Seed,
     progress: Progress | None,
 ) -> EnsembleTest:
     """Measure the graph and the samples. Each has its own random stream, whoever draws it."""
     if not callable(statistic):
         raise InputError("The statistic must be a function of a graph, such as nx.transitivity.")
-    if alternative not in _ALTERNATIVES:
-        raise InputError(f"alternative must be one of {', '.join(_ALTERNATIVES)}.")
+    if alternative not in get_args(Alternative):
+        raise InputError(f"alternative must be one of {', '.join(get_args(Alternative))}.")
     if not (isinstance(samples, int | np.integer) and samples >= 2):
         raise InputError(f"A test needs a whole number of samples from 2 up, not {samples!r}.")
     seen = statistic(graph)
@@ -56,7 +60,7 @@ def run_test(
     return EnsembleTest(name, float(seen), finite, alternative, samples - len(finite))
 
 
-def _measure(statistic: Statistic, draw: Draw, seeds: Any) -> list[float]:
+def _measure(statistic: Statistic, draw: Draw, seeds: Positions) -> list[float]:
     import networkx as nx
 
     try:
@@ -74,31 +78,32 @@ class EnsembleTest(Result):
 
     Attributes
     ----------
-    name
-        Of the statistic.
-    observed
-        Its value on the observed network.
-    values
-        Its values on the samples, without the `undefined` ones on which it was not finite.
-    alternative
-        "two-sided", "greater" or "less".
+    name, observed
+        The statistic's name, and its value on the observed network.
+    undefined
+        The number of samples on which it was not finite, which are left out.
     """
 
     name: str
     observed: float
-    values: Array
-    alternative: str
+    _values: Array
+    alternative: Alternative
     undefined: int
 
     @property
+    def values(self) -> Array:
+        """The statistic on each sample."""
+        return self._values.copy()
+
+    @property
     def mean(self) -> float:
-        """Over the samples."""
-        return float(self.values.mean())
+        """The mean over the samples."""
+        return float(self._values.mean())
 
     @property
     def sd(self) -> float:
         """The standard deviation over the samples."""
-        return float(self.values.std(ddof=1))
+        return float(self._values.std(ddof=1))
 
     @property
     def z_score(self) -> float:
@@ -111,24 +116,24 @@ class EnsembleTest(Result):
     @property
     def pvalue(self) -> float:
         """The share of networks as extreme as the observed one, which counts among them."""
-        above = np.count_nonzero(self.values >= self.observed - self._rounding)
-        below = np.count_nonzero(self.values <= self.observed + self._rounding)
+        above = np.count_nonzero(self._values >= self.observed - self._rounding)
+        below = np.count_nonzero(self._values <= self.observed + self._rounding)
         tails = {"greater": above + 1, "less": below + 1, "two-sided": 2 * (min(above, below) + 1)}
-        return min(float(tails[self.alternative] / (len(self.values) + 1)), 1.0)
+        return min(float(tails[self.alternative] / (len(self._values) + 1)), 1.0)
 
     @property
     def _rounding(self) -> float:
         return 1e-12 * abs(self.observed)
 
     def summary(self) -> Summary:
-        """The observed value, its distribution and the verdict's figures."""
+        """The observed value, its null distribution and its p-value."""
         facts = {
             "observed": self.observed,
             "mean": self.mean,
             "standard deviation": self.sd,
             "z-score": self.z_score,
             f"p-value ({self.alternative})": self.pvalue,
-            "samples": len(self.values),
+            "samples": len(self._values),
         }
         note = (
             f"The statistic was undefined on {self.undefined:,} more samples, which are left out."

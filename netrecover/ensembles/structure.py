@@ -6,19 +6,18 @@ import numpy as np
 import scipy.sparse as sp
 
 from netrecover.arrays import Array
-from netrecover.ensembles.laws import Reciprocal
-from netrecover.ensembles.model import Model
+from netrecover.ensembles.laws import ReciprocalLaw
+from netrecover.ensembles.model import DyadModel
 from netrecover.ensembles.pairs import Kind
 
 
-def expected_mutual(model: Model) -> Array:
+def expected_mutual(model: DyadModel) -> Array:
     """Each node's expected number of partners with an edge both ways."""
-    classes = model.pairs.rows
-    mutual = _mutual(model, model.by_class(model.law.probability))
+    classes, mutual = model.pairs.rows, _mutual(model, model.by_class(model.law.probability))
     return (mutual @ classes.counts - mutual.diagonal())[classes.member]
 
 
-def expected_triangles(model: Model) -> Array:
+def expected_triangles(model: DyadModel) -> Array:
     """Each node's expected triangles, whatever their edges' directions."""
     classes = model.pairs.rows
     if model.pairs.kind == "bipartite":
@@ -34,7 +33,7 @@ def expected_triangles(model: Model) -> Array:
     return np.maximum(walks / 2, 0.0)[classes.member]
 
 
-def expected_neighbour_degree(model: Model) -> Array:
+def expected_neighbour_degree(model: DyadModel) -> Array:
     """The expected sum of each node's neighbours' degrees, over its own expected degree."""
     rows, columns = model.pairs.rows, model.pairs.columns
     chance = model.by_class(model.law.probability)
@@ -47,30 +46,19 @@ def expected_neighbour_degree(model: Model) -> Array:
         means = list(map(_ratio, sums, sides))
         return np.concatenate([means[0][rows.member], means[1][columns.member]])
     degrees = chance @ rows.counts - chance.diagonal()
-    # A neighbour's edge back to the node is not independent of the edge that leads to it.
+    # Given the edge i->j, the edge j->i has its conditional chance, so use the joint one.
     terms = chance * (degrees - chance.T) + _mutual(model, chance)
     return _ratio(terms @ rows.counts - terms.diagonal(), degrees)[rows.member]
-
-
-def observed_statistics(adjacency: sp.csr_array, kind: Kind) -> dict[str, float]:
-    """A network's edges, and its triangles and reciprocity where it can have them."""
-    edges = adjacency.sign()
-    counted = {"edges": edges.nnz / (2 if kind == "undirected" else 1)}
-    if kind != "bipartite":
-        counted["triangles"] = observed_triangles(edges).sum() / 3
-    if kind == "directed":
-        counted["reciprocity"] = (edges * edges.T).sum() / edges.nnz if edges.nnz else np.nan
-    return counted
 
 
 def observed_triangles(adjacency: sp.csr_array) -> Array:
     """Each node's triangles, whatever their edges' directions."""
     cells = (adjacency + adjacency.T).tocoo()
-    # With each edge led towards its larger end, no hub's neighbours are ever paired up.
+    # The forward algorithm: edges point to the end of higher degree, which keeps hubs cheap.
     rank = np.argsort(np.argsort(np.bincount(cells.row, minlength=cells.shape[0])))
     up = rank[cells.row] < rank[cells.col]
-    led = sp.csr_array((np.ones(up.sum()), (cells.row[up], cells.col[up])), cells.shape)
-    closing, opening = (led @ led) * led, (led.T @ led) * led
+    oriented = sp.csr_array((np.ones(up.sum()), (cells.row[up], cells.col[up])), cells.shape)
+    closing, opening = (oriented @ oriented) * oriented, (oriented.T @ oriented) * oriented
     return closing.sum(axis=1) + closing.sum(axis=0) + opening.sum(axis=1)
 
 
@@ -83,10 +71,10 @@ def observed_neighbour_degree(adjacency: sp.csr_array, kind: Kind) -> Array:
     return _ratio(edges @ degrees, degrees)
 
 
-def _mutual(model: Model, chance: Array) -> Array:
+def _mutual(model: DyadModel, chance: Array) -> Array:
     """The chance of edges both ways, per pair of classes."""
-    if isinstance(model.law, Reciprocal):
-        return model.by_class(lambda t, certain: Reciprocal.states(t, certain)[1][2])
+    if isinstance(model.law, ReciprocalLaw):
+        return model.by_class(lambda t, certain: ReciprocalLaw.states(t, certain)[1][2])
     return chance * chance.T if model.pairs.kind == "directed" else chance
 
 

@@ -1,4 +1,4 @@
-"""Which edges, and which shared neighbours, are more than the ensemble explains."""
+"""Statistically validated networks: p-values of edges, and of a bipartite projection."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Positions
 from netrecover.compiled import kernel
-from netrecover.ensembles.model import Model
-from netrecover.ensembles.observed import Observed
+from netrecover.ensembles.model import DyadModel
+from netrecover.ensembles.observed import ObservedNetwork
 from netrecover.errors import InputError
 from netrecover.limits import check_size
 from netrecover.parallel import cores, in_threads
 
 
-def edge_table(model: Model, observed: Observed, alpha: float) -> pd.DataFrame:
+def edge_table(model: DyadModel, observed: ObservedNetwork, alpha: float) -> pd.DataFrame:
     """Each observed edge with the chance of a weight as large."""
     row, column, weight = observed.edges()
     t, certain = model.pairs.between(model.row, model.column, row, column)
@@ -30,10 +30,12 @@ def edge_table(model: Model, observed: Observed, alpha: float) -> pd.DataFrame:
         "weight": weight,
         "expected": model.expected_weight(t, certain),
     }
-    return _controlled(columns, pvalue, observed.pair_count, alpha)
+    return _with_qvalues(columns, pvalue, observed.pair_count, alpha)
 
 
-def projection_table(model: Model, observed: Observed, side: int, alpha: float) -> pd.DataFrame:
+def projection_table(
+    model: DyadModel, observed: ObservedNetwork, side: int, alpha: float
+) -> pd.DataFrame:
     """Each pair of nodes on one side that share a neighbour, with the chance of as many."""
     edges, chance = observed.adjacency.sign(), model.by_class(model.law.probability)
     near, far, labels = model.pairs.rows, model.pairs.columns, observed.rows
@@ -60,10 +62,10 @@ def projection_table(model: Model, observed: Observed, side: int, alpha: float) 
         "shared": counts,
         "expected": expected,
     }
-    return _controlled(columns, pvalue, math.comb(len(labels), 2), alpha)
+    return _with_qvalues(columns, pvalue, math.comb(len(labels), 2), alpha)
 
 
-def _controlled(columns: dict[str, Any], pvalue: Array, tests: int, alpha: float) -> pd.DataFrame:
+def _with_qvalues(columns: dict[str, Any], pvalue: Array, tests: int, alpha: float) -> pd.DataFrame:
     """The table by p-value, with Benjamini-Hochberg q-values. Tests not listed have p = 1."""
     if not 0 < alpha < 1:
         raise InputError(f"alpha must lie between 0 and 1, not {alpha}.")
@@ -88,7 +90,7 @@ def _shared_tails(
     expected: Array,
     pvalue: Array,
 ) -> None:
-    """Fill in the mean and the upper tail of a sum of binomials, one per class of neighbours."""
+    """Fill in the Poisson-binomial mean and upper tail, convolving a binomial for each class."""
     for pair in range(part, len(first), parts):
         both = chance[first[pair]] * chance[second[pair]]
         mean, most = 0.0, 0
@@ -96,7 +98,7 @@ def _shared_tails(
             mean += both[other] * sizes[other]
         for place in range(starts[pair], starts[pair + 1]):
             most = max(most, counts[order[place]])
-        # Beyond this the terms are too small to matter even to the least tail that is asked for.
+        # The mass beyond eight standard deviations past the largest count is negligible.
         mass = np.zeros(int(max(most, mean) + 8 * math.sqrt(mean)) + 14)
         mass[0] = 1.0
         terms = np.empty(len(mass))

@@ -89,9 +89,9 @@ class EnsembleView(View):
 
     def edges(self) -> Section | None:
         null = self.result
-        if null.weights is None or not null.observed.has_edges:
+        if null.weights is None or null.observed_edges is None:
             return None
-        if null.observed.adjacency.nnz > _MAX_EDGES_TO_TEST:
+        if null.observed_edges > _MAX_EDGES_TO_TEST:
             return Section("Heavy edges", "There are too many to test here; use edge_pvalues().")
         edges = null.edge_pvalues().set_index(["source", "target"])
         heavy = edges["significant"]

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from numbers import Integral
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from netrecover.arrays import Array
 from netrecover.errors import InputError
-from netrecover.labels import as_numbers, show
+from netrecover.labels import as_numbers
 from netrecover.limits import check_size
-from netrecover.summary import Result
+from netrecover.summary import Result, Summary
 from netrecover.updating.moments import NO_MOMENTS, Moments
+
+_SUPERSEDED = "Moments of earlier updates need no longer hold; keep=True keeps them in force."
 
 
 class Beliefs(Result):
@@ -31,7 +33,7 @@ class Beliefs(Result):
     prior: Self | None = None
     log_evidence: float = 0.0
 
-    _origin: Self | None = None
+    _first_prior: Self | None = None
     _moments: Moments = NO_MOMENTS
     _all_moments: Moments = NO_MOMENTS
     _multipliers: Array = np.empty(0)
@@ -39,38 +41,26 @@ class Beliefs(Result):
     @property
     def multipliers(self) -> pd.Series:
         """Beta, for each moment of the last update."""
-        return pd.Series(self._multipliers, self._moments.labels, name="multiplier", copy=True)
+        return pd.Series(self._multipliers, self._moments.labels, name="multiplier").copy()
 
     @classmethod
-    def _made(cls, **fields: Any) -> Self:
+    def _from_fields(cls, **fields: object) -> Self:
         made = object.__new__(cls)
         vars(made).update(fields)
         return made
 
-    def _without_past(self) -> Self:
+    def _without_prior(self) -> Self:
         """The same beliefs less their own prior, so that a long chain does not pile up."""
-        return self._made(**vars(self) | {"prior": None}) if self.prior is not None else self
+        return self if self.prior is None else self._from_fields(**vars(self) | {"prior": None})
 
-    def _superseded(self) -> list[str]:
-        """A note for the summary, if earlier moments are no longer in force."""
-        if len(self._all_moments) == len(self._moments):
-            return []
-        return ["Moments of earlier updates need no longer hold; keep=True keeps them in force."]
-
-
-def check_weights(weights: Array, labels: pd.Index, what: str) -> Array:
-    """The weights, if they are finite and not negative."""
-    wrong = ~((weights >= 0) & (weights < np.inf))
-    if wrong.any():
-        first: Hashable = labels[wrong.argmax()]
-        raise InputError(
-            f"{what} has {weights[wrong][0]:g} for outcome {show(first)}; "
-            "each must be finite and not negative."
-        )
-    return weights
+    def _summary(self, facts: dict, tables: dict, notes: list[str]) -> Summary:
+        if len(self._all_moments) != len(self._moments):
+            notes = [_SUPERSEDED, *notes]
+        stage = "posterior" if self._first_prior else "prior"
+        return Summary(f"{type(self).__name__} {stage}", facts, tables, notes)
 
 
-def check_levels(levels: Any, what: str = "levels") -> Array:
+def check_levels(levels: ArrayLike, what: str = "levels") -> Array:
     """Probability levels, as a vector."""
     levels = as_numbers(levels, what).ravel()
     if not (levels.size and ((levels >= 0) & (levels <= 1)).all()):
@@ -78,7 +68,7 @@ def check_levels(levels: Any, what: str = "levels") -> Array:
     return levels
 
 
-def check_draws(n: Any, width: int) -> int:
+def check_draws(n: float, width: int) -> int:
     """A number of draws, of `width` numbers each."""
     if not (isinstance(n, Integral) or (isinstance(n, float) and n.is_integer())) or n < 0:
         raise InputError(f"n must be a whole number, and not negative; it is {n!r}.")

@@ -1,4 +1,4 @@
-"""A distribution on a space, kept as independent blocks for as long as the evidence allows."""
+"""A distribution in factorised form: independent blocks, merged when evidence ties them."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ import pandas as pd
 from netrecover.arrays import Array
 from netrecover.errors import InfeasibleError
 from netrecover.labels import as_index, as_numbers
-from netrecover.updating.space import Axes, Space, Term
+from netrecover.updating.space import Axes, OutcomeSpace, Term
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """The joint distribution of some tables. Logs keep outcomes that a float would lose."""
+    """The joint distribution of some tables, as log probabilities so that none underflows."""
 
     axes: Axes
     logs: Array
@@ -33,17 +33,15 @@ Blocks = tuple[Block, ...]
 
 def normalised(axes: Axes, logs: Array) -> tuple[Block, float]:
     """The block in proportion to `exp(logs)`, and the log of their sum."""
-    top = logs.max()
-    if top == -np.inf:
-        raise InfeasibleError(
-            "The likelihood is zero for every outcome that the prior allows.", ["likelihood"]
-        )
+    if (top := logs.max()) == -np.inf:
+        problem = "The likelihood is zero for every outcome that the prior allows."
+        raise InfeasibleError(problem, ["likelihood"])
     logs = logs - top
     total = np.log(np.exp(logs).sum())
     return Block(axes, logs - total), float(top + total)
 
 
-def joined(space: Space, blocks: Blocks, spans: Iterable[Axes]) -> Blocks:
+def merge_blocks(space: OutcomeSpace, blocks: Blocks, spans: Iterable[Axes]) -> Blocks:
     """The same distribution, with the blocks merged that any one span touches."""
     owner = {axis: block for block in blocks for axis in block.axes}
     for span in spans:
@@ -52,7 +50,7 @@ def joined(space: Space, blocks: Blocks, spans: Iterable[Axes]) -> Blocks:
             axes = tuple(sorted(axis for block in touched for axis in block.axes))
             logs = np.zeros(space.checked_size(axes))
             for block in touched:
-                logs += space.spread(block.logs, block.axes, axes)
+                logs += space.broadcast(block.logs, block.axes, axes)
             owner.update(dict.fromkeys(axes, Block(axes, logs)))
     return tuple(dict.fromkeys(owner[axis] for axis in space.every))
 
@@ -66,31 +64,33 @@ def terms_by_block(blocks: Blocks, terms: Iterable[Term]) -> list[list[Term]]:
     return sorted_terms
 
 
-def bayes(space: Space, blocks: Blocks, log_likelihood: tuple[Term, ...]) -> tuple[Blocks, float]:
+def bayes(
+    space: OutcomeSpace, blocks: Blocks, log_likelihood: tuple[Term, ...]
+) -> tuple[Blocks, float]:
     """The posterior, and the log of the likelihood's prior mean."""
-    blocks = joined(space, blocks, (term.axes for term in log_likelihood))
+    blocks = merge_blocks(space, blocks, (term.axes for term in log_likelihood))
     posterior, log_evidence = [], 0.0
     for block, terms in zip(blocks, terms_by_block(blocks, log_likelihood), strict=True):
         if terms:
-            logs = sum(space.spread(term.values[0], term.axes, block.axes) for term in terms)
+            logs = sum(space.broadcast(term.values[0], term.axes, block.axes) for term in terms)
             block, log_total = normalised(block.axes, block.logs + logs)
             log_evidence += log_total
         posterior.append(block)
     return tuple(posterior), log_evidence
 
 
-def marginal(space: Space, blocks: Blocks, axes: Axes) -> Array:
+def marginal(space: OutcomeSpace, blocks: Blocks, axes: Axes) -> Array:
     """The probabilities over the product of `axes`."""
     product = np.ones(space.checked_size(axes))
     for block in blocks:
         if kept := tuple(axis for axis in block.axes if axis in axes):
             others = tuple(place for place, axis in enumerate(block.axes) if axis not in axes)
             summed = block.p.reshape(space.shape(block.axes)).sum(axis=others)
-            product *= space.spread(summed.ravel(), kept, axes)
+            product *= space.broadcast(summed.ravel(), kept, axes)
     return product
 
 
-def expectations(space: Space, blocks: Blocks, terms: Iterable[Term], count: int) -> Array:
+def expectations(space: OutcomeSpace, blocks: Blocks, terms: Iterable[Term], count: int) -> Array:
     """The means of `count` functions."""
     means = np.zeros(count)
     for term in terms:
@@ -99,9 +99,9 @@ def expectations(space: Space, blocks: Blocks, terms: Iterable[Term], count: int
     return means
 
 
-def relative_entropy(space: Space, posterior: Blocks, prior: Blocks) -> float:
-    """In nats. Each of the prior's blocks must lie within one of the posterior's."""
-    prior = joined(space, prior, (block.axes for block in posterior))
+def relative_entropy(space: OutcomeSpace, posterior: Blocks, prior: Blocks) -> float:
+    """The KL divergence in nats. Each of the prior's blocks lies within one of the posterior's."""
+    prior = merge_blocks(space, prior, (block.axes for block in posterior))
     total = 0.0
     for after, before in zip(posterior, prior, strict=True):
         held = after.p > 0
@@ -109,7 +109,7 @@ def relative_entropy(space: Space, posterior: Blocks, prior: Blocks) -> float:
     return max(total, 0.0)
 
 
-def statistics(space: Space, blocks: Blocks, wanted: list[Any]) -> pd.DataFrame:
+def statistics(space: OutcomeSpace, blocks: Blocks, wanted: list[Any]) -> pd.DataFrame:
     """A row per numeric variable, and a column for each of "mean", "var" or a quantile's level."""
     rows = {}
     for axis, table in enumerate(space.tables):

@@ -1,9 +1,9 @@
 """The Dirichlet tilted by `exp(tilt . theta)`, as an integral along one contour.
 
 Its `theta` is a set of independent gammas, of shapes `a` and rates `b = s + max(tilt) - tilt`,
-given that they sum to 1. The density of that sum is an inverse Laplace transform. With the `s`
-that makes the gammas' means sum to 1, a hyperbola through the origin passes the saddle point,
-and the trapezoid rule on it reaches rounding error in about a hundred points.
+given that they sum to 1. The density of that sum is an inverse Laplace transform: a Bromwich
+integral. With the `s` that makes the gammas' means sum to 1, a hyperbola through the origin
+passes the saddle point. The trapezoid rule on it reaches rounding error in about 100 points.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import digamma, gammaln
+from scipy.special import digamma, gammaln, log1p  # numpy's log1p is inexact if complex
 
 from netrecover.arrays import Array, Mask
 from netrecover.inverse.solver.newton import Objective, Point, minimize
@@ -22,7 +22,7 @@ Complex = NDArray[np.complex128]
 _ANGLE = np.pi / 8
 _STEP = 1 / 16
 _DECAY = 46.0  # the contour ends where the integrand has fallen by exp(-_DECAY)
-_FAR = 0.25  # poles beyond the contour's length over this are summed as a power series
+_FAR = 0.25  # poles with (contour length) / rate below this are summed as a power series
 _SERIES_TERMS = 28
 
 
@@ -111,7 +111,7 @@ class Contour:
         near = ~far.reshape(-1, len(self.a)).all(axis=0)
         w = self.nodes[..., None] / self.rates[..., None, near]
         # Where only some of a batch need a pole directly, the series still serves the others.
-        exponent = np.vecdot(np.where(far, 0.0, self.a)[..., None, near], w - log_one_plus(w))
+        exponent = np.vecdot(np.where(far, 0.0, self.a)[..., None, near], w - log1p(w))
         if not far.any():
             return exponent
         closeness = np.where(far, closeness, 0.0)
@@ -124,11 +124,16 @@ class Contour:
         return exponent
 
 
-class Tilted(Contour):
+class TiltedDirichlet(Contour):
     """One tilted Dirichlet, with its means and covariances.
 
     Each is an average over the contour of the same moment of gammas with rates `b + z`.
     """
+
+    @property
+    def log_integral(self) -> float:
+        """The log of the integral of `prod theta^(a - 1) exp(tilt . theta)` over the simplex."""
+        return log_beta(self.a) + self.log_normalizer
 
     @cached_property
     def _shifts(self) -> Complex:
@@ -155,7 +160,7 @@ class Tilted(Contour):
     @cached_property
     def variance(self) -> Array:
         variance = self._gamma_variance + self._square - self._drift**2
-        # An outcome that takes up the others' slack would lose its variance to cancellation.
+        # The sum above cancels for the widest gamma, so take its variance from the others'.
         widest = np.argmax(self._gamma_variance)
         variance[widest] = self.covariance(np.eye(1, len(self.a), int(widest)))[0, 0]
         return variance
@@ -185,19 +190,13 @@ class Tilted(Contour):
     def mean_log(self, chosen: Mask) -> Array:
         """`E[ln theta]` of the chosen outcomes."""
         rates = self.rates[chosen]
-        moved = (log_one_plus(self.nodes / rates[:, None]) @ self.weights).real
+        moved = (log1p(self.nodes / rates[:, None]) @ self.weights).real
         return digamma(self.a[chosen]) - np.log(rates) - moved
 
 
 def log_beta(a: Array) -> float:
     """The log of the integral of `prod theta^(a - 1)` over the simplex."""
     return float(gammaln(a).sum() - gammaln(a.sum()))
-
-
-def log_one_plus(w: Complex) -> Complex:
-    """`ln(1 + w)`. numpy's complex `log1p` loses the real part of a small `w`."""
-    x, y = w.real, w.imag
-    return np.log1p(x * (2 + x) + y * y) / 2 + 1j * np.arctan2(y, 1 + x)
 
 
 def _stirling_remainder(total: float) -> float:

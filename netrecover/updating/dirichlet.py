@@ -4,30 +4,42 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import betaln, gammaln, xlog1py, xlogy
 
+from netrecover.aliases import Seed, VectorLike
 from netrecover.arrays import Array, Positions
 from netrecover.divergence import DivergenceLike, as_divergence
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
+from netrecover.labels import (
+    align,
+    amounts,
+    as_index,
+    as_numbers,
+    check_unique,
+    listing,
+    locate,
+    show,
+)
 from netrecover.limits import check_size
 from netrecover.summary import Summary
-from netrecover.updating.beliefs import Beliefs, check_draws, check_levels, check_weights
+from netrecover.updating.beliefs import Beliefs, check_draws, check_levels
 from netrecover.updating.blocks import Blocks, normalised
-from netrecover.updating.contour import Tilted, log_beta
+from netrecover.updating.contour import TiltedDirichlet, log_beta
 from netrecover.updating.marginals import log_tilt_factor, quantiles
-from netrecover.updating.moments import read_moments
-from netrecover.updating.projection import Posed
+from netrecover.updating.moments import Means, read_moments
+from netrecover.updating.projection import MomentProblem
 from netrecover.updating.sampling import draw
-from netrecover.updating.space import Space
-from netrecover.updating.tilting import meet, rows_of
+from netrecover.updating.space import Functions, OutcomeSpace
+from netrecover.updating.tilting import fit_tilt
 
-_LEAST_CONCENTRATION = 1e-6
+Outcomes: TypeAlias = Iterable[Hashable] | None
+
+_MIN_CONCENTRATION = 1e-6
 _MAX_TOTAL = 1e12
 _SHOWN = 12
 
@@ -51,17 +63,19 @@ class Dirichlet(Beliefs):
 
     Examples
     --------
-    >>> post = Dirichlet([1, 1, 1]).update(counts=[11, 2, 7], f=[1, 2, 3], mean=2.3)
+    >>> import netrecover as nr
+    >>> post = nr.Dirichlet([1, 1, 1]).update(counts=[11, 2, 7], f=[1, 2, 3], mean=2.3)
     >>> post.mean().round(4).tolist()
     [0.2942, 0.1115, 0.5942]
     """
 
-    _space: Space
-    _tilted: Tilted
+    _space: OutcomeSpace
+    _tilted: TiltedDirichlet
+    _base: TiltedDirichlet  # the prior updated on the counts alone
     _counts: Array
     log_normalizer: float = 0.0
 
-    def __init__(self, concentration: Any, outcomes: Iterable[Hashable] | None = None) -> None:
+    def __init__(self, concentration: VectorLike, outcomes: Outcomes = None) -> None:
         if outcomes is not None:
             labels = as_index(outcomes)
         elif isinstance(concentration, Mapping | pd.Series):
@@ -72,18 +86,24 @@ class Dirichlet(Beliefs):
             raise InputError("A Dirichlet needs a concentration for each of two or more outcomes.")
         check_size("shares", len(labels), "The Dirichlet")
         check_unique(labels, "The Dirichlet")
-        a = check_weights(align(concentration, labels, "concentration"), labels, "concentration")
-        if (small := a < _LEAST_CONCENTRATION).any():
+        a = amounts(concentration, labels, "concentration")
+        if (small := a < _MIN_CONCENTRATION).any():
             raise InputError(
-                f"The concentration must be positive, and at least {_LEAST_CONCENTRATION:g}; "
+                f"The concentration must be positive, and at least {_MIN_CONCENTRATION:g}; "
                 f"it is less for outcome {listing(labels[small])}."
             )
-        space = Space((pd.DataFrame({"outcome": labels.to_flat_index()}, labels),), rank=1)
+        space = OutcomeSpace((pd.DataFrame({"outcome": labels.to_flat_index()}, labels),), rank=1)
         zeros = np.zeros(len(a))
-        vars(self).update(_space=space, _tilted=_with_counts(a, zeros, zeros), _counts=zeros)
+        flat = _with_counts(a, zeros, zeros)
+        vars(self).update(_space=space, _tilted=flat, _base=flat, _counts=zeros)
 
     def update(
-        self, counts: Any = None, f: Any = None, mean: Any = None, *, keep: bool = False
+        self,
+        counts: VectorLike | None = None,
+        f: Functions | None = None,
+        mean: Means = None,
+        *,
+        keep: bool = False,
     ) -> Dirichlet:
         """The posterior given counts and moments together.
 
@@ -109,22 +129,23 @@ class Dirichlet(Beliefs):
             raise InputError("mean needs f, the value of each outcome.")
         moments = read_moments(self._space, f, mean)
         counts = np.zeros(len(self.outcomes)) if counts is None else self._read_counts(counts)
-        origin, all_counts = self._origin or self, self._counts + counts
-        all_moments, prior = self._all_moments + moments, self._without_past()
+        origin, all_counts = self._first_prior or self, self._counts + counts
+        all_moments, prior = self._all_moments + moments, self._without_prior()
         if keep:
             prior, counts, moments = origin, all_counts, all_moments
         before = prior._tilted
         base = _with_counts(before.a, before.tilt, counts) if counts.any() else before
-        tilted, multipliers, log_normalizer = meet(self._space, base, moments)
-        return self._made(
+        orderings = gammaln(counts.sum() + 1) - gammaln(counts + 1).sum()
+        tilted, multipliers, log_normalizer = fit_tilt(self._space, base, moments)
+        return self._from_fields(
             prior=prior,
-            log_evidence=_log_probability(before, base, counts),
+            log_evidence=float(orderings + base.log_integral - before.log_integral),
             log_normalizer=log_normalizer,
             _space=self._space,
             _tilted=tilted,
             _base=base,
             _counts=all_counts,
-            _origin=origin,
+            _first_prior=origin,
             _moments=moments,
             _all_moments=all_moments,
             _multipliers=multipliers,
@@ -132,12 +153,12 @@ class Dirichlet(Beliefs):
 
     @property
     def outcomes(self) -> pd.Index:
-        """The labels."""
-        return self._space.labels
+        """The outcomes' labels."""
+        return self._space.labels.copy()
 
     @property
     def concentration(self) -> pd.Series:
-        """The original prior's, plus all counts so far."""
+        """The original prior's concentration, plus all counts so far."""
         return self._series(self._tilted.a, "concentration")
 
     @property
@@ -162,7 +183,7 @@ class Dirichlet(Beliefs):
     @property
     def moments(self) -> pd.DataFrame:
         """Each moment of the last update: its target, mean before and after, and multiplier."""
-        f, before = self._f, (self.prior or self)._tilted
+        f, before = self._moments.matrix(len(self._counts)), (self.prior or self)._tilted
         return self._moments.table(f @ before.mean, f @ self._tilted.mean, self._multipliers)
 
     @property
@@ -172,7 +193,7 @@ class Dirichlet(Beliefs):
         seen = after.a > before.a
         gain = (after.a - before.a)[seen] @ after.mean_log(seen)
         gain += (after.tilt - before.tilt) @ after.mean
-        return max(float(gain - _log_mass(after) + _log_mass(before)), 0.0)
+        return max(float(gain - after.log_integral + before.log_integral), 0.0)
 
     def mean(self) -> pd.Series:
         """Each share's mean, which is also the chance that the next observation is of its kind."""
@@ -186,7 +207,7 @@ class Dirichlet(Beliefs):
         """Each share's standard deviation."""
         return self._series(np.sqrt(self._tilted.variance), "std")
 
-    def cov(self, f: Any = None) -> pd.DataFrame:
+    def cov(self, f: Functions | None = None) -> pd.DataFrame:
         """The covariances of the shares, or of `f . theta` for each column of `f`."""
         if f is None:
             check_size("dense cells", len(self.outcomes) ** 2, "The covariance matrix")
@@ -194,25 +215,27 @@ class Dirichlet(Beliefs):
         else:
             moments = read_moments(self._space, f, 0.0)
             labels = moments.labels
-            matrix = self._tilted.covariance(rows_of(moments, len(self.outcomes)))
+            matrix = self._tilted.covariance(moments.matrix(len(self.outcomes)))
         return pd.DataFrame(matrix, labels, labels, copy=False)
 
-    def quantile(self, levels: Any, outcomes: Iterable[Hashable] | None = None) -> Any:
+    def quantile(self, levels: ArrayLike, outcomes: Outcomes = None) -> pd.Series | pd.DataFrame:
         """Each share's quantile: a Series for one level, else a column per level."""
         chosen, wanted = self._positions(outcomes), check_levels(levels)
         table = pd.DataFrame(quantiles(self._tilted, chosen, wanted), self.outcomes[chosen], wanted)
         return table if np.ndim(levels) else table.iloc[:, 0]
 
-    def intervals(
-        self, level: float = 0.9, outcomes: Iterable[Hashable] | None = None
-    ) -> pd.DataFrame:
+    def intervals(self, level: float = 0.9, outcomes: Outcomes = None) -> pd.DataFrame:
         """Each share's mean, and its credible interval with equal tails."""
         tail = (1 - check_levels(level, "level")[0]) / 2
         table = self.quantile([tail, 1 - tail], outcomes).set_axis(["lower", "upper"], axis=1)
         table.insert(0, "mean", self.mean())
         return table
 
-    def density(self, outcome: Hashable, x: Any = None) -> Any:
+    @overload
+    def density(self, outcome: Hashable, x: float) -> float: ...  # type: ignore[overload-overlap]
+    @overload
+    def density(self, outcome: Hashable, x: ArrayLike | None = None) -> pd.Series: ...
+    def density(self, outcome: Hashable, x: ArrayLike | None = None) -> float | pd.Series:
         """One share's marginal density: a float at one `x`, else a Series over `x`.
 
         By default `x` is a grid over all but a thousandth of the mass.
@@ -240,11 +263,11 @@ class Dirichlet(Beliefs):
         variance = n * mean * (1 - mean) + n * (n - 1.0) * self._tilted.variance
         return pd.DataFrame({"mean": n * mean, "std": np.sqrt(variance)}, self.outcomes)
 
-    def log_predictive(self, counts: Any) -> float:
+    def log_predictive(self, counts: VectorLike) -> float:
         """The log of the probability that new observations, as many as these, give these counts."""
         return self.update(counts).log_evidence
 
-    def sample(self, n: int = 1, seed: Any = None) -> pd.DataFrame:
+    def sample(self, n: int = 1, seed: Seed = None) -> pd.DataFrame:
         """`n` independent draws of the shares, with a column per outcome."""
         size, rng = len(self.outcomes), np.random.default_rng(seed)
         shares = np.empty((check_draws(n, size), size))
@@ -262,28 +285,28 @@ class Dirichlet(Beliefs):
         with np.errstate(divide="ignore"):
             blocks: Blocks = (normalised(self._space.every, np.log(self._counts))[0],)
         if self._moments:
-            posed = Posed(self._space, blocks, self._moments, as_divergence(divergence))
+            problem = MomentProblem(self._space, blocks, self._moments, as_divergence(divergence))
             try:
-                blocks = posed.project().blocks
+                blocks = problem.project().blocks
             except InfeasibleError as error:
-                raise InfeasibleError(
-                    "There is no Sanov estimate: the outcomes that were seen cannot meet the "
-                    "moments by themselves.",
-                    error.rows,
-                ) from None
+                cause = "the outcomes that were seen cannot meet the moments by themselves"
+                raise InfeasibleError(f"There is no Sanov estimate: {cause}.", error.rows) from None
         return self._series(blocks[0].p, "sanov")
 
-    def multiplier_curve(self, means: Any = None, moment: Hashable | None = None) -> pd.Series:
+    def multiplier_curve(
+        self, means: ArrayLike | None = None, moment: Hashable | None = None
+    ) -> pd.Series:
         """A moment's multiplier, had its mean been each of `means`; NaN where none exists."""
-        span = self._f.min(axis=1), self._f.max(axis=1)
+        f = self._moments.matrix(len(self._counts))
+        span = f.min(axis=1), f.max(axis=1)
         return self._moments.curve(
-            moment, means, span, lambda moments: meet(self._space, self._base, moments)[1]
+            moment, means, span, lambda moments: fit_tilt(self._space, self._base, moments)[1]
         )
 
     def summary(self) -> Summary:
         """The moments, and the largest shares with their 90% credible intervals."""
         facts: dict[str, Any] = {"Outcomes": len(self.outcomes), "Counts": self._counts.sum()}
-        tables, notes = {}, self._superseded()
+        tables = {}
         if self.prior is not None:
             facts["Information gained (nats)"] = self.information_gain
             facts["Log evidence"] = self.log_evidence
@@ -294,13 +317,9 @@ class Dirichlet(Beliefs):
         shown = self.describe(self.outcomes[largest])
         caption = "Shares" if len(shown) == len(self.outcomes) else f"The {_SHOWN} largest shares"
         tables[f"{caption}, with 90% credible intervals"] = shown
-        return Summary(
-            f"Dirichlet {'posterior' if self._origin else 'prior'}", facts, tables, notes
-        )
+        return self._summary(facts, tables, [])
 
-    def describe(
-        self, outcomes: Iterable[Hashable] | None = None, level: float = 0.9
-    ) -> pd.DataFrame:
+    def describe(self, outcomes: Outcomes = None, level: float = 0.9) -> pd.DataFrame:
         """Each share's count, prior mean, mean, standard deviation and credible interval."""
         table = self.intervals(level, outcomes)
         table.insert(1, "std", self.std())
@@ -315,24 +334,15 @@ class Dirichlet(Beliefs):
             f"moments={len(self._moments)})"
         )
 
-    @cached_property
-    def _base(self) -> Tilted:
-        """The prior updated on the counts alone."""
-        return self._tilted
-
-    @cached_property
-    def _f(self) -> Array:
-        return rows_of(self._moments, len(self.outcomes))
-
     def _series(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, self.outcomes, name=name, copy=True)
 
-    def _read_counts(self, counts: Any) -> Array:
+    def _read_counts(self, counts: VectorLike) -> Array:
         if np.isscalar(counts):
             raise InputError("counts needs a number for each outcome.")
-        return check_weights(align(counts, self.outcomes, "counts", 0.0), self.outcomes, "counts")
+        return amounts(align(counts, self.outcomes, "counts", 0.0), self.outcomes, "Each count")
 
-    def _positions(self, outcomes: Iterable[Hashable] | None) -> Positions:
+    def _positions(self, outcomes: Outcomes) -> Positions:
         if outcomes is None:
             return np.arange(len(self.outcomes))
         wanted = as_index([outcomes] if np.isscalar(outcomes) else outcomes)
@@ -342,17 +352,7 @@ class Dirichlet(Beliefs):
         return positions
 
 
-def _with_counts(a: Array, tilt: Array, counts: Array) -> Tilted:
+def _with_counts(a: Array, tilt: Array, counts: Array) -> TiltedDirichlet:
     if max(a.max(), counts.max()) > _MAX_TOTAL or (a + counts).sum() > _MAX_TOTAL:
         raise InputError(f"The concentrations and counts must sum to at most {_MAX_TOTAL:g}.")
-    return Tilted(a + counts, tilt)
-
-
-def _log_mass(tilted: Tilted) -> float:
-    return log_beta(tilted.a) + tilted.log_normalizer
-
-
-def _log_probability(before: Tilted, after: Tilted, counts: Array) -> float:
-    """Of the counts that took `before` to `after`."""
-    orderings = gammaln(counts.sum() + 1) - gammaln(counts + 1).sum()
-    return float(orderings + _log_mass(after) - _log_mass(before))
+    return TiltedDirichlet(a + counts, tilt)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from netrecover.aliases import Seed
 from netrecover.arrays import Array
 from netrecover.divergence import ENTROPY, Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
@@ -21,9 +24,9 @@ from netrecover.summary import Summary
 from netrecover.updating import blocks as on_blocks
 from netrecover.updating.beliefs import Beliefs, check_draws, check_levels
 from netrecover.updating.blocks import Blocks
-from netrecover.updating.moments import Moments, merge_sum, read_events, read_moments, read_weights
-from netrecover.updating.projection import Posed, held_out
-from netrecover.updating.space import Space, Term, space_of
+from netrecover.updating.moments import Means, merge_sum, read_events, read_moments, read_weights
+from netrecover.updating.projection import MomentProblem, held_out
+from netrecover.updating.space import Functions, OutcomeSpace, Support, Term, space_of
 
 _SHOWN = 25
 
@@ -42,11 +45,12 @@ class Discrete(Beliefs):
 
     Examples
     --------
-    >>> Discrete([1, 2, 3]).update(mean=2.3).probabilities.round(4).tolist()
+    >>> import netrecover as nr
+    >>> nr.Discrete([1, 2, 3]).update(mean=2.3).probabilities.round(4).tolist()
     [0.1948, 0.3104, 0.4948]
     """
 
-    _space: Space
+    _space: OutcomeSpace
     _blocks: Blocks
     divergence: Divergence = ENTROPY
     _all_likelihood: tuple[Term, ...] = ()
@@ -54,23 +58,32 @@ class Discrete(Beliefs):
     _solution: Solution | None = None
     _means: Array | None = None
 
-    def __init__(self, support: Any, probabilities: Any = None) -> None:
-        weighted = isinstance(support, Mapping) and all(
-            isinstance(p, Real) for p in support.values()
-        )
-        if weighted and probabilities is None:
-            support, probabilities = as_index(support), list(support.values())
+    def __init__(self, support: Support, probabilities: Functions | None = None) -> None:
+        given = list(support.values()) if isinstance(support, Mapping) else [None]
+        if probabilities is None and all(isinstance(p, Real) for p in given):
+            support, probabilities = as_index(support), given  # type: ignore[arg-type]
         space = space_of(support)
         vars(self).update(_space=space, _blocks=_weighted(space, probabilities, None))
 
     @classmethod
-    def from_draws(cls, draws: Any, weights: Any = None, *, log_weights: Any = None) -> Discrete:
+    def from_draws(
+        cls,
+        draws: Support,
+        weights: Functions | None = None,
+        *,
+        log_weights: Functions | None = None,
+    ) -> Discrete:
         """The distribution that any sampler's draws stand for, with their importance weights."""
         space = space_of(draws, draws=True)
-        return cls._made(_space=space, _blocks=_weighted(space, weights, log_weights))
+        return cls._from_fields(_space=space, _blocks=_weighted(space, weights, log_weights))
 
     @classmethod
-    def product(cls, variables: Mapping[Hashable, Any] | None = None, /, **named: Any) -> Discrete:
+    def product(
+        cls,
+        variables: Mapping[Any, Discrete | Support] | None = None,
+        /,
+        **named: Discrete | Support,
+    ) -> Discrete:
         """Independent variables, each given by name as a `Discrete` or as its support.
 
         The joint table is built only for variables that one function ties together, or for a
@@ -90,19 +103,19 @@ class Discrete(Beliefs):
                 table = table.set_axis([name] if len(part.variables) == 1 else names, axis=1)
                 tables.append(table.set_axis(table.index.to_flat_index().rename(table.columns[0])))
         check_unique(as_index(name for table in tables for name in table), "The product")
-        return cls._made(_space=Space(tuple(tables)), _blocks=tuple(blocks))
+        return cls._from_fields(_space=OutcomeSpace(tuple(tables)), _blocks=tuple(blocks))
 
     def update(
         self,
-        likelihood: Any = None,
-        f: Any = None,
-        mean: Any = None,
+        likelihood: Functions | None = None,
+        f: Functions | None = None,
+        mean: Means = None,
         *,
-        log_likelihood: Any = None,
-        lower: Any = None,
-        upper: Any = None,
-        event: Any = None,
-        probability: Any = None,
+        log_likelihood: Functions | None = None,
+        lower: Means = None,
+        upper: Means = None,
+        event: Functions | None = None,
+        probability: Means = None,
         divergence: DivergenceLike = 0,
         keep: bool = False,
     ) -> Discrete:
@@ -139,19 +152,19 @@ class Discrete(Beliefs):
         data = read_weights(space, likelihood, log_likelihood, "likelihood")
         moments = read_moments(space, f, mean, lower, upper)
         moments += read_events(space, event, probability)
-        origin, prior = self._origin or self, self._without_past()
+        origin, prior = self._first_prior or self, self._without_prior()
         all_data = merge_sum([*self._all_likelihood, *data])
         all_moments = self._all_moments + moments
         if keep:
             prior, data, moments = origin, all_data, all_moments
         base, log_evidence = on_blocks.bayes(space, prior._blocks, data)
-        informed = self._made(
+        informed = self._from_fields(
             prior=prior,
             log_evidence=log_evidence,
             _space=space,
             _blocks=base,
             _base=base,
-            _origin=origin,
+            _first_prior=origin,
             _moments=moments,
             _all_moments=all_moments,
             _all_likelihood=all_data,
@@ -162,14 +175,10 @@ class Discrete(Beliefs):
         """The last update again, under another divergence."""
         fields: dict[str, Any] = {"divergence": as_divergence(divergence)}
         if self._moments:
-            projection = self._pose(self._moments, fields["divergence"]).project(self._solution)
-            fields |= {
-                "_blocks": projection.blocks,
-                "_multipliers": projection.multipliers,
-                "_means": projection.means,
-                "_solution": projection.solution,
-            }
-        return self._made(**vars(self) | fields)
+            problem = MomentProblem(self._space, self._base, self._moments, fields["divergence"])
+            names = "_blocks", "_multipliers", "_means", "_solution"
+            fields |= zip(names, problem.project(self._solution), strict=True)
+        return self._from_fields(**vars(self) | fields)
 
     def score(self) -> Score:
         """How well each moment of the last update is predicted from the others."""
@@ -194,7 +203,7 @@ class Discrete(Beliefs):
     def probabilities(self) -> pd.Series:
         """Each outcome's probability. In a product, the last variable changes fastest."""
         p = on_blocks.marginal(self._space, self._blocks, self._space.every)
-        return pd.Series(p, self._space.labels, name="probability", copy=False)
+        return pd.Series(p, self._space.labels.copy(), name="probability", copy=False)
 
     @property
     def moments(self) -> pd.DataFrame:
@@ -234,7 +243,7 @@ class Discrete(Beliefs):
 
     @property
     def effective_sample_size(self) -> float:
-        """`1 / sum p^2`: how many equally likely outcomes would be as spread out."""
+        """Kish's effective sample size, `1 / sum p^2`."""
         return math.prod(1 / float(block.p @ block.p) for block in self._blocks)
 
     def marginal(self, variable: Hashable | list[Hashable] | None = None) -> pd.Series:
@@ -248,25 +257,25 @@ class Discrete(Beliefs):
         keys = [pd.Series(space.column(name, axes), name=name) for name in names]
         return p.groupby(keys, dropna=False).sum()
 
-    def expect(self, f: Any) -> Any:
+    def expect(self, f: Functions) -> float | pd.Series:
         """The mean of a function, or the probability of an event; a Series for several."""
         labels, terms = self._space.functions(f, "f")
         means = on_blocks.expectations(self._space, self._blocks, terms, len(labels))
         return float(means[0]) if len(labels) == 1 else pd.Series(means, labels, name="mean")
 
-    def mean(self) -> Any:
+    def mean(self) -> float | pd.Series:
         """Each numeric variable's mean; a float if the support is a list of values."""
         return self._per_variable(self._statistics(["mean"])["mean"])
 
-    def var(self) -> Any:
+    def var(self) -> float | pd.Series:
         """Each numeric variable's variance; a float if the support is a list of values."""
         return self._per_variable(self._statistics(["var"])["var"])
 
-    def std(self) -> Any:
+    def std(self) -> float | pd.Series:
         """Each numeric variable's standard deviation."""
         return self.var() ** 0.5
 
-    def quantile(self, levels: Any) -> Any:
+    def quantile(self, levels: ArrayLike) -> float | pd.Series | pd.DataFrame:
         """The least value of each numeric variable whose cumulative probability is each level."""
         table = self._statistics(list(check_levels(levels)))
         return self._per_variable(table if np.ndim(levels) else table.iloc[:, 0])
@@ -280,7 +289,7 @@ class Discrete(Beliefs):
             table.insert(0, "prior", self.prior._statistics(["mean"])["mean"])
         return table.rename_axis("variable")
 
-    def sample(self, n: int = 1, seed: Any = None) -> pd.Series | pd.DataFrame:
+    def sample(self, n: int = 1, seed: Seed = None) -> pd.Series | pd.DataFrame:
         """`n` independent outcomes: a Series if the support is a list of values."""
         space, rng = self._space, np.random.default_rng(seed)
         n, drawn = check_draws(n, len(space.axis_of)), {}
@@ -293,16 +302,14 @@ class Discrete(Beliefs):
         frame = pd.concat([drawn[axis] for axis in space.every], axis=1)
         return frame.iloc[:, 0] if space.rank == 1 else frame
 
-    def multiplier_curve(self, means: Any = None, moment: Hashable | None = None) -> pd.Series:
+    def multiplier_curve(
+        self, means: ArrayLike | None = None, moment: Hashable | None = None
+    ) -> pd.Series:
         """A moment's multiplier, had its mean been each of `means`; NaN where none exists."""
         self._moments.row(moment)
-        posed = self._pose(self._moments, self.divergence)
-        return self._moments.curve(
-            moment,
-            means,
-            posed.span,
-            lambda moments: self._pose(moments, self.divergence).project().multipliers,
-        )
+        problem = partial(MomentProblem, self._space, self._base, divergence=self.divergence)
+        span = problem(self._moments).span
+        return self._moments.curve(moment, means, span, lambda m: problem(m).project().multipliers)
 
     def summary(self) -> Summary:
         """The moments, the variables, and the probabilities if they are few."""
@@ -311,7 +318,7 @@ class Discrete(Beliefs):
             "Outcomes": size if size < 10**15 else f"about 1e{round(math.log10(size))}",
             "Effective sample size": effective,
         }
-        tables, notes = {}, self._superseded()
+        tables, notes = {}, []
         if self.prior is not None:
             facts["Divergence"] = str(self.divergence)
             facts["Information gained (nats)"] = self.information_gain
@@ -332,7 +339,7 @@ class Discrete(Beliefs):
             columns = [self.support, self.probabilities]
             columns[1:1] = [self.prior.probabilities.rename("prior")] if self.prior else []
             tables["Probabilities"] = pd.concat(columns, axis=1).reset_index(drop=True)
-        return Summary(f"Discrete {'posterior' if self._origin else 'prior'}", facts, tables, notes)
+        return self._summary(facts, tables, notes)
 
     def __repr__(self) -> str:
         shape = self._space.shape(self._space.every)
@@ -342,23 +349,21 @@ class Discrete(Beliefs):
             f"moments={len(self._moments)})"
         )
 
-    def _pose(self, moments: Moments, divergence: Divergence) -> Posed:
-        return Posed(self._space, self._base, moments, divergence)
-
     def _statistics(self, wanted: list[Any]) -> pd.DataFrame:
         return on_blocks.statistics(self._space, self._blocks, wanted)
 
-    def _per_variable(self, values: pd.Series | pd.DataFrame) -> Any:
+    def _per_variable(self, values: pd.Series | pd.DataFrame) -> float | pd.Series | pd.DataFrame:
         if values.empty:
             raise InputError("The outcomes are not numbers. Use expect(f) or marginal().")
         return values.iloc[0] if self._space.rank == 1 else values
 
 
-def _weighted(space: Space, weights: Any, log_weights: Any) -> Blocks:
+def _weighted(
+    space: OutcomeSpace, weights: Functions | None, log_weights: Functions | None
+) -> Blocks:
     """The one block of a table with these weights."""
-    logs = np.zeros(len(space.labels))
-    for term in read_weights(space, weights, log_weights, "probability", several=False):
-        logs += term.values[0]
+    terms = read_weights(space, weights, log_weights, "probability", several=False)
+    logs = sum((term.values[0] for term in terms), np.zeros(len(space.labels)))
     if logs.max() == -np.inf:
         raise InputError("The probabilities are all zero.")
     return (on_blocks.normalised(space.every, logs)[0],)

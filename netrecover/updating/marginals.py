@@ -12,11 +12,17 @@ from math import factorial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, betaln, expit, gammainccinv, gammaincinv, gammaln, log_expit
+from scipy import special
+from scipy.special import betaln, expit, gammaln, log1p, log_expit
 
 from netrecover.arrays import Array, Mask, Positions
-from netrecover.updating.contour import Complex, Contour, Tilted, log_one_plus
-from netrecover.updating.panels import NEGLIGIBLE, Panels, edges_across, edges_around
+from netrecover.updating.contour import Complex, Contour, TiltedDirichlet
+from netrecover.updating.quadrature import (
+    NEGLIGIBLE,
+    PiecewiseChebyshev,
+    edges_across,
+    edges_around,
+)
 
 _TAYLOR_TERMS = 44
 _TAYLOR_RANGE = 39.0  # those terms suffice within this distance, over the contour's length
@@ -26,16 +32,16 @@ _BATCH_CELLS = 5_000
 _BATCH_OUTCOMES = 10_000
 
 
-def quantiles(tilted: Tilted, outcomes: Positions, levels: Array) -> Array:
+def quantiles(tilted: TiltedDirichlet, outcomes: Positions, levels: Array) -> Array:
     """Each outcome's share at each level: outcomes by levels."""
     a, tilt = tilted.a, tilted.tilt
     if not np.ptp(tilt):
-        return betaincinv(a[outcomes, None], a.sum() - a[outcomes, None], levels)
+        return special.betaincinv(a[outcomes, None], a.sum() - a[outcomes, None], levels)
     _, first, back = np.unique((a + 1j * tilt)[outcomes], return_index=True, return_inverse=True)
     distinct = outcomes[first]
     variances = tilted.modes / tilted.rates
     slight = variances[distinct] < _DOMINANT * variances.sum()
-    minor = slight & (_swing(tilted, distinct) < _TAYLOR_RANGE / abs(tilted.nodes[-1]))
+    minor = slight & (_max_deviation(tilted, distinct) < _TAYLOR_RANGE / abs(tilted.nodes[-1]))
     broad = slight & ~minor & (a[distinct] < _BROAD)
     logits = np.empty((len(distinct), len(levels)))
     for kind, panels in ((minor, _minor_panels), (broad, _broad_panels)):
@@ -47,7 +53,7 @@ def quantiles(tilted: Tilted, outcomes: Positions, levels: Array) -> Array:
     return np.where((levels > 0) & (levels < 1), expit(logits[back]), levels)
 
 
-def sum_quantiles(tilted: Tilted, chosen: Mask, levels: Array) -> Array:
+def sum_quantiles(tilted: TiltedDirichlet, chosen: Mask, levels: Array) -> Array:
     """The logit of the chosen outcomes' total share, at each level."""
     inside, outside = tilted.a[chosen].sum(), tilted.a[~chosen].sum()
 
@@ -57,10 +63,10 @@ def sum_quantiles(tilted: Tilted, chosen: Mask, levels: Array) -> Array:
 
     mean, variance = tilted.mean[None] @ chosen, tilted.covariance(chosen[None].astype(float))[0]
     edges = edges_around(mean, variance, min(inside, outside))
-    return Panels(log_density, edges, _noise(tilted)).logits(levels)[0]
+    return PiecewiseChebyshev(log_density, edges, _rounding_error(tilted)).logits(levels)[0]
 
 
-def log_tilt_factor(tilted: Tilted, chosen: Mask, share: Array, rest: Array) -> Array:
+def log_tilt_factor(tilted: TiltedDirichlet, chosen: Mask, share: Array, rest: Array) -> Array:
     """The log of the tilted density over the plain one, where the chosen outcomes hold `share`."""
     a, tilt = tilted.a, tilted.tilt
     return (
@@ -83,7 +89,7 @@ def _log_normalizers(a: Array, tilt: Array, scales: Array) -> Array:
     return logs.reshape(scales.shape)
 
 
-class _Run(NamedTuple):
+class _SharedContour(NamedTuple):
     """Nearby scales of a tilt, on the contour of the first, which each is `1 + stretch` times.
 
     For each, `level` plus the log of the sum of its row of `weights` is the log normaliser.
@@ -97,7 +103,7 @@ class _Run(NamedTuple):
     rates: Array
 
 
-def _rescaled(a: Array, tilt: Array, scales: Array) -> Iterator[_Run]:
+def _rescaled(a: Array, tilt: Array, scales: Array) -> Iterator[_SharedContour]:
     """Contours for a tilt whose top is zero, at rising scales."""
     total = a.sum()
     spacing = np.log1p(min(1.0, 2 / np.sqrt(total)))
@@ -113,10 +119,12 @@ def _rescaled(a: Array, tilt: Array, scales: Array) -> Iterator[_Run]:
             stretch = (scales[run] - scales[run.start]) / scales[run.start]
             level = stretch * rates.min() - (total - 1) * np.log1p(stretch)
             weights = contours.weights[row] * np.exp(stretch[:, None] * nodes)
-            yield _Run(run, stretch, contours.log_normalizer[row] + level, weights, nodes, rates)
+            yield _SharedContour(
+                run, stretch, contours.log_normalizer[row] + level, weights, nodes, rates
+            )
 
 
-def _broad_panels(tilted: Tilted, outcomes: Positions) -> Panels:
+def _broad_panels(tilted: TiltedDirichlet, outcomes: Positions) -> PiecewiseChebyshev:
     """For outcomes that may take a wide range of shares, on one grid and so the same contours."""
     total, own_a, own_tilt = tilted.a.sum(), tilted.a[outcomes], tilted.tilt[outcomes]
     constant = -gammaln(own_a) - tilted.log_normalizer
@@ -127,7 +135,7 @@ def _broad_panels(tilted: Tilted, outcomes: Positions) -> Panels:
         a, others = own_a[asking, None], np.empty((len(asking), len(rests)))
         for run in _rescaled(tilted.a, tilted.tilt, rests):
             b = run.rates[outcomes[asking], None]
-            removed = (np.exp(a * log_one_plus(run.nodes / b)) @ run.weights.T).real
+            removed = (np.exp(a * log1p(run.nodes / b)) @ run.weights.T).real
             others[:, run.span] = run.level + a * np.log(b * (1 + run.stretch))
             others[:, run.span] += np.log(np.maximum(removed, 1e-300))
         column = owner[:, None]
@@ -136,29 +144,29 @@ def _broad_panels(tilted: Tilted, outcomes: Positions) -> Panels:
         return own + others[place[:, None], back.reshape(logits.shape)]
 
     edges = edges_across(tilted.mean[outcomes], min(own_a.min(), total - own_a.max()))
-    return Panels(log_density, edges, _noise(tilted))
+    return PiecewiseChebyshev(log_density, edges, _rounding_error(tilted))
 
 
-def _swing(tilted: Tilted, outcomes: Positions) -> Array:
+def _max_deviation(tilted: TiltedDirichlet, outcomes: Positions) -> Array:
     """How far each outcome's gamma can be from its mean."""
     a, back = np.unique(tilted.a[outcomes], return_inverse=True)
-    swing = np.maximum(gammainccinv(a, NEGLIGIBLE) - a, a - gammaincinv(a, NEGLIGIBLE))
-    return swing[back] / tilted.rates[outcomes]
+    low, high = special.gammaincinv(a, NEGLIGIBLE), special.gammainccinv(a, NEGLIGIBLE)
+    return np.maximum(high - a, a - low)[back] / tilted.rates[outcomes]
 
 
-def _minor_panels(tilted: Tilted, outcomes: Positions) -> Panels:
-    """For outcomes whose swings the others easily make up, all from the one contour.
+def _minor_panels(tilted: TiltedDirichlet, outcomes: Positions) -> PiecewiseChebyshev:
+    """For outcomes whose gamma varies little beside the sum of all, from the whole's contour.
 
     Such a density is its gamma's, times a gentle factor whose Taylor series about the gamma's
     mean has contour averages for coefficients.
     """
     a, rates, modes = tilted.a[outcomes], tilted.rates[outcomes], tilted.modes[outcomes]
     unit, w = _TAYLOR_RANGE / abs(tilted.nodes[-1]), tilted.nodes / rates[:, None]
-    without = np.exp(a[:, None] * (log_one_plus(w) - w)) * tilted.weights
+    without = np.exp(a[:, None] * (log1p(w) - w)) * tilted.weights
     powers = np.vander(-unit * tilted.nodes, _TAYLOR_TERMS, increasing=True)
     taylor = (without @ powers).real / [float(factorial(n)) for n in range(_TAYLOR_TERMS)]
-    # Where all swings are small, the later terms add nothing.
-    farthest = _swing(tilted, outcomes).max() / unit
+    # Where all deviations are small, the later terms add nothing.
+    farthest = _max_deviation(tilted, outcomes).max() / unit
     needed = abs(taylor).max(axis=0) * farthest ** np.arange(_TAYLOR_TERMS) > NEGLIGIBLE
     taylor = taylor[:, : np.flatnonzero(needed)[-1] + 1]
     constant = a * np.log(rates) - gammaln(a)
@@ -175,8 +183,8 @@ def _minor_panels(tilted: Tilted, outcomes: Positions) -> Panels:
         return gamma + np.log(np.maximum(factor, 1e-300))
 
     edges = edges_around(tilted.mean[outcomes], tilted.variance[outcomes], a)
-    return Panels(log_density, edges, _noise(tilted))
+    return PiecewiseChebyshev(log_density, edges, _rounding_error(tilted))
 
 
-def _noise(tilted: Tilted) -> float:
+def _rounding_error(tilted: TiltedDirichlet) -> float:
     return 1e-14 * (tilted.a.sum() + 1 / tilted.a.min()) - 1e-15 * tilted.tilt @ tilted.mean

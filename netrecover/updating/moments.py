@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from netrecover.arrays import Array
+from netrecover.aliases import VectorLike
+from netrecover.arrays import Array, Mask
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.labels import align, as_index, as_numbers, listing, locate, show
-from netrecover.updating.space import Space, Term
+from netrecover.updating.space import Functions, OutcomeSpace, Term
+
+Means: TypeAlias = VectorLike | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +60,13 @@ class Moments:
             np.fmin(np.fmin(self.target, self.upper), np.inf),
         )
 
+    def matrix(self, outcomes: int) -> Array:
+        """The functions of a single table, as a matrix of moments by outcomes."""
+        f = np.zeros((len(self), outcomes))
+        for term in self.terms:
+            f[term.rows] += term.values
+        return f
+
     def name(self, row: int) -> str:
         """One function, for a message."""
         label = self.labels[row]
@@ -91,7 +103,7 @@ class Moments:
     def curve(
         self,
         moment: Hashable | None,
-        means: Any,
+        means: ArrayLike | None,
         span: tuple[Array, Array],
         multipliers: Callable[[Moments], Array],
     ) -> pd.Series:
@@ -104,20 +116,20 @@ class Moments:
             raise InputError("means must be finite.")
         curve = np.full(len(means), np.nan)
         for place, mean in enumerate(means):
-            try:
+            with suppress(InfeasibleError):
                 curve[place] = multipliers(self.fixing(row, mean))[row]
-            except InfeasibleError:
-                continue
         return pd.Series(curve, pd.Index(means, name="mean"), name="multiplier")
 
 
 NO_MOMENTS = Moments(pd.RangeIndex(0), (), np.empty(0), np.empty(0), np.empty(0))
 
 
-def read_moments(space: Space, f: Any, mean: Any, lower: Any = None, upper: Any = None) -> Moments:
+def read_moments(
+    space: OutcomeSpace, f: Functions | None, mean: Means, lower: Means = None, upper: Means = None
+) -> Moments:
     """The moments of `update`'s arguments. Without `f`, they are the variables' own."""
     asked = {"mean": mean, "lower": lower, "upper": upper}
-    given = [value for value in asked.values() if value is not None]
+    given: list[Any] = [value for value in asked.values() if value is not None]
     if not given:
         if f is not None:
             raise InputError("f needs a mean to meet.")
@@ -150,7 +162,7 @@ def read_moments(space: Space, f: Any, mean: Any, lower: Any = None, upper: Any 
     return moments
 
 
-def read_events(space: Space, event: Any, probability: Any) -> Moments:
+def read_events(space: OutcomeSpace, event: Functions | None, probability: Means) -> Moments:
     """The moments that give events their probabilities."""
     if (event is None) != (probability is None):
         raise InputError("event and probability go together.")
@@ -171,7 +183,11 @@ def read_events(space: Space, event: Any, probability: Any) -> Moments:
 
 
 def read_weights(
-    space: Space, weights: Any, logs: Any, what: str, several: bool = True
+    space: OutcomeSpace,
+    weights: Functions | None,
+    logs: Functions | None,
+    what: str,
+    several: bool = True,
 ) -> tuple[Term, ...]:
     """Terms that sum to the log of the weights. Several columns multiply."""
     parts = []
@@ -203,7 +219,7 @@ def merge_sum(terms: list[Term]) -> tuple[Term, ...]:
 
 
 def _check_values(
-    space: Space, name: Callable[[int], str], term: Term, right: Any, rule: str
+    space: OutcomeSpace, name: Callable[[int], str], term: Term, right: Mask, rule: str
 ) -> None:
     """Name the first of a term's values that is not `right`, if there is one."""
     if not right.all():

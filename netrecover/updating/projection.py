@@ -1,4 +1,4 @@
-"""The distribution nearest to a prior that meets some moments, posed for the solver.
+"""The information projection: the distribution nearest to a prior that meets some moments.
 
 Relative entropy adds up over independent blocks, so their tables are laid end to end as the
 unknowns, each with a total of its own. Other divergences need the one joint table.
@@ -6,9 +6,9 @@ unknowns, each with a total of its own. Other divergences need the one joint tab
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,20 +23,19 @@ from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
 from netrecover.labels import listing
-from netrecover.updating.blocks import Block, Blocks, joined, normalised, terms_by_block
+from netrecover.updating.blocks import Block, Blocks, merge_blocks, normalised, terms_by_block
 from netrecover.updating.moments import Moments
 from netrecover.updating.reweighting import reweight
-from netrecover.updating.space import Space, Term
-from netrecover.updating.stages import FLOOR, Answer, floored, solve_in_stages
+from netrecover.updating.space import OutcomeSpace, Term
+from netrecover.updating.tempering import FLOOR, LogSolution, floored, solve_by_tempering
 
 _MAX_SCORED_CELLS = 20_000_000
 _LARGEST = 1e150  # so that squares do not overflow
-_LEAST_LOG = -600.0
+_MIN_LOG = -600.0
 _EDGE = 1e-14  # a mean this far past an end of its range, relative to that end, is at it
 
 
-@dataclass(frozen=True, eq=False)
-class Projection:
+class Projection(NamedTuple):
     """The posterior, each moment's multiplier and mean, and what a refit can start from."""
 
     blocks: Blocks
@@ -45,7 +44,7 @@ class Projection:
     solution: Solution | None
 
 
-class Posed:
+class MomentProblem:
     """Moments on a prior, as rows of non-negative numbers.
 
     Each function is measured from the end of its range that is nearer to its target. That
@@ -53,14 +52,14 @@ class Posed:
     """
 
     def __init__(
-        self, space: Space, blocks: Blocks, moments: Moments, divergence: Divergence
+        self, space: OutcomeSpace, blocks: Blocks, moments: Moments, divergence: Divergence
     ) -> None:
         spans = [term.axes for term in moments.terms] if divergence == ENTROPY else [space.every]
-        self.blocks = blocks = joined(space, blocks, spans)
+        self.blocks = blocks = merge_blocks(space, blocks, spans)
         self.moments, self.divergence = moments, divergence
         self._cuts = np.cumsum([0, *(len(block.logs) for block in blocks)])
         self._pieces = [
-            _Piece(space, block, terms)
+            _BlockFunctions(space, block, terms)
             for block, terms in zip(blocks, terms_by_block(blocks, moments.terms), strict=True)
         ]
 
@@ -98,7 +97,7 @@ class Posed:
         problem = Problem(
             self._operator(flipped),
             np.append(target, totals),
-            floored(_end_to_end(self.blocks), _LEAST_LOG),
+            floored(_stacked_logs(self.blocks), _MIN_LOG),
             self.divergence,
             lower=np.append(lower, -np.inf * totals) if banded else None,
             upper=np.append(upper, np.inf * totals) if banded else None,
@@ -145,17 +144,17 @@ class Posed:
             columns.append(sp.csc_array(entries, shape=(count + len(tables), size)))
         return as_operator(sp.hstack(columns, format="csc"))
 
-    def _solve(self, problem: Problem, start: Solution | None) -> Answer:
-        logs = _end_to_end(self.blocks)
+    def _solve(self, problem: Problem, start: Solution | None) -> LogSolution:
+        logs = _stacked_logs(self.blocks)
         if self.divergence == ENTROPY and ((logs < FLOOR) & (logs > -np.inf)).any():
-            return solve_in_stages(problem, logs, lambda logs: _end_to_end(self._split(logs)))
+            return solve_by_tempering(problem, logs, lambda logs: _stacked_logs(self._split(logs)))
         same_shape = start and (len(start.multipliers), len(start.x)) == problem.operator.shape
         solution = solve(problem, start if same_shape else None)
         with np.errstate(divide="ignore"):
             found = np.log(solution.x)
         if self.divergence == ENTROPY and (lost := (solution.x == 0) & ~solution.held).any():
             found[lost] = (logs + problem.operator.adjoint(solution.multipliers))[lost]
-        return Answer(found, solution)
+        return found, solution
 
     def _split(self, logs: Array) -> Blocks:
         return tuple(
@@ -174,36 +173,40 @@ class Posed:
         )
 
 
-def _end_to_end(blocks: Blocks) -> Array:
+def _stacked_logs(blocks: Blocks) -> Array:
     return np.concatenate([block.logs for block in blocks])
 
 
 def held_out(
-    space: Space, blocks: Blocks, moments: Moments, divergence: Divergence, start: Solution | None
+    space: OutcomeSpace,
+    blocks: Blocks,
+    moments: Moments,
+    divergence: Divergence,
+    start: Solution | None,
 ) -> Score:
     """How well each moment is predicted from the others, on the joint table for any divergence."""
     if not moments:
         return Score([], "the update has no moment, so every divergence gives Bayes' rule")
     if len(blocks) > 1 and space.size(space.every) * len(moments) > _MAX_SCORED_CELLS:
         return Score([], "the joint table is too large to compare divergences on")
-    posed = Posed(space, joined(space, blocks, [space.every]), moments, divergence)
-    _, problem, solution = posed.solve(start)
+    blocks = merge_blocks(space, blocks, [space.every])
+    _, problem, solution = MomentProblem(space, blocks, moments, divergence).solve(start)
     return held_out_score(problem, solution, structural=1)
 
 
-class _Piece:
+class _BlockFunctions:
     """The functions that touch one block, and their ranges over its possible outcomes."""
 
-    def __init__(self, space: Space, block: Block, terms: list[Term]) -> None:
+    def __init__(self, space: OutcomeSpace, block: Block, terms: list[Term]) -> None:
         self.rows: Positions = np.unique(np.concatenate([[], *(t.rows for t in terms)])).astype(int)
         size = space.checked_size(block.axes, len(self.rows) + 1)
         if len(terms) == 1:
-            self.values = space.spread(terms[0].values, terms[0].axes, block.axes)
+            self.values = space.broadcast(terms[0].values, terms[0].axes, block.axes)
         else:
             self.values = np.zeros((len(self.rows), size))
             for term in terms:
                 places = np.searchsorted(self.rows, term.rows)
-                self.values[places] += space.spread(term.values, term.axes, block.axes)
+                self.values[places] += space.broadcast(term.values, term.axes, block.axes)
         self.impossible = block.logs == -np.inf
 
     @cached_property

@@ -1,4 +1,4 @@
-"""The commonest large job, done lean: many rows, a few moments, and entropy.
+"""Entropy balancing (entropy pooling) of many rows on a few moments, by a quasi-Newton method.
 
 A Hessian costs as much as four gradients here. So it is estimated from a sample of the rows and
 corrected by the gradients seen (BFGS), and formed in full only when progress is poor. The
@@ -14,11 +14,11 @@ from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.operators import scatter
 from netrecover.inverse.solver.newton import Objective, Point, minimize
 
-_LEAST_SAMPLE = 8192
+_MIN_SAMPLE = 8192
 _SAMPLE_PER_MOMENT = 100
 _CELLS_IN_CACHE = 100_000
 _TOLERANCE = 1e-9  # of each function's posterior standard deviation
-_MAX_STEPS = 25
+_MAX_ITER = 25
 _MAX_GAIN = 60.0  # nats; the objective falls without end if the moments conflict
 
 
@@ -32,7 +32,7 @@ class ReweightingObjective(Objective):
         self.rows, self.prior_logs, self.lower, self.upper = rows, logs, lower, upper
         self.logs = np.empty_like(logs)  # of the point evaluated last
         count = _sample_size(len(lower))
-        # One row from each stretch, at a place that no period in the table can follow.
+        # A stratified sample. Golden-ratio offsets keep it out of step with periodic tables.
         places = np.arange(count) + np.arange(count) * (np.sqrt(5) - 1) / 2 % 1
         self.sample = (places * (len(rows) / count)).astype(np.intp)
         self.sampled = rows[self.sample]
@@ -42,7 +42,7 @@ class ReweightingObjective(Objective):
         self.last: Point | None = None
         self.in_full = False
 
-    def has_room(self) -> bool:
+    def is_interior(self) -> bool:
         """Whether possible rows of the sample lie beyond every limit."""
         possible = self.prior_logs[self.sample] > -np.inf
         rows = self.sampled if possible.all() else self.sampled[possible]
@@ -61,12 +61,11 @@ class ReweightingObjective(Objective):
         mean = sums / total
         gradient = mean - np.where(position == 0, np.clip(mean, self.lower, self.upper), limits)
         error = (abs(gradient) / np.sqrt(self.hessian.diagonal() + 1e-300)).max()
-        return Point(
-            position, np.log(total), gradient, error, 1 + abs(limits) @ abs(position), mean
-        )
+        size = 1 + abs(limits) @ abs(position)
+        return Point(position, np.log(total), gradient, error, size, mean)
 
     def direction(self, point: Point) -> Array:
-        self._learn(point)
+        self._update_hessian(point)
         resting = (point.position == 0) & (self.lower < self.upper)
         free = ~resting | (point.gradient != 0)
         while True:
@@ -76,12 +75,12 @@ class ReweightingObjective(Objective):
                 return direction
             free &= ~backward
 
-    def advance(self, point: Point, direction: Array, length: float) -> Point:
+    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
         position = point.position + length * direction
         released = (self.lower < self.upper) & (position * point.position < 0)
         return self.evaluate(np.where(released, 0.0, position))
 
-    def _learn(self, point: Point) -> None:
+    def _update_hessian(self, point: Point) -> None:
         """Bring the Hessian up to date."""
         last, self.last = self.last, point
         stalled = last is not None and point.error > 0.5 * last.error
@@ -99,7 +98,7 @@ class ReweightingObjective(Objective):
         if not self.in_full:
             weights = np.exp(self.logs[self.sample] - self.logs[self.sample].max())
             weights /= weights.sum()
-            # A sample in which a few rows hold the weight says too little.
+            # Use all rows once the effective sample is under ten per moment.
             self.in_full = weights @ weights * len(point.state) > 0.1
             if not self.in_full:
                 return _products(self.sampled - point.state, weights)
@@ -111,7 +110,7 @@ class ReweightingObjective(Objective):
 
 
 def _sample_size(moments: int) -> int:
-    return max(_LEAST_SAMPLE, _SAMPLE_PER_MOMENT * moments)
+    return max(_MIN_SAMPLE, _SAMPLE_PER_MOMENT * moments)
 
 
 def _products(centred: Array, weights: Array) -> Array:
@@ -129,10 +128,10 @@ def reweight(
     if len(rows) < 2 * _sample_size(len(lower)):
         return None
     objective = ReweightingObjective(rows, logs, lower, upper)
-    if not objective.has_room():
+    if not objective.is_interior():
         return None
     start = np.zeros(len(lower))
-    outcome = minimize(objective, start, _TOLERANCE, _MAX_STEPS, lambda p: p.value < -_MAX_GAIN)
+    outcome = minimize(objective, start, _TOLERANCE, _MAX_ITER, lambda p: p.value < -_MAX_GAIN)
     point, last = outcome.point, objective.last or outcome.point
     # At an edge the gradient fades while the multipliers still run off.
     if not outcome.converged or np.ptp(objective.sampled @ (point.position - last.position)) > 0.01:

@@ -6,14 +6,14 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from netrecover.arrays import Array, Mask
-from netrecover.updating.contour import Tilted, saddle_rates
+from netrecover.updating.contour import TiltedDirichlet, saddle_rates
 from netrecover.updating.marginals import sum_quantiles
 
 _POOR_ACCEPTANCE = 0.15
 _BATCH_CELLS = 200_000
 
 
-def draw(tilted: Tilted, shares: Array, rng: np.random.Generator) -> None:
+def draw(tilted: TiltedDirichlet, shares: Array, rng: np.random.Generator) -> None:
     """Fill each row of `shares` with a draw.
 
     Rejection fails where a few weakly known outcomes hold much of the mass. Their total is
@@ -26,15 +26,15 @@ def draw(tilted: Tilted, shares: Array, rng: np.random.Generator) -> None:
         for rows in batches:
             shares[rows] = _by_rejection(a, np.broadcast_to(tilted.rates, shares[rows].shape), rng)
         return
-    loose = _loose_outcomes(tilted)
-    logits = sum_quantiles(tilted, loose, rng.random(len(shares)))[:, None]
-    for side, totals in ((loose, expit(logits)), (~loose, expit(-logits))):
+    low = _low_rate_outcomes(tilted)
+    logits = sum_quantiles(tilted, low, rng.random(len(shares)))[:, None]
+    for side, totals in ((low, expit(logits)), (~low, expit(-logits))):
         for rows in batches:
             rates = saddle_rates(a[side], totals[rows] * (tilt[side] - tilt[side].max()))
             shares[rows, side] = totals[rows] * _by_rejection(a[side], rates, rng)
 
 
-def _loose_outcomes(tilted: Tilted) -> Mask:
+def _low_rate_outcomes(tilted: TiltedDirichlet) -> Mask:
     """Those of the lowest rates, cut off where rejection does best on the worse side."""
     order = np.argsort(tilted.rates)
     terms = np.array([tilted.modes, tilted.a, tilted.modes / tilted.rates])[:, order]

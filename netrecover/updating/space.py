@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Set, ValuesView
+from collections import abc
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from netrecover.aliases import MatrixLike, VectorLike
 from netrecover.arrays import Array, Positions
 from netrecover.errors import InputError
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
@@ -20,6 +22,12 @@ from netrecover.limits import check_size
 
 Axes = tuple[int, ...]
 """Some of a space's tables, by rising position."""
+
+Support: TypeAlias = MatrixLike | Iterable[Any]
+"""Outcomes: a list of values, or a table with a row for each."""
+
+Functions: TypeAlias = MatrixLike | VectorLike | Callable[..., Any] | Collection[Any]
+"""Functions of the outcome: their values, variables' names, callables, or a dict of those."""
 
 
 class Term(NamedTuple):
@@ -31,7 +39,7 @@ class Term(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class OutcomeSpace:
     """Every combination of one row from each table. Columns are variables.
 
     `rank` is 1 or 2 if the outcomes came as a vector or a matrix, which is then what a user's
@@ -72,7 +80,7 @@ class Space:
         self.checked_size(self.every)
         return pd.MultiIndex.from_product([table.index for table in self.tables])
 
-    def spread(self, values: Any, axes: Axes, onto: Axes) -> Any:
+    def broadcast(self, values: np.ndarray, axes: Axes, onto: Axes) -> np.ndarray:
         """Values over `axes`, along their last dimension, repeated over the larger `onto`."""
         if axes == onto:
             return values
@@ -90,9 +98,9 @@ class Space:
             )
         return self.axis_of[variable]
 
-    def column(self, variable: Hashable, axes: Axes) -> Any:
+    def column(self, variable: Hashable, axes: Axes) -> np.ndarray:
         axis = self.find(variable)
-        return self.spread(self.tables[axis][variable].to_numpy(), (axis,), axes)
+        return self.broadcast(self.tables[axis][variable].to_numpy(), (axis,), axes)
 
     def frame(self) -> pd.DataFrame:
         """The whole table."""
@@ -102,7 +110,7 @@ class Space:
         columns = {name: self.column(name, self.every) for name in self.axis_of}
         return pd.DataFrame(columns, self.labels)
 
-    def functions(self, given: Any, what: str) -> tuple[pd.Index, list[Term]]:
+    def functions(self, given: Functions, what: str) -> tuple[pd.Index, list[Term]]:
         """The names and values of one or several functions, in any form that a user may give."""
         if isinstance(given, Mapping) and not all(isinstance(v, Real) for v in given.values()):
             return self._several(as_index(given), given.values(), what)
@@ -176,7 +184,7 @@ class Space:
             return self.every, _apply(function, [matrix[:, 0] if self.rank == 1 else matrix])
         return self.every, self._aligned(function(frame), "The function's result")
 
-    def _aligned(self, values: Any, what: str) -> Any:
+    def _aligned(self, values: Functions, what: str) -> Functions:
         """Labelled values in the order of the outcomes. Default row numbers are no labels."""
         if isinstance(values, Mapping):
             return align(values, self.labels, what)
@@ -190,22 +198,19 @@ class Space:
         order = align(pd.Series(np.arange(len(values)), values.index), self.labels, what)
         return values.iloc[order.astype(np.intp)]
 
-    def _matrix(self, values: Any, axes: Axes, what: str) -> Array:
+    def _matrix(self, values: Functions, axes: Axes, what: str) -> Array:
         """A new array of functions by outcomes."""
         numbers, size = as_numbers(values, what), self.checked_size(axes)
-        if numbers.shape == self.shape(axes):
-            numbers = numbers.reshape(size, 1)
-        if numbers.ndim == 1:
-            numbers = numbers[:, None]
+        if (shape := numbers.shape) == self.shape(axes) or numbers.ndim == 1:
+            numbers = numbers.reshape(-1, 1)
         if numbers.ndim != 2 or len(numbers) != size or not numbers.size:
             raise InputError(
-                f"{what} needs a row for each of the {size:,} outcomes, "
-                f"but has shape {np.shape(values)}."
+                f"{what} needs a row for each of the {size:,} outcomes, but has shape {shape}."
             )
         return numbers.T.copy(order="K")
 
 
-def _apply(function: Callable[..., Any], arrays: list[Any]) -> Any:
+def _apply(function: Callable[..., Any], arrays: list[np.ndarray]) -> Functions:
     """A function's values, with a row per outcome. It may be written for one outcome only."""
     try:
         values = function(*arrays)
@@ -218,18 +223,18 @@ def _apply(function: Callable[..., Any], arrays: list[Any]) -> Any:
     return values
 
 
-def _is_rule(item: Any) -> bool:
+def _is_rule(item: object) -> bool:
     return isinstance(item, str) or callable(item)
 
 
-def space_of(outcomes: Any, *, draws: bool = False) -> Space:
+def space_of(outcomes: Any, *, draws: bool = False) -> OutcomeSpace:  # noqa: ANN401 (duck-typed)
     """The space of a vector, a matrix, a Series, a DataFrame or a dict of columns.
 
     The distinct values of a plain vector are their own labels, unless they are `draws`.
     """
     if isinstance(outcomes, set | frozenset):
         raise InputError("The support needs an order. Pass a list, such as sorted(outcomes).")
-    if isinstance(outcomes, Set | ValuesView | Iterator):
+    if isinstance(outcomes, Set | abc.ValuesView | Iterator):
         outcomes = list(outcomes)
     name = "value"
     try:
@@ -249,13 +254,13 @@ def space_of(outcomes: Any, *, draws: bool = False) -> Space:
             table = pd.DataFrame(outcomes, copy=True)
         else:
             raise ValueError(f"it has {rank} dimensions")
+    except InputError:
+        raise
     except ValueError as error:
-        if isinstance(error, InputError):
-            raise
         raise InputError(f"The support must be a list or a table of outcomes: {error}.") from None
     if table.empty:
         raise InputError("The support has no outcomes.")
     check_unique(table.columns, "The support")
     if not table.index.is_unique:
         table = table.reset_index(drop=True)
-    return Space((table,), rank)
+    return OutcomeSpace((table,), rank)

@@ -1,4 +1,4 @@
-"""Finding the tilt under which a Dirichlet meets its moments."""
+"""Exponential tilting: the multipliers under which a Dirichlet meets its moments."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.solver.newton import Objective, Point, minimize
 from netrecover.labels import listing
 from netrecover.updating.blocks import normalised
-from netrecover.updating.contour import Tilted
+from netrecover.updating.contour import TiltedDirichlet
 from netrecover.updating.moments import Moments
-from netrecover.updating.projection import Posed
-from netrecover.updating.space import Space
+from netrecover.updating.projection import MomentProblem
+from netrecover.updating.space import OutcomeSpace
 
 
 class TiltObjective(Objective):
@@ -24,7 +24,7 @@ class TiltObjective(Objective):
     their digits, however large the counts make beta.
     """
 
-    def __init__(self, base: Tilted, centred: Array) -> None:
+    def __init__(self, base: TiltedDirichlet, centred: Array) -> None:
         self.base, self.centred = base, centred
 
     def evaluate(self, position: Array) -> Point:
@@ -38,13 +38,13 @@ class TiltObjective(Objective):
         room = 10 * point.state[0].rates.max()
         return room / max(np.ptp(direction @ self.centred), room)
 
-    def advance(self, point: Point, direction: Array, length: float) -> Point:
+    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
         (tilted, offset), step = point.state, length * direction
         return self._point(point.position + step, tilted.tilt + step @ self.centred, offset)
 
     def _point(self, position: Array, tilt: Array, offset: float) -> Point:
         top = tilt.max()
-        tilted, offset = Tilted(self.base.a, tilt - top), offset + top
+        tilted, offset = TiltedDirichlet(self.base.a, tilt - top), offset + top
         gradient = self.centred @ tilted.mean
         error = (abs(gradient) / np.maximum(abs(self.centred) @ tilted.mean, 1e-300)).max()
         size = abs(offset) + abs(tilted.log_normalizer) + tilted.a.sum() + 1 / tilted.a.min()
@@ -52,24 +52,18 @@ class TiltObjective(Objective):
         return Point(position, value, gradient, error, size, (tilted, offset))
 
 
-def rows_of(moments: Moments, outcomes: int) -> Array:
-    """The functions, as a matrix of moments by outcomes."""
-    f = np.zeros((len(moments), outcomes))
-    for term in moments.terms:
-        f[term.rows] += term.values
-    return f
-
-
-def meet(space: Space, base: Tilted, moments: Moments) -> tuple[Tilted, Array, float]:
+def fit_tilt(
+    space: OutcomeSpace, base: TiltedDirichlet, moments: Moments
+) -> tuple[TiltedDirichlet, Array, float]:
     """The base tilted to meet the moments, their multipliers, and the log of the normaliser."""
     if not moments:
         return base, np.empty(0), 0.0
     start = _likelihood_multipliers(space, base.a, moments)
-    f = rows_of(moments, len(base.a))
+    f = moments.matrix(len(base.a))
     centred = np.where(np.ptp(f, axis=1, keepdims=True) > 0, f - moments.target[:, None], 0.0)
     objective = TiltObjective(base, centred)
     starts = [start, np.zeros(len(moments))]
-    if base.tilt.any():  # what the earlier tilt already does need not be done again
+    if base.tilt.any():  # subtract the part of the earlier tilt that lies along these moments
         level = f - f.mean(axis=1, keepdims=True)
         starts[0] = start - Cholesky(level @ level.T)(level @ base.tilt)
     point = min(map(objective.evaluate, starts), key=lambda point: point.value)
@@ -79,10 +73,10 @@ def meet(space: Space, base: Tilted, moments: Moments) -> tuple[Tilted, Array, f
     return point.state[0], point.position, float(log_normalizer)
 
 
-def _likelihood_multipliers(space: Space, a: Array, moments: Moments) -> Array:
+def _likelihood_multipliers(space: OutcomeSpace, a: Array, moments: Moments) -> Array:
     """Empirical likelihood's answer, which the Dirichlet's approaches as the counts grow."""
     prior = normalised(space.every, np.log(a))[0]
-    projection, _, solution = Posed(space, (prior,), moments, CressieRead(-1)).solve()
+    projection, _, solution = MomentProblem(space, (prior,), moments, CressieRead(-1)).solve()
     if (barred := solution.held).any():
         at_end = np.isinf(projection.multipliers)
         rows = np.flatnonzero(at_end if at_end.any() else ~at_end)

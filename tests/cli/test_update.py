@@ -71,7 +71,7 @@ def test_whole_numbers_are_written_back_whole(run):
         (KINDS, ["--mean", "worth=high"], "not a number"),
         (KINDS, ["--mean", "kind=2"], "line 2"),
         (KINDS, ["--lower", "worth=2"], "A Dirichlet takes"),
-        (KINDS.replace("2,2", "2,-2"), [], "outcome medium"),
+        (KINDS.replace("2,2", "2,-2"), [], "see medium"),
         (PEOPLE, ["--mean", "Age=50", "--lower", "age=30"], "two ways"),
         (PEOPLE, [], "nothing to update on"),
         (PEOPLE, ["--event", "age>50"], "its probability"),

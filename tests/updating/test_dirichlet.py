@@ -192,9 +192,9 @@ def test_impossible_means_are_refused(f, mean, message):
     [
         (lambda: nr.Dirichlet([1]), "two or more"),
         (lambda: nr.Dirichlet({"a": 1, "b": 0}), "outcome b"),
-        (lambda: nr.Dirichlet([1, np.nan]), "nan for outcome 1"),
+        (lambda: nr.Dirichlet([1, np.nan]), "not negative; see 1"),
         (lambda: nr.Dirichlet(1, ["a", "a"]), "a twice"),
-        (lambda: FLAT.update([1, -1, 0]), "-1 for outcome 1"),
+        (lambda: FLAT.update([1, -1, 0]), "not negative; see 1"),
         (lambda: FLAT.update([1, 2]), "3 values"),
         (lambda: FLAT.update(5), "each outcome"),
         (lambda: FLAT.update([1e13, 0, 0]), "at most"),

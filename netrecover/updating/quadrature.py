@@ -1,4 +1,4 @@
-"""Quantiles of many shares at once, from their densities over the logit.
+"""Quantiles of many shares at once, by adaptive Chebyshev quadrature over the logit.
 
 There a density is smooth and bounded, even if a concentration is below 1.
 """
@@ -6,7 +6,6 @@ There a density is smooth and bounded, even if a concentration is below 1.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -50,7 +49,7 @@ def _doublings(reach: float) -> Array:
     return np.exp2(np.arange(1.0, int(np.log2(reach)) + 2))
 
 
-class Panels:
+class PiecewiseChebyshev:
     """Distributions over the logit, each cut into panels on which a polynomial fits its density.
 
     `noise` is the relative rounding error of the densities.
@@ -82,7 +81,7 @@ class Panels:
         return self.middle[panel] + self.half[panel] * place
 
 
-def _fitted(log_density: LogDensity, edges: Array, noise: float) -> list[Any]:
+def _fitted(log_density: LogDensity, edges: Array, noise: float) -> list[np.ndarray]:
     """Each panel's owner, middle, half-width and Chebyshev series, halving those that are rough."""
     height = log_density(np.arange(len(edges)), edges)
     bound = np.maximum(height[:, 1:], height[:, :-1]) + np.log(np.diff(edges))

@@ -1,15 +1,15 @@
-"""Entropy under a prior that spans more orders of magnitude than a float does.
+"""Tempering, for entropy under a prior that spans more orders of magnitude than a float does.
 
-A sharp likelihood makes such priors, and a moment may well favour outcomes far out in its tail.
-Tilting a prior along the moments does not change the answer, so the solver is handed one that is
-already nearly right, with its negligible outcomes raised to a floor.
+A sharp likelihood makes such priors, and a moment may favour outcomes far out in its tail. The
+prior is raised to a small power, which is doubled until it is 1. Tilting a prior along the moments
+does not change the answer, so each stage starts tilted by the last one's multipliers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,12 +23,8 @@ FLOOR = -100.0
 
 _MAX_TILTS = 200
 
-
-class Answer(NamedTuple):
-    """A solution, with the logs of its unknowns, which do not underflow."""
-
-    logs: Array
-    solution: Solution
+LogSolution: TypeAlias = tuple[Array, Solution]
+"""A solution, after the logs of its unknowns, which do not underflow."""
 
 
 def floored(logs: Array, floor: float) -> Array:
@@ -36,8 +32,10 @@ def floored(logs: Array, floor: float) -> Array:
     return np.where(logs > -np.inf, np.exp(np.maximum(logs, floor)), 0.0)
 
 
-def solve_in_stages(problem: Problem, logs: Array, normalise: Callable[[Array], Array]) -> Answer:
-    """The answer for the prior `exp(logs)`, flattened and then sharpened again if need be."""
+def solve_by_tempering(
+    problem: Problem, logs: Array, normalise: Callable[[Array], Array]
+) -> LogSolution:
+    """The answer for the prior `exp(logs)`, tempered only if a direct solve rests on the floor."""
     tilt = np.zeros(problem.operator.shape[0])
     if answer := _retilted(problem, logs, normalise, tilt, 1):
         return answer
@@ -49,7 +47,7 @@ def solve_in_stages(problem: Problem, logs: Array, normalise: Callable[[Array], 
         if answer is None:
             break
         # The multipliers are nearly linear in the power, which doubles.
-        reached = answer.solution.multipliers
+        reached = answer[1].multipliers
         tilt = reached if previous is None else 3 * reached - 2 * previous
         tilt, previous = np.where((lower < upper) & (tilt * reached <= 0), 0.0, tilt), reached
     if answer is None:
@@ -58,13 +56,13 @@ def solve_in_stages(problem: Problem, logs: Array, normalise: Callable[[Array], 
 
 
 def _retilted(
-    problem: Problem, logs: Array, normalise: Callable[[Array], Array], tilt: Array, most: int
-) -> Answer | None:
+    problem: Problem, logs: Array, normalise: Callable[[Array], Array], tilt: Array, max_iter: int
+) -> LogSolution | None:
     """Solve from the prior tilted anew each time, until no mass rests on the floor."""
     operator, (lower, upper) = problem.operator, problem.row_limits()
-    for _ in range(most):
+    for _ in range(max_iter):
         tilted = normalise(logs + operator.adjoint(tilt))
-        # A bound that has tilted the prior must hold with equality, or be let go.
+        # A bound that has tilted the prior is active: it holds with equality or is dropped.
         stage = problem.replace(
             prior=floored(tilted, FLOOR),
             target=np.select([tilt > 0, tilt < 0], [lower, upper], problem.target),
@@ -75,5 +73,5 @@ def _retilted(
         if not slack.any() and solution.x[tilted < FLOOR].sum() < 1e-20:
             tilted += operator.adjoint(solution.multipliers)
             tilted[solution.held & (solution.x == 0)] = -np.inf
-            return Answer(tilted, replace(solution, multipliers=tilt))
+            return tilted, replace(solution, multipliers=tilt)
     return None
