@@ -35,7 +35,7 @@ def trial(name, kind, noise, seed, broken=False):
     figures["accused"] = len(set(od.suspects) - faulty) / len(counts)
     if kind == "zone" and not broken:
         uncounted = od.links["count"].isna().to_numpy()
-        flows = od.setup.study.assign(od.prior.to_numpy()).flows, od.links["flow"]
+        flows = od._problem.routes.assign(od.prior.to_numpy()).flows, od.links["flow"]
         before, after = (abs(f.to_numpy() - real.links["flow"])[uncounted].sum() for f in flows)
         figures["uncounted"] = after / before
     if name == "Anaheim" and not broken:

@@ -1,150 +1,177 @@
-"""The last step of an estimate: the divergence fit, repeated while its trips change the routes."""
+"""The estimate on arrays: calibrate the error model, then fit in the divergence.
+
+Under congestion the fit alternates with the assignment until the trips and their routes agree.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from netrecover.arrays import Array
-from netrecover.divergence import Divergence
+from netrecover.divergence import ENTROPY, Divergence
 from netrecover.errors import ConvergenceError, InfeasibleError
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.solve import solve
-from netrecover.od.measurements.measurements import Measurements
-from netrecover.od.priors.cell_rules import Cells
-from netrecover.od.problem import Study
-from netrecover.od.route_set_expansion import Blend, loosened, solve_closely, widen
-from netrecover.od.sensitivity import Response, respond
+from netrecover.od.calibration.calibrate import Calibration, calibrate
+from netrecover.od.calibration.following import follow_if_rough
+from netrecover.od.measurements.measurements import check_total
+from netrecover.od.problem import OdProblem
+from netrecover.od.route_set_expansion import MixedRouting, expand_routes, loosened, solve_closely
+from netrecover.parallel import Progress
+from netrecover.routing.linearization import Linearization, on_fixed_routes
 from netrecover.routing.routing import Routing
-
-if TYPE_CHECKING:
-    from netrecover.od.calibration.calibrate import Calibration
 
 SETTLED = 0.01
 _MAX_ROUNDS = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Setup:
-    """All that an estimate needs but a divergence. Exact counts have no `calibration`."""
-
-    study: Study
-    evidence: Measurements
-    prior: Array
-    cells: Cells = Cells()  # noqa: RUF009 (it is immutable)
-    calibration: Calibration | None = None
-    notes: tuple[str, ...] = ()
-
-    @property
-    def dispersion(self) -> float | None:
-        """The prior's variance per unit of trips, if it was learned."""
-        return None if self.calibration is None else self.calibration.dispersion
-
-    def problem(self, response: Response, divergence: Divergence) -> Problem:
-        """The divergence fit, for measurements that respond in this way."""
-        evidence, learned, cells = self.evidence, self.calibration, self.cells
-        problem = Problem(
-            response.operator,
-            evidence.count - response.offset,
-            self.prior,
-            divergence,
-            spread=cells.doubt,
-            floor=cells.floor,
-            ceiling=cells.ceiling,
-        )
-        if (evidence.lower > 0).any() or np.isfinite(evidence.upper).any():
-            lower, upper = np.fmax(evidence.lower, -np.inf), np.fmin(evidence.upper, np.inf)
-            problem = problem.replace(lower=lower, upper=upper)
-        if learned is None:
-            return problem
-        spread = learned.scatter / learned.dispersion
-        return problem.replace(
-            target=np.where(learned.broken, np.nan, problem.target) - learned.detours,
-            prior=learned.prior,
-            variance=np.where(evidence.sd == 0, 0.0, learned.noise / learned.dispersion),
-            spread=None if np.allclose(spread, 1) else spread,
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A solved problem.
+class OdSolution:
+    """A solved `OdProblem`.
 
     Attributes
     ----------
+    calibration
+        The error model that the counts gave, or None if they are exact.
+    posed, solution
+        The last divergence fit, and its answer.
     response
-        That of the measurements, on the routes on which the problem was posed.
+        The measurements, on the routes on which that fit was posed.
     assignment
         The routes that the solution's trips take.
     change
         The share by which the readings on those routes differ from what the fit foresaw.
     """
 
-    problem: Problem
+    problem: OdProblem
+    calibration: Calibration | None
+    posed: Problem
     solution: Solution
-    response: Response
+    response: Linearization
     assignment: Routing
     change: float = 0.0
 
+    @property
+    def trips(self) -> Array:
+        return self.solution.x
 
-def fit_trips(
-    setup: Setup, divergence: Divergence, response: Response, start: Solution | Array | None
-) -> Fit:
-    """Fit, starting from this response; then re-route and refit until little moves."""
-    study, evidence = setup.study, setup.evidence
-    if isinstance(response.routing, Blend):
-        return _fit_on_wider_routes(setup, setup.problem(response, divergence), response)
-    fit = None
+
+def estimate(
+    problem: OdProblem, divergence: Divergence = ENTROPY, progress: Progress | None = None
+) -> OdSolution:
+    """The trips closest to the prior that fit the measurements as well as these deserve."""
+    routes, measurements, response = problem.routes, problem.measurements, problem.on_base_routes
+    if problem.exact:
+        if routes.congested:
+            # Exact counts feel the least error in the routes.
+            response = _linearized(problem, routes.sharpened().assign(problem.prior), problem.prior)
+        return _fit(problem, None, divergence, response, None)
+    check_total(measurements)
+    learned, response = calibrate(problem, response, progress)
+    learned = follow_if_rough(problem, learned, response)
+    if response.trips is not None and measurements.hard.any():
+        response = _linearized(problem, response.routing, response.trips)
+    return _fit(problem, learned, divergence, response, learned.weights * learned.dispersion)
+
+
+def refit(solved: OdSolution, divergence: Divergence) -> OdSolution:
+    """The same problem and calibration under another divergence."""
+    return _fit(solved.problem, solved.calibration, divergence, solved.response, solved.solution)
+
+
+def _pose(
+    problem: OdProblem, learned: Calibration | None, divergence: Divergence, response: Linearization
+) -> Problem:
+    """The divergence fit, for measurements that respond in this way."""
+    measurements, rules = problem.measurements, problem.rules
+    posed = Problem(
+        response.operator,
+        measurements.count - response.offset,
+        problem.prior,
+        divergence,
+        spread=rules.prior_variance,
+        floor=rules.floor,
+        ceiling=rules.ceiling,
+    )
+    if (measurements.lower > 0).any() or np.isfinite(measurements.upper).any():
+        lower, upper = np.fmax(measurements.lower, -np.inf), np.fmin(measurements.upper, np.inf)
+        posed = posed.replace(lower=lower, upper=upper)
+    if learned is None:
+        return posed
+    relative = learned.prior_variance / learned.dispersion
+    return posed.replace(
+        target=np.where(learned.broken, np.nan, posed.target) - learned.detours,
+        prior=learned.prior,
+        variance=np.where(measurements.sd == 0, 0.0, learned.noise / learned.dispersion),
+        spread=None if np.allclose(relative, 1) else relative,
+    )
+
+
+def _fit(
+    problem: OdProblem,
+    learned: Calibration | None,
+    divergence: Divergence,
+    response: Linearization,
+    start: Solution | Array | None,
+) -> OdSolution:
+    """Fit, starting from this response; then re-assign and refit, by successive averages."""
+    if isinstance(response.routing, MixedRouting):
+        return _fit_on_more_routes(problem, learned, divergence, response)
+    routes, measurements = problem.routes, problem.measurements
+    pinned, solved = measurements.hard[measurements.on_roads].any(), None
     for rounds in range(1, _MAX_ROUNDS + 1):
-        problem = setup.problem(response, divergence)
+        posed = _pose(problem, learned, divergence, response)
         try:
-            solution = solve(problem, start, evidence.labels)
+            start = solve(posed, start, measurements.labels)
         except (InfeasibleError, ConvergenceError):
-            if fit is not None:
+            if solved is not None:
                 break  # the new routes cannot meet the exact counts, which the last ones did
-            if not (study.congested and evidence.hard[evidence.on_roads].any()):
+            if not (routes.congested and pinned):
                 raise
-            return _fit_on_wider_routes(setup, problem, response)
-        if not study.congested:
-            return Fit(problem, solution, response, response.routing)
-        fit, start = _reassigned(setup, problem, solution, response), solution
-        if fit.change < (SETTLED / 10 if evidence.hard[evidence.on_roads].any() else SETTLED):
+            return _fit_on_more_routes(problem, learned, divergence, response)
+        solved = _reassigned(OdSolution(problem, learned, posed, start, response, response.routing))
+        if solved.change < (SETTLED / 10 if pinned else SETTLED):
             break
         assert response.trips is not None
-        trips = response.trips + (solution.x - response.trips) / rounds**0.5
-        response = response_at(setup, study.assign(trips, fit.assignment), trips)
-    assert fit is not None
-    return fit
+        trips = response.trips + (solved.trips - response.trips) / rounds**0.5
+        response = _linearized(problem, routes.assign(trips, solved.assignment), trips)
+    assert solved is not None
+    return solved
 
 
-def _fit_on_wider_routes(setup: Setup, problem: Problem, response: Response) -> Fit:
-    evidence = setup.evidence
+def _fit_on_more_routes(
+    problem: OdProblem, learned: Calibration | None, divergence: Divergence, response: Linearization
+) -> OdSolution:
+    measurements, posed = problem.measurements, _pose(problem, learned, divergence, response)
     try:
-        if not isinstance(response.routing, Blend):  # as it is in a refit
-            response = respond(evidence, widen(problem, evidence, response.routing))
-            problem = setup.problem(response, problem.divergence)
-        solution = solve_closely(problem, evidence.labels)
+        if not isinstance(routing := response.routing, MixedRouting):  # in a refit it is already
+            routing = expand_routes(posed, measurements, routing)
+            response = on_fixed_routes(measurements, routing)
+            posed = _pose(problem, learned, divergence, response)
+        solution = solve_closely(posed, measurements.labels)
     except InfeasibleError as error:
         message = f"{error} This is on routes near the equilibrium, which may not be the real ones."
         raise InfeasibleError(message, error.rows, error.shortfall, error.certificate) from None
     # The last digits of the counts may conflict, which would stop the fits that score this one.
-    return _reassigned(setup, loosened(problem), solution, response)
+    posed = loosened(posed)
+    return _reassigned(OdSolution(problem, learned, posed, solution, response, routing.parts[0]))
 
 
-def _reassigned(setup: Setup, problem: Problem, solution: Solution, response: Response) -> Fit:
-    evidence, start = setup.evidence, response.routing
-    assignment = setup.study.assign(
-        solution.x, start.parts[0] if isinstance(start, Blend) else start
-    )
-    foreseen = solution.fitted + response.offset
-    moved = abs(evidence.operator(assignment).forward(solution.x) - foreseen)[evidence.on_roads]
-    change = float(moved.sum() / (abs(foreseen[evidence.on_roads]).sum() or 1.0))
-    return Fit(problem, solution, response, assignment, change)
+def _reassigned(solved: OdSolution) -> OdSolution:
+    """With the routes that its own trips take, found from those that it has."""
+    routes, measurements = solved.problem.routes, solved.problem.measurements
+    if not routes.congested:
+        return solved
+    assignment = routes.assign(solved.trips, solved.assignment)
+    foreseen, on_roads = solved.solution.fitted + solved.response.offset, measurements.on_roads
+    moved = abs(measurements.operator(assignment).forward(solved.trips) - foreseen)[on_roads]
+    change = float(moved.sum() / (abs(foreseen[on_roads]).sum() or 1.0))
+    return replace(solved, assignment=assignment, change=change)
 
 
-def response_at(setup: Setup, routing: Routing, trips: Array) -> Response:
+def _linearized(problem: OdProblem, routing: Routing, trips: Array) -> Linearization:
     """The response near `trips`. What must be met is met on the routes as they are."""
-    shifting = trips if setup.study.congested else None
-    return respond(setup.evidence, routing, shifting, rigid=setup.evidence.hard)
+    measurements = problem.measurements
+    return problem.routes.linearize(measurements, routing, trips, rigid=measurements.hard)

@@ -2,67 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 import numpy as np
+import pandas as pd
 
-from netrecover.arrays import Array
+from netrecover.aliases import CountsLike, VectorLike
 from netrecover.columns import counts_table, is_wide
-from netrecover.divergence import Divergence, DivergenceLike, as_divergence
-from netrecover.errors import InfeasibleError, InputError
+from netrecover.divergence import DivergenceLike, as_divergence
+from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import fit_or_choose, is_auto
 from netrecover.labels import listing
-from netrecover.od.calibration.calibrate import calibrate
-from netrecover.od.calibration.error_model import FEWEST_TO_LEARN
-from netrecover.od.calibration.following import follow_if_rough
-from netrecover.od.estimate import Setup, fit_trips, response_at
+from netrecover.od.demand_index import ByPair, SectorsLike, SkimLike
+from netrecover.od.estimate import estimate
+from netrecover.od.inputs import NetworkOrRoutes, RoutingChoice, positive, route_inputs
 from netrecover.od.measurements.length_shares import shares_to_trips
-from netrecover.od.measurements.measurements import Measurements, gather
+from netrecover.od.measurements.measurements import Measurements, parse_measurements
 from netrecover.od.measurements.places import counts_access_links
-from netrecover.od.priors.cell_rules import cell_rules
-from netrecover.od.priors.gravity import gravity_prior, uniform_prior
-from netrecover.od.problem import Study, open_study, positive
+from netrecover.od.priors.cell_rules import CellOptions, cell_rules
+from netrecover.od.priors.gravity import zone_sizes
+from netrecover.od.problem import OdProblem
 from netrecover.od.result import FlowEstimate
-from netrecover.od.sensitivity import Response, respond
 from netrecover.parallel import Progress
+from netrecover.routing.route_model import RouteOptions
 
-_SHARP_GAP = 1e-10
+if TYPE_CHECKING:  # a single estimate starts faster without the code for series
+    from netrecover.od.series.result import FlowSeries
+
 _READ_AS_SHARES = (
     "The bands of trip length were read as shares, of the trips that the other evidence gives."
 )
+_SINGLE_TIME_OPTIONS = (*CellOptions.__annotations__, "sizes", "sectors", "skim")
 
 
-@one_blas_thread
+class OdOptions(RouteOptions, CellOptions, total=False):
+    """The further options of `recover_od`. None counts as not given."""
+
+    sizes: VectorLike | pd.DataFrame | None
+    sectors: SectorsLike | None
+    skim: SkimLike | None
+    intrazonal: bool | None
+
+
+@overload
 def recover_od(
-    network: Any,
-    counts: Any,
-    prior: Any = None,
+    network: NetworkOrRoutes,
+    counts: CountsLike,
+    prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
-    routing: Any = None,
+    routing: RoutingChoice | None = None,
     exact: bool = False,
-    total: float | None = None,
+    total: VectorLike | None = None,
     *,
-    sizes: Any = None,
-    sectors: Any = None,
-    skim: Any = None,
-    confidence: Any = None,
-    frozen: Any = None,
-    max_change: Any = None,
-    lower: Any = None,
-    upper: Any = None,
-    intrazonal: bool = False,
-    zones: Any = None,
-    theta: float | None = None,
-    gap: float | None = None,
-    length_weight: float | None = None,
-    toll_weight: float | None = None,
-    period_hours: float | None = None,
+    causal: Literal[True],
+    progress: Progress | None = None,
+    **options: Unpack[OdOptions],
+) -> FlowSeries: ...
+@overload
+def recover_od(
+    network: NetworkOrRoutes,
+    counts: CountsLike,
+    prior: ByPair | None = None,
+    divergence: DivergenceLike = 0,
+    routing: RoutingChoice | None = None,
+    exact: bool = False,
+    total: VectorLike | None = None,
+    *,
     causal: bool = False,
     progress: Progress | None = None,
-) -> Any:
+    **options: Unpack[OdOptions],
+) -> FlowEstimate | FlowSeries: ...
+@one_blas_thread
+def recover_od(
+    network: NetworkOrRoutes,
+    counts: CountsLike,
+    prior: ByPair | None = None,
+    divergence: DivergenceLike = 0,
+    routing: RoutingChoice | None = None,
+    exact: bool = False,
+    total: VectorLike | None = None,
+    *,
+    causal: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[OdOptions],
+) -> FlowEstimate | FlowSeries:
     """Estimate the flow between each origin and destination from counts.
 
     By default the counts may be noisy, in conflict or broken. They show how far they can be
@@ -93,6 +118,15 @@ def recover_od(
         Meet every count, with the prior as it is given (by default uniform), or refuse.
     total
         The sum of all trips, if it is known.
+    causal
+        For counts over time: use only the past at each time.
+    progress
+        Called with what is being done and the share that is done.
+    **options
+        Those below.
+
+    Other Parameters
+    ----------------
     sizes
         For the gravity model: a size per zone, or a table of `zone, production, attraction`.
     sectors
@@ -113,14 +147,11 @@ def recover_od(
         As in `route`.
     period_hours
         The hours that the counts cover. Capacities and the validation criteria are hourly.
-    causal
-        For counts over time: use only the past at each time.
-    progress
-        Called with what is being done and the share that is done.
 
     Returns
     -------
-    FlowEstimate
+    FlowEstimate or FlowSeries
+        A series if the counts cover several times.
 
     Raises
     ------
@@ -128,116 +159,62 @@ def recover_od(
         If a table is malformed, or names a link or zone that the network lacks.
     InfeasibleError
         If exact counts, bands and limits conflict. Its `rows` name them.
+
+    Examples
+    --------
+    >>> import networkx as nx
+    >>> import netrecover as nr
+    >>> line = nx.DiGraph([("a", "b"), ("b", "c")])
+    >>> prior = {("a", "b"): 10, ("a", "c"): 10, ("b", "c"): 10}
+    >>> od = nr.recover_od(line, {("a", "b"): 60, ("b", "c"): 60}, prior, exact=True)
+    >>> od.x.round(1).tolist()
+    [20.0, 40.0, 20.0]
     """
-    options = _given(zones=zones, theta=theta, gap=gap, period_hours=period_hours)
-    options |= _given(length_weight=length_weight, toll_weight=toll_weight)
-    rules = _given(confidence=confidence, frozen=frozen, max_change=max_change)
-    rules |= _given(lower=lower, upper=upper)
+    if unknown := [name for name in options if name not in OdOptions.__annotations__]:
+        raise TypeError(f"recover_od() got an unexpected keyword argument {unknown[0]!r}")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if not is_auto(divergence):
+        as_divergence(divergence)  # refuse a wrong one before the work is done
     table = counts_table(counts, keep_wide=True)
-    if intrazonal or counts_access_links(
-        table.columns if is_wide(table) else table.get("link", ())
-    ):
-        options["intrazonal"] = True
+    if counts_access_links(table.columns if is_wide(table) else table.get("link", ())):
+        given["intrazonal"] = True
+    given |= {"routing": routing, "exact": exact, "total": total, "progress": progress}
     if (len(table) if is_wide(table) else table["time"].nunique() if "time" in table else 1) > 1:
-        if unused := rules | _given(sizes=sizes, sectors=sectors, skim=skim):
+        if unused := [name for name in _SINGLE_TIME_OPTIONS if name in given]:
             raise InputError(f"{listing(unused)} is not available for counts over time.")
         from netrecover.od.series.recover import recover_series
 
-        options |= {"routing": routing, "exact": exact, "total": total, "causal": causal}
-        return recover_series(network, table, prior, divergence, progress=progress, **options)
+        return recover_series(network, table, prior, divergence, causal=causal, **given)
     if causal:
         raise InputError("causal needs counts at several times.")
+    problem = _build_problem(network, counts_table(table), prior, given)
+    return fit_or_choose(lambda each: FlowEstimate(estimate(problem, each, progress)), divergence)
+
+
+def _build_problem(
+    network: NetworkOrRoutes, table: pd.DataFrame, prior: ByPair | None, options: dict[str, Any]
+) -> OdProblem:
+    """Parse every table, once."""
+    sizes, exact, total = options.pop("sizes", None), options.pop("exact"), options.pop("total")
     if sizes is not None and prior is not None:
         raise InputError("sizes make a gravity prior, so give either them or a prior.")
-    if not is_auto(divergence):
-        as_divergence(divergence)  # refuse a wrong one before the work is done
-
-    study = open_study(
-        network, prior, routing, skim=skim, sectors=sectors, progress=progress, **options
-    )
-    table = counts_table(table)
-    evidence = gather(table, study)
+    cells = {name: options.pop(name, None) for name in CellOptions.__annotations__}
+    routes, demand, trips, hours = route_inputs(network, prior, **options)
+    measurements = parse_measurements(table, routes.base, demand)
     if exact:
-        evidence = replace(evidence, sd=np.zeros(len(evidence)))
+        measurements = replace(measurements, sd=np.zeros(len(measurements)))
     if total is not None:
-        evidence = evidence.with_total(positive(total, "total"))
+        measurements = measurements.with_total(positive(total, "total"))
+    sizes = None if sizes is None else zone_sizes(sizes, demand)
+    rules = cell_rules(demand, trips, sizes, **cells)
+    problem = OdProblem(routes, demand, measurements, trips, sizes, rules, exact, hours)
+    if prior is None and (measurements.kinds == "trip length").all():
+        return problem  # nothing gives a level to turn shares into trips
 
-    def estimate(
-        measured: Measurements, choice: DivergenceLike, notes: tuple[str, ...] = ()
-    ) -> Any:
-        response = respond(measured, study.routing)
-        trips = _prior(study, measured, response, sizes, exact)
-        setup = Setup(study, measured, trips, cell_rules(study, trips, **rules), notes=notes)
-        fit = _exactly(setup, response) if exact else _calibrated(setup, response, progress)
-        return fit_or_choose(fit, choice)
+    def fitted(rest: Measurements) -> np.ndarray:
+        solved = estimate(replace(problem, measurements=rest), progress=options["progress"])
+        return FlowEstimate(solved).fitted.to_numpy()
 
-    if prior is not None or (evidence.kinds != "trip length").any():  # else nothing gives a level
-        in_trips = shares_to_trips(
-            evidence, table, lambda rest: estimate(rest, 0).fitted.to_numpy()
-        )
-        if in_trips is not evidence:
-            return estimate(in_trips, divergence, (_READ_AS_SHARES,))
-    return estimate(evidence, divergence)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _prior(
-    study: Study, evidence: Measurements, response: Response, sizes: Any, exact: bool
-) -> Array:
-    if study.prior is not None:
-        return study.prior
-    if exact and sizes is None:
-        return uniform_prior(study, evidence, response.operator)
-    # Distance deters travellers, but not packets.
-    decay = study.on_roads and (sizes is not None or evidence.counted.sum() >= FEWEST_TO_LEARN)
-    return gravity_prior(study, evidence, response.operator, sizes, bool(decay))
-
-
-def _exactly(setup: Setup, response: Response) -> Callable[[Divergence], FlowEstimate]:
-    if (study := setup.study).congested:
-        # Exact counts feel the least error in the routes.
-        sharp = replace(study, settings={"gap": _SHARP_GAP} | study.settings)
-        response = response_at(setup, sharp.assign(setup.prior), setup.prior)
-
-    def fit(divergence: Divergence) -> FlowEstimate:
-        return FlowEstimate(setup, fit_trips(setup, divergence, response, None))
-
-    return fit
-
-
-def _calibrated(
-    setup: Setup, response: Response, progress: Progress | None
-) -> Callable[[Divergence], FlowEstimate]:
-    check_total(setup.evidence)
-    learned, response = calibrate(setup, response, progress)
-    learned = follow_if_rough(setup, learned, response)
-    setup = replace(setup, calibration=learned)
-    if response.trips is not None and setup.evidence.hard.any():
-        response = response_at(setup, response.routing, response.trips)
-    start = learned.weights * learned.dispersion
-
-    def fit(divergence: Divergence) -> FlowEstimate:
-        return FlowEstimate(setup, fit_trips(setup, divergence, response, start))
-
-    return fit
-
-
-def check_total(evidence: Measurements) -> None:
-    """Refuse a total that most counts far exceed: it is in other units, not merely at odds."""
-    if evidence.kinds[-1] != "total":
-        return
-    counts, total = evidence.count[:-1], evidence.count[-1]
-    crossings = np.ones(counts.size)
-    crossings[: evidence.link_rows.shape[0]] = evidence.link_rows.sum(axis=1)
-    beyond = counts > 2 * total * crossings
-    if 2 * beyond.sum() > np.count_nonzero(counts > 0):
-        rows = evidence.labels[:-1][beyond]
-        raise InfeasibleError(
-            f"The counts on {listing(rows)} are far more than a total of {total:g} trips can "
-            "give. Check its units, or leave it free with total=None.",
-            rows,
-            float(counts[beyond].max() - total),
-        )
+    if (in_trips := shares_to_trips(measurements, table, fitted)) is measurements:
+        return problem
+    return replace(problem, measurements=in_trips, notes=(_READ_AS_SHARES,))

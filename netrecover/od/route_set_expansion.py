@@ -36,7 +36,7 @@ _OFF_EQUILIBRIUM = 0.002  # the share of the trips that the further routes start
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Blend(Routing):
+class MixedRouting(Routing):
     """Each pair's trips split among several routings, with a row of `weights` for each."""
 
     parts: list[Routing]
@@ -54,11 +54,13 @@ class Blend(Routing):
         turns = [part.turn_rows(first_links, second_links) for part in self.parts]
         return sp.csr_array(self._mixed(turns))
 
-    def _mixed(self, matrices: list[Any]) -> Any:
+    def _mixed(self, matrices: list[sp.sparray]) -> sp.sparray:
         return sum(m.multiply(w) for m, w in zip(matrices, self.weights, strict=True))
 
 
-def widen(problem: Problem, evidence: Measurements, equilibrium: Routing) -> Routing:
+def expand_routes(
+    problem: Problem, measurements: Measurements, equilibrium: Routing
+) -> MixedRouting:
     """Routes near this equilibrium that make the problem feasible, if any do."""
     pairs = equilibrium.pairs
     parts = [equilibrium, *_near(equilibrium, min(_DRAWS, _MAX_UNKNOWNS // len(pairs) + 1))]
@@ -66,10 +68,10 @@ def widen(problem: Problem, evidence: Measurements, equilibrium: Routing) -> Rou
     shares[0] = 1 - _OFF_EQUILIBRIUM
 
     # An unknown for each pair on each routing. Cells' own rules are left to the fit that follows.
-    rows = sp.hstack([evidence.operator(part).tosparse() for part in parts], format="csr")
+    rows = sp.hstack([measurements.operator(part).tosparse() for part in parts], format="csr")
     wider = problem.replace(
         operator=as_operator(rows),
-        target=np.where(evidence.sd == 0, evidence.count, np.nan),
+        target=np.where(measurements.sd == 0, measurements.count, np.nan),
         variance=None,
         prior=np.outer(shares, problem.prior).ravel(),
         divergence=ENTROPY,
@@ -77,14 +79,14 @@ def widen(problem: Problem, evidence: Measurements, equilibrium: Routing) -> Rou
         floor=None,
         ceiling=None,
     )
-    trips = _tightened(wider, evidence.labels).x.reshape(len(parts), -1).copy()
+    trips = _tightened(wider, measurements.labels).x.reshape(len(parts), -1).copy()
     trips[0, ~trips.any(axis=0)] = 1.0
     labels = equilibrium.links, equilibrium.link_table, pairs, equilibrium.network
-    return Blend("near equilibrium", *labels, parts, trips / trips.sum(axis=0))
+    return MixedRouting("near equilibrium", *labels, parts, trips / trips.sum(axis=0))
 
 
 def solve_closely(problem: Problem, labels: pd.Index) -> Solution:
-    """Meet exact rows to six digits, or refuse. Widened routes leave no room for more."""
+    """Meet exact rows to six digits, or refuse. Expanded routes leave no room for more."""
     solution = _tightened(problem, labels)
     misses = _misses(problem, solution)
     if (misses > _PLAIN_CONFLICT * problem.target).any():

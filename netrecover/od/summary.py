@@ -2,43 +2,45 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from netrecover.labels import listing
-from netrecover.od.estimate import SETTLED
+from netrecover.od.estimate import SETTLED, OdSolution
+from netrecover.od.tables import FlowTables
 from netrecover.summary import Summary
-
-if TYPE_CHECKING:
-    from netrecover.od.result import FlowEstimate
 
 _MAX_LISTED = 10
 _FEWEST_TO_VALIDATE = 8
 
 
-def summarise(od: FlowEstimate) -> Summary:
+def summarise(od: FlowTables, solved: OdSolution) -> Summary:
     """The fit, the validation, and every count or pair that needs a second look."""
     tables = {}
     flagged = od.counts[od.counts["status"] != "ok"]
     if len(flagged):
         order = np.lexsort((-flagged["geh"], flagged["status"] == "conflict"))[:_MAX_LISTED]
         tables["Counts to check"] = flagged.iloc[order][["count", "flow", "status"]]
-    if od.setup.study.on_roads and len(od.counts) >= _FEWEST_TO_VALIDATE and len(od.validation):
+    if (
+        solved.problem.routes.on_roads
+        and len(od.counts) >= _FEWEST_TO_VALIDATE
+        and len(od.validation)
+    ):
         tables["Validation (TAG M3.1, hourly flows)"] = od.validation.round(3)
-    top = np.argsort(-od.fit.solution.x, kind="stable")[:_MAX_LISTED]
+    top = np.argsort(-solved.trips, kind="stable")[:_MAX_LISTED]
     caption = "Flows" if top.size == len(od.routing.pairs) else "Largest flows"
     tables[caption] = pd.DataFrame({"prior": od.prior.iloc[top], "flow": od.x.iloc[top]})
-    return Summary("Origin-destination flows", _facts(od), tables, _notes(od))
+    return Summary("Origin-destination flows", _facts(od, solved), tables, _notes(od, solved))
 
 
-def _facts(od: FlowEstimate) -> dict[str, Any]:
-    setup, learned = od.setup, od.setup.calibration
+def _facts(od: FlowTables, solved: OdSolution) -> dict[str, Any]:
+    problem, learned = solved.problem, solved.calibration
     kinds = od.counts["kind"].value_counts(sort=False)
-    uniform = np.isin(setup.prior, [0, setup.prior.max()]).all()
-    made = "" if setup.study.prior is not None else "uniform " if uniform else "gravity "
-    free = np.count_nonzero(np.less(*od.fit.problem.unknown_limits()))
+    uniform = np.isin(problem.prior, [0, problem.prior.max()]).all()
+    made = "" if od.prior_given else "uniform " if uniform else "gravity "
+    free = np.count_nonzero(np.less(*solved.posed.unknown_limits()))
     facts: dict[str, Any] = {
         "Routing": od.routing.method,
         "Divergence": str(od.divergence),
@@ -48,8 +50,8 @@ def _facts(od: FlowEstimate) -> dict[str, Any]:
         "Independent measurements": (
             f"{'not counted' if od.rank is None else f'{od.rank:,}'} for {free:,} unknowns"
         ),
-        "Trips": od.fit.solution.x.sum(),
-        f"Trips in the {made}prior": setup.prior.sum(),
+        "Trips": solved.trips.sum(),
+        f"Trips in the {made}prior": problem.prior.sum(),
     }
     counts = od.counts[(od.counts["status"] != "suspect") & (od.counts["kind"] != "total")]
     for name, column in (("Fit", "flow"), ("Held-out fit", "held_out")):
@@ -64,8 +66,8 @@ def _facts(od: FlowEstimate) -> dict[str, Any]:
     return facts
 
 
-def _notes(od: FlowEstimate) -> list[str]:
-    notes = list(od.setup.notes)
+def _notes(od: FlowTables, solved: OdSolution) -> list[str]:
+    notes = list(solved.problem.notes)
     if len(od.suspects):
         notes.append(f"These counts look broken, and were left out: {listing(od.suspects, 20)}.")
     if len(od.conflicts):
@@ -86,17 +88,17 @@ def _notes(od: FlowEstimate) -> list[str]:
             f"No count sees {len(od.unseen):,} of the pairs, so their flows rest on the prior: "
             f"{listing(od.unseen)}."
         )
-    if (learned := od.setup.calibration) is not None and od.setup.study.prior is not None:
-        notes += _lessons(learned.corrections)
-    if od.fit.change > SETTLED:
+    if (learned := solved.calibration) is not None and od.prior_given:
+        notes += _corrections(learned.corrections)
+    if solved.change > SETTLED:
         notes.append(
             f"The routes had not settled: re-assigning the estimate moves the counted flows by "
-            f"{od.fit.change:.1%}. The validation shows the re-assigned flows."
+            f"{solved.change:.1%}. The validation shows the re-assigned flows."
         )
     return notes
 
 
-def _lessons(corrections: dict[str, float]) -> list[str]:
+def _corrections(corrections: dict[str, float]) -> list[str]:
     largest = sorted(corrections.items(), key=lambda item: -item[1])[:4]
     named = [f"{name} ({size:.0%})" for name, size in largest if size >= 0.02]
     return [f"The prior was corrected most for: {', '.join(named)}."] if named else []

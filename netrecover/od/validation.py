@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from netrecover.arrays import Array, Mask
+from netrecover.od.demand_index import DemandIndex
 from netrecover.od.measurements.measurements import Measurements
-from netrecover.od.measurements.places import sector_members
-from netrecover.od.problem import Study
 
 Check = tuple[str, float, str, bool | None]
 """A name, its figure, the guideline in words, and whether that is met."""
@@ -20,7 +17,7 @@ _NEARLY_ALL = 95.0
 _LENGTH_BANDS = 16
 
 
-def geh(flow: Any, count: Any) -> Any:
+def geh(flow: Array, count: Array) -> Array:
     """The GEH statistic of hourly flows: `sqrt(2 (flow - count)^2 / (flow + count))`."""
     total = flow + count
     return abs(flow - count) * np.sqrt(2 / np.where(total > 0, total, 1.0))
@@ -36,20 +33,20 @@ def as_table(checks: list[Check]) -> pd.DataFrame:
 
 
 def count_checks(
-    evidence: Measurements, flows: Array, used: Mask, hours: float, prefix: str = ""
+    measurements: Measurements, flows: Array, used: Mask, hours: float, prefix: str = ""
 ) -> list[Check]:
     """The fit of the `used` link and turn counts, and of the screenlines."""
     checks: list[Check] = []
-    used = used & evidence.counted & ~np.isnan(flows)
+    used = used & measurements.counted & ~np.isnan(flows)
     for kind in ("link", "turn"):
-        if (rows := used & (evidence.kinds == kind)).any():
-            flow, count = flows[rows] / hours, evidence.count[rows] / hours
+        if (rows := used & (measurements.kinds == kind)).any():
+            flow, count = flows[rows] / hours, measurements.count[rows] / hours
             name = f"{prefix}{kind}s".capitalize()
             low_geh, in_band = geh(flow, count) < 5, within_band(flow, count)
             checks.append(_share(f"{name} with GEH under 5, %", low_geh))
             checks.append(_share(f"{name} within the flow band, %", in_band))
             checks.append(_share(f"{name} that meet either, %", low_geh | in_band))
-    if len(lines := screenlines(evidence, flows, used)):
+    if len(lines := screenlines(measurements, flows, used)):
         close = (lines["flow"] - lines["count"]).abs() <= 0.05 * lines["count"]
         name = f"{prefix}screenlines within 5%, %".capitalize()
         share = 100 * float(close.mean())
@@ -62,29 +59,29 @@ def _share(name: str, good: Mask) -> Check:
     return name, share, f"over {_MOST:g}", share > _MOST
 
 
-def screenlines(evidence: Measurements, flows: Array, used: Mask) -> pd.DataFrame:
+def screenlines(measurements: Measurements, flows: Array, used: Mask) -> pd.DataFrame:
     """The count and the flow of each screenline: counted as a whole, or link by link."""
-    names = np.where(evidence.kinds == "screenline", evidence.labels, evidence.groups)
-    rows = used & evidence.counted & evidence.on_roads & pd.notna(names)
-    table = pd.DataFrame({"screenline": names, "count": evidence.count, "flow": flows})[rows]
+    names = np.where(measurements.kinds == "screenline", measurements.labels, measurements.groups)
+    rows = used & measurements.counted & measurements.on_roads & pd.notna(names)
+    table = pd.DataFrame({"screenline": names, "count": measurements.count, "flow": flows})[rows]
     return table.groupby("screenline", sort=False).sum()
 
 
-def change_checks(study: Study, prior: Array, trips: Array) -> list[Check]:
+def change_checks(demand: DemandIndex, prior: Array, trips: Array) -> list[Check]:
     """How far the estimate has moved from the prior: cells, trip ends, lengths and sectors."""
     checks = _regression("Cells", prior[prior > 0], trips[prior > 0], 0.02, 0.95)
-    ends = ("Origin totals", "Destination totals"), study.trip_ends(prior), study.trip_ends(trips)
+    ends = ("Origin totals", "Destination totals"), demand.trip_ends(prior), demand.trip_ends(trips)
     for name, before, after in zip(*ends, strict=True):
         checks += _regression(name, before[before > 0], after[before > 0], 0.01, 0.98)
-    moments = (_moments(study, values) for values in (prior, trips))
+    moments = (_moments(demand, values) for values in (prior, trips))
     for name, old, new in zip(("mean", "standard deviation"), *moments, strict=True):
         if old > 0:
             change = 100 * (new / old - 1)
             checks.append(
                 (f"Trip length: change in {name}, %", change, "within 5", abs(change) <= 5)
             )
-    if study.sectors is not None:
-        change = 100 * float(sector_changes(study, prior, trips)["change"].abs().max())
+    if len(demand.sectors.names):
+        change = 100 * float(sector_changes(demand, prior, trips)["change"].abs().max())
         checks.append(("Sector to sector: greatest change, %", change, "within 5", change <= 5))
     return checks
 
@@ -103,20 +100,20 @@ def _regression(name: str, before: Array, after: Array, room: float, fit: float)
     ]
 
 
-def _moments(study: Study, trips: Array) -> tuple[float, float]:
-    travelled = study.routing.routed & ~study.inside & (trips > 0)
+def _moments(demand: DemandIndex, trips: Array) -> tuple[float, float]:
+    travelled = demand.routed & ~demand.intrazonal & (trips > 0)
     if not travelled.any():
         return 0.0, 0.0
-    lengths, weights = study.lengths[travelled], trips[travelled]
+    lengths, weights = demand.lengths[travelled], trips[travelled]
     mean = float(np.average(lengths, weights=weights))
     spread = float(np.sqrt(np.average((lengths - mean) ** 2, weights=weights)))
     return mean, spread if spread > 1e-9 * mean else 0.0
 
 
-def sector_changes(study: Study, prior: Array, trips: Array) -> pd.DataFrame:
+def sector_changes(demand: DemandIndex, prior: Array, trips: Array) -> pd.DataFrame:
     """The trips between sectors, before and after, and the relative change."""
-    names, members = sector_members(study.sectors, study.routing.zones)
-    origin, destination = (members[codes] for codes in study.pairs.codes)
+    names, members = demand.sectors
+    origin, destination = (members[codes] for codes in demand.ends)
     cell = np.where((origin < 0) | (destination < 0), 0, 1 + origin * len(names) + destination)
     before, after = (np.bincount(cell, x, len(names) ** 2 + 1)[1:] for x in (prior, trips))
     movements = pd.MultiIndex.from_product([names, names], names=["origin", "destination"])
@@ -124,10 +121,10 @@ def sector_changes(study: Study, prior: Array, trips: Array) -> pd.DataFrame:
     return table.assign(change=table["flow"] / table["prior"] - 1)
 
 
-def trip_lengths(study: Study, prior: Array, trips: Array) -> pd.DataFrame:
+def trip_lengths(demand: DemandIndex, prior: Array, trips: Array) -> pd.DataFrame:
     """The trips between zones in bands of length, before and after."""
-    travelled = study.routing.routed & ~study.inside
-    lengths = study.lengths[travelled]
+    travelled = demand.routed & ~demand.intrazonal
+    lengths = demand.lengths[travelled]
     weights, longest = (prior + trips)[travelled], 0.0
     if weights.any():  # a few very long trips share the last band
         longest = np.quantile(lengths, 0.995, weights=weights, method="inverted_cdf")

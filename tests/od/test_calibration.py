@@ -9,10 +9,15 @@ from pytest import approx
 
 import netrecover as nr
 from netrecover.od.calibration import error_model as learning
-from netrecover.od.calibration.variance_components import Belief, Sources, learn_variances
-from netrecover.od.measurements.measurements import gather
-from netrecover.od.problem import open_study
-from netrecover.od.sensitivity import respond, route_errors
+from netrecover.od.calibration.variance_components import (
+    VarianceComponents,
+    VariancePrior,
+    learn_variances,
+)
+from netrecover.od.inputs import route_inputs
+from netrecover.od.measurements.measurements import parse_measurements
+from netrecover.od.sensitivity import route_errors
+from netrecover.routing.linearization import on_fixed_routes
 
 
 def noisy(counts, seed, noise=0.03, share=0.7):
@@ -145,19 +150,22 @@ def test_variances_match_the_closed_form_of_a_one_way_layout():
     within = values.var(axis=1, ddof=1).mean()
     between = np.mean(values.mean(axis=1) ** 2) - within / size
     members = np.kron(np.eye(groups), np.ones((size, size)))
-    sources = Sources({}, {"group": members}, {"own": np.ones(values.size)})
-    beliefs, start = dict.fromkeys(sources.names, Belief(1.0)), dict.fromkeys(sources.names, 1.0)
+    sources = VarianceComponents({}, {"group": members}, {"own": np.ones(values.size)})
+    beliefs, start = (
+        dict.fromkeys(sources.names, VariancePrior(1.0)),
+        dict.fromkeys(sources.names, 1.0),
+    )
     found = learn_variances(sources, values.ravel(), np.zeros(values.size), beliefs, start)
     assert found == approx({"group": between, "own": within}, rel=0.05)
 
 
 def test_the_response_foresees_a_new_equilibrium_better_than_fixed_routes(town):
-    study = open_study(town.graph, town.truth, gap=1e-10)
-    evidence, trips = gather(town.counts, study), study.prior
-    routing = study.assign(trips)
+    routes, demand, trips, _ = route_inputs(town.graph, town.truth, gap=1e-10)
+    evidence = parse_measurements(town.counts, routes.base, demand)
+    routing = routes.assign(trips)
     changed = trips * np.random.default_rng(0).lognormal(0, 0.03, trips.size)
-    actual = evidence.operator(study.assign(changed)).forward(changed)
-    shifting, fixed = respond(evidence, routing, trips), respond(evidence, routing)
+    actual = evidence.operator(routes.assign(changed)).forward(changed)
+    shifting, fixed = routes.linearize(evidence, routing, trips), on_fixed_routes(evidence, routing)
     misses = [abs(r.operator.forward(changed) + r.offset - actual).sum() for r in (shifting, fixed)]
     assert misses[0] < 0.3 * misses[1]
     dense = shifting.operator.tosparse().toarray()

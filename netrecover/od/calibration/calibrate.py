@@ -8,19 +8,16 @@ counts and the likeliest size of every error, and steps towards the posterior mo
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from netrecover.arrays import Array, Mask
-from netrecover.od.calibration.error_model import Learner
-from netrecover.od.calibration.posterior import Weighing
-from netrecover.od.calibration.random_effects import Patterns
-from netrecover.od.sensitivity import Response, respond
+from netrecover.od.calibration.error_model import ErrorModel
+from netrecover.od.calibration.posterior import LinearPosterior
+from netrecover.od.calibration.random_effects import RandomEffects
+from netrecover.od.problem import OdProblem
 from netrecover.parallel import Progress
-
-if TYPE_CHECKING:
-    from netrecover.od.estimate import Setup
+from netrecover.routing.linearization import Linearization
 
 _STABLE = 0.007
 _GAP_PER_MOVE = 2e-3  # an equilibrium need not be sharper than the trips are settled
@@ -38,7 +35,7 @@ class Calibration:
     ----------
     prior
         The prior as the patterns correct it.
-    scatter
+    prior_variance
         The variance of each pair's own error, per unit of that prior.
     noise, sd
         The variance of each measurement's own error, and its deviation with route error too.
@@ -61,7 +58,7 @@ class Calibration:
     """
 
     prior: Array
-    scatter: Array
+    prior_variance: Array
     noise: Array
     sd: Array
     detours: Array
@@ -69,37 +66,39 @@ class Calibration:
     weights: Array
     held_out: Array
     left_out: dict[str, Array]
-    patterns: Patterns
+    patterns: RandomEffects
     deviations: dict[str, float]
     corrections: dict[str, float]
     rounds: int
 
     @property
     def dispersion(self) -> float:
-        """The `scatter` of a usual trip's pair."""
-        weights = self.prior * (self.scatter > 0)
-        return float(np.average(self.scatter, weights=weights)) if weights.any() else 1.0
+        """The `prior_variance` of a usual trip's pair."""
+        weights = self.prior * (self.prior_variance > 0)
+        return float(np.average(self.prior_variance, weights=weights)) if weights.any() else 1.0
 
 
 def calibrate(
-    setup: Setup, response: Response, progress: Progress | None = None
-) -> tuple[Calibration, Response]:
-    """Correct the prior, given the response on the study's own routes.
+    problem: OdProblem, response: Linearization, progress: Progress | None = None
+) -> tuple[Calibration, Linearization]:
+    """Correct the prior, given the response on the problem's own routes.
 
     Also returns the response near the corrected trips.
     """
-    study, evidence, prior = setup.study, setup.evidence, setup.prior
-    learner = Learner(study, evidence, prior, setup.cells.doubt, response.operator)
+    measurements, prior = problem.measurements, problem.prior
+    errors = ErrorModel(problem, response.operator)
     # The log errors of the patterns, and of the cells.
-    logs = np.array([learner.first_logs(response.operator), np.zeros(prior.size)])
+    logs = np.array([errors.first_logs(response.operator), np.zeros(prior.size)])
     trips = prior * np.exp(logs[0])
-    if study.congested:
-        response = respond(evidence, study.assign(_rounded(trips), rough=_ROUGHEST), trips)
+    if problem.routes.congested:
+        response = problem.routes.linearize(
+            measurements, problem.routes.assign(_rounded(trips), rough=_ROUGHEST), trips
+        )
     pace, last_move = 1.0, np.zeros(prior.size)
     for rounds in range(1, _MAX_ROUNDS + 1):
         if progress:
             progress("Learning from the counts", 1 - 0.8 ** (rounds - 1))
-        mode, weighing = learner.update(response, logs)
+        mode, posterior = errors.update(response, logs)
         step = (mode - logs).sum(axis=0)
         # A step that undoes the last one shows that the routes or the weights swing.
         if (trips * step) @ last_move < -0.3 * (trips * last_move) @ last_move:
@@ -110,13 +109,13 @@ def calibrate(
         moved = abs(trips - earlier).sum() / trips.sum()
         if moved < _STABLE and length == pace and rounds > 1:
             break
-        if study.congested:
+        if problem.routes.congested:
             gap = min(float(_rounded(moved)) * _GAP_PER_MOVE, _ROUGHEST)
-            routing = study.assign(_rounded(trips), response.routing, rough=gap)
+            routing = problem.routes.assign(_rounded(trips), response.routing, rough=gap)
             foreseen = response.operator.forward(trips) + response.offset
-            response = respond(evidence, routing, trips)
-            learner.note_surprise(response.readings(trips) - foreseen)
-    return _lessons(learner, weighing, prior * np.exp(logs[0]), rounds), response
+            response = problem.routes.linearize(measurements, routing, trips)
+            errors.note_surprise(response.readings(trips) - foreseen)
+    return _to_calibration(errors, posterior, prior * np.exp(logs[0]), rounds), response
 
 
 def _rounded(values: Array) -> Array:
@@ -125,14 +124,16 @@ def _rounded(values: Array) -> Array:
     return np.ldexp(np.round(fraction * 2**14), exponent - 14)
 
 
-def _lessons(learner: Learner, weighing: Weighing, corrected: Array, rounds: int) -> Calibration:
-    patterns, shares = learner.patterns, corrected / corrected.sum()
-    logs = {name: patterns.features @ each for name, each in weighing.coefficients.items()}
+def _to_calibration(
+    errors: ErrorModel, posterior: LinearPosterior, corrected: Array, rounds: int
+) -> Calibration:
+    patterns, shares = errors.patterns, corrected / corrected.sum()
+    logs = {name: patterns.features @ each for name, each in posterior.coefficients.items()}
     trust = 1.0
-    if logs and learner.study.prior is not None:
+    if logs and errors.problem.given_prior is not None:
         # The sizes of the errors are taken as known, which few counts do not warrant. So part
         # of the correction is held back, and the last fit follows the counts more closely.
-        trust = 1 - _COUNTS_FOR_HALF / (_COUNTS_FOR_HALF + weighing.used.sum())
+        trust = 1 - _COUNTS_FOR_HALF / (_COUNTS_FOR_HALF + posterior.used.sum())
         shaping = logs.keys() - {"level", "holes"}
         doubted = (1 - trust) * np.sum([logs[name] for name in sorted(shaping)], axis=0)
         free = patterns.column("level") > 0
@@ -142,16 +143,16 @@ def _lessons(learner: Learner, weighing: Weighing, corrected: Array, rounds: int
     corrections = {name: float(np.sqrt(shares @ each**2)) for name, each in logs.items()}
     return Calibration(
         prior=corrected,
-        scatter=learner.scatter(corrected),
-        noise=weighing.noise * trust**4,
-        sd=np.sqrt(weighing.noise + weighing.route_variance) * (learner.evidence.sd != 0),
-        detours=weighing.detours,
-        broken=weighing.broken,
-        weights=weighing.weights,
-        held_out=weighing.held_out(learner.evidence.sites),
-        left_out=weighing.left_out(),
+        prior_variance=errors.prior_variance(corrected),
+        noise=posterior.noise * trust**4,
+        sd=np.sqrt(posterior.noise + posterior.route_variance) * (errors.measurements.sd != 0),
+        detours=posterior.detours,
+        broken=posterior.broken,
+        weights=posterior.weights,
+        held_out=posterior.held_out(errors.measurements.sites),
+        left_out=posterior.left_out(),
         patterns=patterns,
-        deviations={name: variance**0.5 for name, variance in learner.variances.items()},
+        deviations={name: variance**0.5 for name, variance in errors.variances.items()},
         corrections=corrections,
         rounds=rounds,
     )

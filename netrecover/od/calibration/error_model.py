@@ -10,14 +10,17 @@ from netrecover.arrays import Array, Mask, Positions
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.operators import Operator, scatter
 from netrecover.od.calibration.outliers import find_broken
-from netrecover.od.calibration.posterior import Weighing
-from netrecover.od.calibration.random_effects import EXPECTED, Patterns, find_patterns
-from netrecover.od.calibration.variance_components import Belief, Sources, learn_variances
-from netrecover.od.measurements.measurements import Measurements
-from netrecover.od.problem import Study
-from netrecover.od.sensitivity import Response, route_errors
+from netrecover.od.calibration.posterior import LinearPosterior
+from netrecover.od.calibration.random_effects import EXPECTED, RandomEffects, find_patterns
+from netrecover.od.calibration.variance_components import (
+    VarianceComponents,
+    VariancePrior,
+    learn_variances,
+)
+from netrecover.od.problem import FEWEST_TO_LEARN, OdProblem
+from netrecover.od.sensitivity import route_errors
+from netrecover.routing.linearization import Linearization
 
-FEWEST_TO_LEARN = 8
 _MAX_ROWS = 5000
 _MAX_ROWS_FOR_VARIANCES = 1000
 _DEGREES_OF_FREEDOM = 5.0
@@ -33,35 +36,33 @@ _ROUTES_WITHOUT_DELAYS = 0.1
 _KINKS = 0.005
 
 
-class Learner:
+class ErrorModel:
     """The sizes of the errors, and the trust in each count, as they stand from round to round."""
 
-    def __init__(
-        self,
-        study: Study,
-        evidence: Measurements,
-        prior: Array,
-        doubt: Array | None,
-        fixed: Operator,
-    ) -> None:
-        self.study, self.evidence, self.prior = study, evidence, prior
+    def __init__(self, problem: OdProblem, fixed: Operator) -> None:
+        measurements, prior, doubt = (
+            problem.measurements,
+            problem.prior,
+            problem.rules.prior_variance,
+        )
+        self.problem, self.measurements, self.prior = problem, measurements, prior
         self.doubt = np.ones(prior.size) if doubt is None else doubt
-        self.counts = np.nan_to_num(evidence.count)
+        self.counts = np.nan_to_num(measurements.count)
         self.free = (prior > 0) & (self.doubt > 0)
-        self.seen = evidence.counted & (fixed.forward(self.free.astype(float)) > 0)
+        self.seen = measurements.counted & (fixed.forward(self.free.astype(float)) > 0)
         unknowns = np.count_nonzero(self.free & (fixed.adjoint(self.seen.astype(float)) > 0))
         amount = min(int(self.seen.sum()), int(unknowns))
         self.few = amount < FEWEST_TO_LEARN
-        self.patterns = Patterns.none(prior.size)
+        self.patterns = RandomEffects.none(prior.size)
         if not self.few:
-            self.patterns = find_patterns(study, prior, self.doubt**0.5)
+            self.patterns = find_patterns(problem, prior, self.doubt**0.5)
         positive = self.counts[self.seen & (self.counts > 0)]
         self.usual = float(np.median(positive) if positive.size else prior.max() or 1.0)
         self.expected = self._expected(amount)
         self.variances = {name: belief.expected**2 for name, belief in self.expected.items()}
-        self._tails, self._surprise = np.ones(len(evidence)), np.zeros(len(evidence))
+        self._tails, self._surprise = np.ones(len(measurements)), np.zeros(len(measurements))
         self._routes: Array | None = None
-        self._weighed = _sample(evidence.counted, evidence.sites, _MAX_ROWS)
+        self._weighed = _sample(measurements.counted, measurements.sites, _MAX_ROWS)
 
     def first_logs(self, fixed: Operator) -> Array:
         """Log factors on the prior to start from: its holes filled, and the level of the counts.
@@ -84,12 +85,12 @@ class Learner:
         """Trust the linear model less where it failed to foresee the re-assigned flows."""
         self._surprise = (self._surprise + misses**2) / 2
 
-    def scatter(self, corrected: Array) -> Array:
+    def prior_variance(self, corrected: Array) -> Array:
         """The variance of each pair's own error, per unit of the corrected prior."""
         parts = self._scatters(corrected)
         return np.sum([self.variances[name] * part for name, part in parts.items()], axis=0)
 
-    def update(self, response: Response, logs: Array) -> tuple[Array, Weighing]:
+    def update(self, response: Linearization, logs: Array) -> tuple[Array, LinearPosterior]:
         """The log errors, of the patterns and of the cells, at the mode of the linear model."""
         corrected = self.prior * np.exp(logs[0])
         trips = corrected * np.exp(np.maximum(logs[1], -60))
@@ -117,28 +118,30 @@ class Learner:
         }
         features, weights = self.patterns.features, scatter(weights, used)
         shared = features @ sum(coefficients.values(), np.zeros(features.shape[1]))
-        cells = self.scatter(corrected) * response.operator.adjoint(weights)
+        cells = self.prior_variance(corrected) * response.operator.adjoint(weights)
         routes = sources.grams.get("routes")
         routes = None if routes is None else self.variances["routes"] * routes
-        counts = self.evidence.count
-        weighing = Weighing(
+        counts = self.measurements.count
+        posterior = LinearPosterior(
             counts, fitted, noise, broken, weights, used, inverse, routes, coefficients
         )
-        return np.array([shared, cells]), weighing
+        return np.array([shared, cells]), posterior
 
-    def _expected(self, amount: int) -> dict[str, Belief]:
-        own = int(self.study.prior is None)
-        sizes = {n: Belief(EXPECTED[n][own], EXPECTED[n][2], True) for n in self.patterns.loadings}
+    def _expected(self, amount: int) -> dict[str, VariancePrior]:
+        own = int(self.problem.given_prior is None)
+        sizes = {
+            n: VariancePrior(EXPECTED[n][own], EXPECTED[n][2], True) for n in self.patterns.loadings
+        }
         cells = {"small cells": (0.5, 0.5)} if self.few else _CELLS
-        sizes |= {name: Belief(size[own], of_prior=True) for name, size in cells.items()}
+        sizes |= {name: VariancePrior(size[own], of_prior=True) for name, size in cells.items()}
         # A handful of counts cannot show their own noise, and are then taken at their word.
         distrust = min(1.0, max(amount, 1) / (2 * FEWEST_TO_LEARN)) ** 2
-        sizes |= {name: Belief(distrust * size) for name, size in _NOISE.items()}
-        if self.evidence.on_roads[self.seen & np.isnan(self.evidence.sd)].all():
+        sizes |= {name: VariancePrior(distrust * size) for name, size in _NOISE.items()}
+        if self.measurements.on_roads[self.seen & np.isnan(self.measurements.sd)].all():
             del sizes["surveys"]
-        if not self.few and self.study.routing.network is not None:
-            routes = _ROUTES_WITHOUT_DELAYS if self.study.ignores_delays else _ROUTES
-            sizes["routes"] = Belief(distrust * routes)
+        if not self.few and self.problem.routes.base.network is not None:
+            routes = _ROUTES_WITHOUT_DELAYS if self.problem.routes.ignores_delays else _ROUTES
+            sizes["routes"] = VariancePrior(distrust * routes)
         return sizes
 
     def _scatters(self, corrected: Array) -> dict[str, Array]:
@@ -153,29 +156,29 @@ class Learner:
 
     def _noises(self, fitted: Array) -> tuple[dict[str, Array], Array]:
         """Each measurement's own variance: per unit of each source, and the part that is known."""
-        size, evidence = self._sizes(fitted), self.evidence
-        known = np.nan_to_num(evidence.sd) ** 2
-        known += np.where(evidence.sd == 0, 1e-6, 1e-10) * (size + 1e-3 * self.usual) ** 2
-        if self.study.congested:
-            kinks = evidence.on_roads * _KINKS**2 * size * (size + self.usual) / 2
+        size, measurements = self._sizes(fitted), self.measurements
+        known = np.nan_to_num(measurements.sd) ** 2
+        known += np.where(measurements.sd == 0, 1e-6, 1e-10) * (size + 1e-3 * self.usual) ** 2
+        if self.problem.routes.congested:
+            kinks = measurements.on_roads * _KINKS**2 * size * (size + self.usual) / 2
             known += self._surprise + kinks
         noises = {
             "counts": size**2,
             "small counts": size * self.usual,
             "tiny counts": self.usual**2,
-            "surveys": ~evidence.on_roads * size**2,
+            "surveys": ~measurements.on_roads * size**2,
         }
-        unrated = np.isnan(evidence.sd)
+        unrated = np.isnan(measurements.sd)
         return {n: unrated * part for n, part in noises.items() if n in self.expected}, known
 
     def _sources(
         self,
-        response: Response,
+        response: Linearization,
         corrected: Array,
         trips: Array,
         fitted: Array,
         noises: dict[str, Array],
-    ) -> Sources:
+    ) -> VarianceComponents:
         rows, patterns = self._weighed, self.patterns
         operator = response.operator.take(rows, np.ones(trips.size, dtype=bool))
         grams = {n: operator.gram(trips * part) for n, part in self._scatters(corrected).items()}
@@ -185,46 +188,48 @@ class Learner:
         if patterns.loadings:
             moves = response.times(patterns.features.multiply(trips[:, None]).tocsr())[rows]
             roots = {name: moves @ loading for name, loading in patterns.loadings.items()}
-        return Sources(roots, grams, {name: part[rows] for name, part in noises.items()})
+        return VarianceComponents(roots, grams, {name: part[rows] for name, part in noises.items()})
 
-    def _route_errors(self, response: Response, trips: Array, fitted: Array) -> Array:
+    def _route_errors(self, response: Linearization, trips: Array, fitted: Array) -> Array:
         """Their correlation is found once, and then scaled to the latest flows."""
         # Errors of an equilibrium stay on the busy roads. Beside fixed routes any road may fill,
         # and the counts show which have.
-        rows, congested = self._weighed, self.study.congested
+        rows, congested = self._weighed, self.problem.routes.congested
         least = (0.1 if congested else 0.7) * self.usual
         if self._routes is None:
             flows = response.routing.link_flows(trips)
-            carriers = self.evidence.carriers(fitted, flows)[rows]
+            carriers = self.measurements.link_jacobian(fitted, flows)[rows]
             if not congested:
                 counted = np.minimum(
-                    self.evidence.link_counts(self.evidence.count), 3 * (flows + least)
+                    self.measurements.link_counts(self.measurements.count), 3 * (flows + least)
                 )
                 flows = np.where(np.isnan(counted), flows, (flows + counted) / 2)
             assert response.routing.network is not None
             covariance = route_errors(response.routing.network, carriers, (flows + least) ** 2)
             self._routes = covariance / np.outer(fitted[rows] + least, fitted[rows] + least)
-        sizes = ((self._sizes(fitted) + least) * (self.evidence.sd != 0))[rows]
+        sizes = ((self._sizes(fitted) + least) * (self.measurements.sd != 0))[rows]
         return self._routes * np.outer(sizes, sizes)
 
     def _far_off(self, fitted: Array) -> Mask:
         """Among counts too many to weigh, those far from the flow that the others give them."""
-        rest = self.evidence.counted & ~self._weighed & (self.evidence.sd != 0)
+        rest = self.measurements.counted & ~self._weighed & (self.measurements.sd != 0)
         low, high = np.minimum(self.counts, fitted), np.maximum(self.counts, fitted)
         return rest & (fitted > 0) & (high > 4 * low + 0.25 * self.usual)
 
     def _screen(
-        self, sources: Sources, known: Array, residuals: Array, fitted: Array, rows: Mask
+        self, sources: VarianceComponents, known: Array, residuals: Array, fitted: Array, rows: Mask
     ) -> Mask:
         variances = dict(self.variances)
         if self.few:  # only other counts may outvote a count, and the prior has no say
             variances["small cells"] *= 1e4
         covariance = sources.shared(variances) + np.diag(sources.own(variances) + known)
-        values = residuals[rows], self.counts[rows], fitted[rows], self.evidence.sd[rows] != 0
+        values = residuals[rows], self.counts[rows], fitted[rows], self.measurements.sd[rows] != 0
         return find_broken(Cholesky(covariance).inverse(), *values, margin=float(self.few))
 
-    def _learn(self, sources: Sources, known: Array, residuals: Array, used: Mask) -> None:
-        some, tails = _sample(used, self.evidence.sites, _MAX_ROWS_FOR_VARIANCES), self._tails
+    def _learn(
+        self, sources: VarianceComponents, known: Array, residuals: Array, used: Mask
+    ) -> None:
+        some, tails = _sample(used, self.measurements.sites, _MAX_ROWS_FOR_VARIANCES), self._tails
         if some.any():
             widened = {name: tails[used] * part for name, part in sources.diagonals.items()}
             sources = replace(sources, diagonals=widened).take(some[used])
@@ -237,7 +242,7 @@ class Learner:
         if not self.few:
             squares = self._tails[used] * (1 + excess)
             wider = (_DEGREES_OF_FREEDOM + squares) / (_DEGREES_OF_FREEDOM + 1)
-            self._tails[used] = np.where(np.isnan(self.evidence.sd[used]), wider, 1.0)
+            self._tails[used] = np.where(np.isnan(self.measurements.sd[used]), wider, 1.0)
 
 
 def _sample(rows: Mask, sites: Positions, most: int) -> Mask:

@@ -18,7 +18,7 @@ def folds_of(sites: Positions) -> Positions:
 
 
 @dataclass(frozen=True, eq=False)
-class Weighing:
+class LinearPosterior:
     """A linear Gaussian model of the measurements, solved.
 
     Attributes

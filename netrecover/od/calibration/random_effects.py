@@ -11,7 +11,7 @@ from netrecover.arrays import Array, Mask, Positions
 from netrecover.inverse.linalg.positive_definite import conjugate_gradients
 from netrecover.od.measurements.places import picker
 from netrecover.od.priors.districts import find_districts
-from netrecover.od.problem import Study
+from netrecover.od.problem import OdProblem
 
 _KNOTS = 7
 _HOLE = 1.5  # in logs: a cell below a fifth of its gravity value may be a gap in the survey
@@ -37,14 +37,14 @@ EXPECTED = {
 
 
 @dataclass(frozen=True, eq=False)
-class Patterns:
+class RandomEffects:
     """A pattern's log error is `features @ loadings[name] @ z`, for independent normal `z`."""
 
     features: sp.csr_array
     loadings: dict[str, sp.csr_array]
 
     @classmethod
-    def none(cls, pairs: int) -> Patterns:
+    def none(cls, pairs: int) -> RandomEffects:
         return cls(sp.csr_array((pairs, 0)), {})
 
     def column(self, name: str) -> Array:
@@ -59,32 +59,34 @@ class Patterns:
         return sp.csr_array(self.features.multiply(trips[:, None]) @ loadings)
 
 
-def find_patterns(study: Study, prior: Array, doubt: Array) -> Patterns:
+def find_patterns(problem: OdProblem, prior: Array, doubt: Array) -> RandomEffects:
     """The patterns of this prior. `doubt` scales each pair's log error; zero spares it."""
-    zones, (origin, destination) = len(study.routing.zones), study.pairs.codes
-    live = (prior > 0) & study.routing.routed
-    between = live & ~study.inside
-    leaving, arriving = study.trip_ends(prior * between)
-    districts = find_districts(study, leaving + arriving)
-    hats, knots = _length_hats(study.lengths, prior, between)
+    zones, (origin, destination) = len(problem.demand.zones), problem.demand.ends
+    live = (prior > 0) & problem.demand.routed
+    between = live & ~problem.demand.intrazonal
+    leaving, arriving = problem.demand.trip_ends(prior * between)
+    districts = find_districts(problem.routes.base, leaving + arriving)
+    spline_basis, knots = _length_spline(problem.demand.lengths, prior, between)
     blocks = {
         "ends": sp.hstack([picker(origin, zones), picker(destination, zones)], format="csr"),
-        "hats": hats,
+        "spline_basis": spline_basis,
     }
     parts = {name: ("ends", loading) for name, loading in _of_zones(leaving, arriving).items()}
-    parts["trip length"] = "hats", _length_loadings(knots)
+    parts["trip length"] = "spline_basis", _length_loadings(knots)
     if districts:
         blocks["movements"], movements = _movements(districts[:3], origin, destination)
         members = sp.hstack([picker(level, level.max() + 1) for level in districts])
         ends = sp.kron(np.array([[1.0, 1, 0], [1, 0, 1]]), members) / np.sqrt(2 * len(districts))
         parts["districts"] = "ends", ends
         parts["movements between districts"] = "movements", movements
-    if study.prior is not None:
-        lumps = _lumps(sp.hstack(list(blocks.values()), format="csr"), prior, between)
-        blocks["lumps"] = sp.csr_array(_lump_features(lumps, prior, between, study))
-        parts["lumpiness"] = "lumps", np.array([[1.0], [1], [0], [0]])
+    if problem.given_prior is not None:
+        residuals = _gravity_residuals(
+            sp.hstack(list(blocks.values()), format="csr"), prior, between
+        )
+        blocks["residuals"] = sp.csr_array(_residual_features(residuals, prior, between, problem))
+        parts["lumpiness"] = "residuals", np.array([[1.0], [1], [0], [0]])
         for column, name in enumerate(["spikes", "holes", "imbalance of pairs"], 1):
-            parts[name] = "lumps", np.eye(4)[:, [column]]
+            parts[name] = "residuals", np.eye(4)[:, [column]]
 
     features = sp.hstack(list(blocks.values()), format="csr").multiply((doubt * live)[:, None])
     widths = [block.shape[1] for block in blocks.values()]
@@ -93,7 +95,7 @@ def find_patterns(study: Study, prior: Array, doubt: Array) -> Patterns:
         name: sp.eye_array(sum(widths), part.shape[0], k=-starts[block]) @ sp.csr_array(part)
         for name, (block, part) in parts.items()
     }
-    return Patterns(sp.csr_array(features), loadings)
+    return RandomEffects(sp.csr_array(features), loadings)
 
 
 def _of_zones(leaving: Array, arriving: Array) -> dict[str, sp.csr_array | Array]:
@@ -117,7 +119,7 @@ def _centred(values: Array, weights: Array) -> Array:
     return np.where(weights > 0, values - mean, 0.0)
 
 
-def _length_hats(lengths: Array, prior: Array, between: Mask) -> tuple[sp.csr_array, Array]:
+def _length_spline(lengths: Array, prior: Array, between: Mask) -> tuple[sp.csr_array, Array]:
     """Each pair's weights on the two nearest of some log lengths, and those, from their median."""
     usable = between & (lengths > 0)
     if not usable.any():
@@ -130,8 +132,10 @@ def _length_hats(lengths: Array, prior: Array, between: Mask) -> tuple[sp.csr_ar
     place = np.interp(np.log(np.maximum(lengths, np.exp(low))), knots, np.arange(_KNOTS))
     below = np.minimum(place.astype(int), _KNOTS - 2)
     rest = (place - below)[:, None]
-    hats = picker(below, _KNOTS).multiply(1 - rest) + picker(below + 1, _KNOTS).multiply(rest)
-    return sp.csr_array(hats), knots - middle
+    spline_basis = picker(below, _KNOTS).multiply(1 - rest) + picker(below + 1, _KNOTS).multiply(
+        rest
+    )
+    return sp.csr_array(spline_basis), knots - middle
 
 
 def _length_loadings(knots: Array) -> Array:
@@ -152,9 +156,9 @@ def _movements(
     return picker(finest[origin] * count + finest[destination], count**2), loadings
 
 
-def _lumps(design: sp.csr_array, prior: Array, between: Mask) -> Array:
+def _gravity_residuals(design: sp.csr_array, prior: Array, between: Mask) -> Array:
     """How far each cell's log stands from a gravity model that is fitted to the prior itself."""
-    lumps, design = np.zeros(prior.size), design[between]
+    residuals, design = np.zeros(prior.size), design[between]
     logs = np.log(prior[between] / prior.mean())
     weights = np.ones(logs.size)
     for _ in range(4):
@@ -162,8 +166,8 @@ def _lumps(design: sp.csr_array, prior: Array, between: Mask) -> Array:
         # Large cells matter most, but their own values would favour those that err upwards.
         weights = np.exp((fitted - fitted.max()) / 2)
         weights /= 1 + np.square((logs - fitted) / _HOLE) ** 2
-    lumps[between] = np.clip(logs - fitted, -5, 5)
-    return lumps
+    residuals[between] = np.clip(logs - fitted, -5, 5)
+    return residuals
 
 
 def _regression(design: sp.csr_array, values: Array, weights: Array) -> Array:
@@ -179,12 +183,14 @@ def _regression(design: sp.csr_array, values: Array, weights: Array) -> Array:
     return design @ coefficients
 
 
-def _lump_features(lumps: Array, prior: Array, between: Mask, study: Study) -> Array:
-    """Lumps down and up, what would fill the deepest, and the part that the way back lacks."""
-    zones, (origin, destination) = len(study.routing.zones), study.pairs.codes
+def _residual_features(residuals: Array, prior: Array, between: Mask, problem: OdProblem) -> Array:
+    """Of a log residual: its negative and positive parts, a fill for holes, and its asymmetry."""
+    zones, (origin, destination) = len(problem.demand.zones), problem.demand.ends
     rows = np.flatnonzero(between)
     numbered = sp.csr_array((rows + 1, (origin[rows], destination[rows])), shape=(zones, zones))
     back = numbered[destination, origin] - 1
-    one_way = np.where(between & (back >= 0), (lumps - lumps[back]) / 2, 0.0)
-    holes = -lumps * np.clip(-lumps - _HOLE, 0, 1)
-    return np.column_stack([np.minimum(lumps, 0) + holes, np.maximum(lumps, 0), holes, one_way])
+    one_way = np.where(between & (back >= 0), (residuals - residuals[back]) / 2, 0.0)
+    holes = -residuals * np.clip(-residuals - _HOLE, 0, 1)
+    return np.column_stack(
+        [np.minimum(residuals, 0) + holes, np.maximum(residuals, 0), holes, one_way]
+    )

@@ -20,7 +20,7 @@ _WALL = 25.0
 _LONGEST_STEP = 3.0
 
 
-class Belief(NamedTuple):
+class VariancePrior(NamedTuple):
     """A source's standard deviation before the counts: expected, and the most that is credible."""
 
     expected: float
@@ -29,7 +29,7 @@ class Belief(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Sources:
+class VarianceComponents:
     """The covariance that each source of error gives the measurements, at unit variance.
 
     A source is given as `B` of `B B'` in `roots`, whole in `grams`, or as a diagonal.
@@ -43,11 +43,11 @@ class Sources:
     def names(self) -> list[str]:
         return [*self.roots, *self.grams, *self.diagonals]
 
-    def take(self, rows: Mask) -> Sources:
+    def take(self, rows: Mask) -> VarianceComponents:
         """The sources of some measurements only."""
         if rows.all():
             return self
-        return Sources(
+        return VarianceComponents(
             {name: root[rows] for name, root in self.roots.items()},
             {name: gram[np.ix_(rows, rows)] for name, gram in self.grams.items()},
             {name: diagonal[rows] for name, diagonal in self.diagonals.items()},
@@ -67,10 +67,10 @@ class Sources:
 
 
 def learn_variances(
-    sources: Sources,
+    sources: VarianceComponents,
     residuals: Array,
     known: Array,
-    beliefs: dict[str, Belief],
+    beliefs: dict[str, VariancePrior],
     start: dict[str, float],
 ) -> dict[str, float]:
     """The likeliest variances, given residuals that also have the `known` variances."""
@@ -85,7 +85,11 @@ class _Likelihood(Objective):
     """Minus the log posterior of the log variances. Steps use the average information."""
 
     def __init__(
-        self, sources: Sources, residuals: Array, known: Array, beliefs: list[Belief]
+        self,
+        sources: VarianceComponents,
+        residuals: Array,
+        known: Array,
+        beliefs: list[VariancePrior],
     ) -> None:
         self.residuals, self.known, self.names = residuals, known, sources.names
         expected, most, of_prior = np.array(beliefs, dtype=float).T
@@ -96,7 +100,7 @@ class _Likelihood(Objective):
         self.precision = np.linalg.inv(spread)
         thin = {name: root for name, root in sources.roots.items() if root.shape[1] <= 12}
         wide = {name: b @ b.T for name, b in sources.roots.items() if name not in thin}
-        self.sources = Sources(thin, wide | sources.grams, sources.diagonals)
+        self.sources = VarianceComponents(thin, wide | sources.grams, sources.diagonals)
 
     def evaluate(self, position: Array) -> Point:
         sources, variances = self.sources, dict(zip(self.names, np.exp(position), strict=True))

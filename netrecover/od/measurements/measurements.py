@@ -13,11 +13,12 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.columns import COUNT_VALUES, refuse_rows
+from netrecover.errors import InfeasibleError
 from netrecover.inverse.operators import Operator
-from netrecover.labels import as_index, show
+from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
+from netrecover.od.demand_index import DemandIndex
 from netrecover.od.measurements.places import find_places, given, picker
-from netrecover.od.problem import Study
 from netrecover.routing.routing import Routing
 
 
@@ -78,7 +79,7 @@ class Measurements:
         """The measurements that must be met: exact ones and bands."""
         return (self.counted & (self.sd == 0)) | (self.lower > 0) | np.isfinite(self.upper)
 
-    def operator(self, routing: Routing, more_links: Any = None) -> Operator:
+    def operator(self, routing: Routing, more_links: sp.csr_array | None = None) -> Operator:
         """The map from trips to the measurements. Rows for `more_links` come before them."""
         rows = self.pair_rows
         if self.turns[0].size:
@@ -87,7 +88,7 @@ class Measurements:
         return routing.operator(links, pair_rows=rows if rows.shape[0] else None)
 
     def with_total(self, total: float) -> Measurements:
-        """The evidence and, last, the exact sum of all trips."""
+        """The measurements and, last, the exact sum of all trips."""
         last: dict[str, Any] = {"kinds": "total", "count": total, "sd": 0.0}
         last |= {"lower": np.nan, "upper": np.nan}
         last |= {"table_rows": -1, "groups": None, "sites": self.sites.max() + 1}
@@ -100,12 +101,17 @@ class Measurements:
             **longer,
         )
 
-    def carriers(self, readings: Array, flows: Array) -> sp.csr_array:
+    def link_jacobian(self, readings: Array, flows: Array) -> sp.csr_array:
         """How each measurement moves with the links' flows. A turn keeps its share of its link."""
         entries = self.turn_sums @ picker(self.turns[0], flows.size)
         entering = entries @ flows
         share = readings[self.link_rows.shape[0] :] / np.where(entering > 0, entering, np.inf)
         return sp.vstack([self.link_rows, entries.multiply(share[:, None])], format="csr")
+
+    def links_touched(self) -> sp.csr_array:
+        """A 1 for each link that a measurement lies on. A turn lies on its ways in and out."""
+        ways = sum(picker(links, self.link_rows.shape[1]) for links in self.turns)
+        return sp.csr_array(sp.vstack([self.link_rows, self.turn_sums @ ways]) > 0, dtype=float)
 
     def link_counts(self, values: Array) -> Array:
         """Each link's mean value, of the measurements of that link alone; NaN if there is none."""
@@ -116,10 +122,10 @@ class Measurements:
         return (np.where(known, chosen, 0.0) @ rows[alone]) / np.where(times > 0, times, np.nan)
 
 
-def gather(table: pd.DataFrame, study: Study) -> Measurements:
-    """The evidence in a standard table of counts."""
+def parse_measurements(table: pd.DataFrame, routing: Routing, demand: DemandIndex) -> Measurements:
+    """The measurements in a standard table of counts."""
     check_size("measurements", len(table), "The table of counts")
-    places = find_places(table, study)
+    places = find_places(table, routing.link_table, demand)
     values = table.reindex(columns=COUNT_VALUES).to_numpy(float)
     leader, totalled = _leaders(table, values)
     placed = places.kinds != ""
@@ -149,8 +155,26 @@ def gather(table: pd.DataFrame, study: Study) -> Measurements:
         pair_rows=rest @ places.pairs,
         turn_sums=rest @ picker(turn_of, len(table)).T,
         turns=turns,
-        sites=_sites(first @ places.links, len(rows), study.routing),
+        sites=_sites(first @ places.links, len(rows), routing),
     )
+
+
+def check_total(measurements: Measurements) -> None:
+    """Refuse a total that most counts far exceed: it is in other units, not merely at odds."""
+    if measurements.kinds[-1] != "total":
+        return
+    counts, total = measurements.count[:-1], measurements.count[-1]
+    crossings = np.ones(counts.size)
+    crossings[: measurements.link_rows.shape[0]] = measurements.link_rows.sum(axis=1)
+    beyond = counts > 2 * total * crossings
+    if 2 * beyond.sum() > np.count_nonzero(counts > 0):
+        rows = measurements.labels[:-1][beyond]
+        raise InfeasibleError(
+            f"The counts on {listing(rows)} are far more than a total of {total:g} trips can "
+            "give. Check its units, or leave it free with total=None.",
+            rows,
+            float(counts[beyond].max() - total),
+        )
 
 
 def _leaders(table: pd.DataFrame, values: Array) -> tuple[Positions, Mask]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,8 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Mask, Positions
 from netrecover.columns import refuse_rows
-from netrecover.errors import InputError
-from netrecover.labels import as_index, check_unique, listing, locate, show
-from netrecover.od.problem import Study
-
-Sectors = tuple[pd.Index, Positions]
+from netrecover.labels import as_index, locate, show
+from netrecover.od.demand_index import DemandIndex, Sectors
 
 _TOTALS = {"src": "origin", "dst": "destination"}
 
@@ -36,11 +33,11 @@ class Places:
     pairs: sp.csr_array
 
 
-def find_places(table: pd.DataFrame, study: Study) -> Places:
+def find_places(table: pd.DataFrame, link_table: pd.DataFrame, demand: DemandIndex) -> Places:
     """Locate every row, or refuse the first that names something unknown."""
-    roads = _Roads(study.routing.link_table)
-    sectors = sector_members(study.sectors, study.routing.zones)
-    table = _with_named_totals(table, roads, study.routing.zones)
+    roads = _LinkFinder(link_table)
+    sectors = demand.sectors
+    table = _with_named_totals(table, roads, demand.zones)
     turn, on_road = given(table, "via"), given(table, "link") | given(table, "source")
     ends = given(table, "origin"), given(table, "destination")
     banded = given(table, "min_cost") | given(table, "max_cost")
@@ -51,7 +48,7 @@ def find_places(table: pd.DataFrame, study: Study) -> Places:
     labels: list[Hashable] = [None] * len(table)
     links = roads.links(table, on_road & ~turn, labels)
     entries, exits = roads.turns(table, turn, labels)
-    pairs = _pair_rows(table, of_pairs, study, sectors, labels)
+    pairs = _pair_rows(table, of_pairs, demand, sectors, labels)
     kinds = np.select(
         [turn, on_road, banded, ends[0] & ends[1], of_pairs],
         ["turn", "link", "trip length", "movement", "zone total"],
@@ -60,7 +57,7 @@ def find_places(table: pd.DataFrame, study: Study) -> Places:
     return Places(kinds.astype(object), labels, links + entries, exits, pairs)
 
 
-def counts_access_links(names: Any) -> bool:
+def counts_access_links(names: Iterable[Hashable]) -> bool:
     """Whether any are named "src N" or "dst N". Such loads include a node's traffic to itself."""
     return any(
         isinstance(name, str) and name[:4] in ("src ", "dst ") for name in pd.Index(names).unique()
@@ -78,7 +75,7 @@ def picker(chosen: Positions, size: int) -> sp.csr_array:
     return sp.csr_array((np.ones(rows.size), (rows, chosen[rows])), shape=(chosen.size, size))
 
 
-class _Roads:
+class _LinkFinder:
     """A routing's links, by their two ends and by their ids. Either may name several links."""
 
     def __init__(self, table: pd.DataFrame) -> None:
@@ -183,7 +180,7 @@ def _cleaned(column: pd.Series) -> list[Any]:
     return [int(v) if isinstance(v, float) and v.is_integer() else v for v in column.tolist()]
 
 
-def _with_named_totals(table: pd.DataFrame, roads: _Roads, zones: pd.Index) -> pd.DataFrame:
+def _with_named_totals(table: pd.DataFrame, roads: _LinkFinder, zones: pd.Index) -> pd.DataFrame:
     """Read "src N" and "dst N" as the totals of zone N, unless a link has that name."""
     if "link" not in table or pd.api.types.is_numeric_dtype(table["link"]):
         return table
@@ -201,28 +198,10 @@ def _with_named_totals(table: pd.DataFrame, roads: _Roads, zones: pd.Index) -> p
     return table.assign(**changed)
 
 
-def sector_members(sectors: Any, zones: pd.Index) -> Sectors:
-    """The sectors' names, and each zone's sector or -1."""
-    if sectors is None:
-        return as_index([]), np.full(len(zones), -1)
-    if isinstance(sectors, pd.DataFrame) and sectors.shape[1] in (1, 2):
-        keys = sectors.index if sectors.shape[1] == 1 else sectors.iloc[:, 0]
-        sectors = pd.Series(sectors.iloc[:, -1].to_numpy(), as_index(keys))
-    if not isinstance(sectors, Mapping | pd.Series):
-        raise InputError("sectors must map each zone to its sector.")
-    listed = as_index(sectors.keys())
-    check_unique(listed, "sectors")
-    if ((found := locate(listed, zones)) < 0).any():
-        raise InputError(f"sectors names unknown zones: {listing(listed[found < 0])}.")
-    members = np.full(len(zones), -1)
-    members[found], names = pd.factorize(as_index(sector for _, sector in sectors.items()))
-    return names, members
-
-
 def _pair_rows(
-    table: pd.DataFrame, rows: Mask, study: Study, sectors: Sectors, labels: list[Hashable]
+    table: pd.DataFrame, rows: Mask, demand: DemandIndex, sectors: Sectors, labels: list[Hashable]
 ) -> sp.csr_array:
-    pairs, count = study.pairs, len(table)
+    pairs, count = demand.labels, len(table)
     if not rows.any():
         return sp.csr_array((count, len(pairs)))
     has = [given(table, end) for end in pairs.names]
@@ -246,7 +225,7 @@ def _pair_rows(
         return sums
     pieces = [sums[~banded]]
     for row in np.flatnonzero(banded):
-        within = (study.lengths >= low[row]) & (study.lengths < high[row])
+        within = (demand.lengths >= low[row]) & (demand.lengths < high[row])
         zoned = has[0][row] or has[1][row]
         pieces.append(sp.csr_array(within * (sums[[row]].toarray() if zoned else np.ones((1, 1)))))
     return sp.vstack(pieces, format="csr")[np.argsort(np.argsort(banded, kind="stable"))]
@@ -273,7 +252,9 @@ def _zone_sets(
     return sp.csr_array(sets), labels
 
 
-def _pair_label(origin: Any, destination: Any, low: float, high: float, banded: bool) -> str:
+def _pair_label(
+    origin: Hashable, destination: Hashable, low: float, high: float, banded: bool
+) -> str:
     words = ["trips"]
     words += [] if origin is None else [f"from {show(origin)}"]
     words += [] if destination is None else [f"to {show(destination)}"]

@@ -3,66 +3,77 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
 
+from netrecover.aliases import PairsLike
 from netrecover.arrays import Array, Mask
 from netrecover.columns import is_long_demand, standardise
 from netrecover.errors import InputError
 from netrecover.labels import listing
-from netrecover.od.problem import Study, by_pair
+from netrecover.od.demand_index import ByPair, DemandIndex
 from netrecover.synonyms import DEMAND, match
 
 
+class CellOptions(TypedDict, total=False):
+    """The rules as the user gives them. See `recover_od`."""
+
+    confidence: ByPair | None
+    frozen: PairsLike | ByPair | None
+    max_change: ByPair | None
+    lower: ByPair | None
+    upper: ByPair | None
+
+
 @dataclass(frozen=True, eq=False)
-class Cells:
+class CellRules:
     """Each pair's prior variance relative to the usual, and its limits. None means no rule."""
 
-    doubt: Array | None = None
+    prior_variance: Array | None = None
     floor: Array | None = None
     ceiling: Array | None = None
 
 
 def cell_rules(
-    study: Study,
-    prior: Array,
-    confidence: Any = None,
-    frozen: Any = None,
-    max_change: Any = None,
-    lower: Any = None,
-    upper: Any = None,
-) -> Cells:
+    demand: DemandIndex, given: Array | None, sizes: Array | None, **options: Unpack[CellOptions]
+) -> CellRules:
     """The user's rules as arrays. Pairs that no route joins keep their prior."""
-    pairs = study.pairs
-    if study.prior is None and (frozen is not None or max_change is not None):
+    pairs, confidence, frozen = demand.labels, options.get("confidence"), options.get("frozen")
+    max_change, lower, upper = options.get("max_change"), options.get("lower"), options.get("upper")
+    # Of a gravity prior, only its zeros matter here.
+    sizes = np.ones((2, len(demand.zones))) if sizes is None else sizes
+    prior = given
+    if prior is None:
+        prior = demand.routed * sizes[0, demand.ends[0]] * sizes[1, demand.ends[1]]
+    if given is None and (frozen is not None or max_change is not None):
         raise InputError("Cells can be frozen, or their change capped, only against a prior.")
-    doubt = np.ones(len(pairs))
+    variance = np.ones(len(pairs))
     if confidence is not None:
-        trust = by_pair(confidence, pairs, "confidence", 1.0)
+        trust = demand.align(confidence, "confidence", 1.0)
         _refuse(pairs, ~(trust > 0), "The confidence must be above zero")
-        doubt /= trust
+        variance /= trust
     if frozen is not None:
-        doubt[_chosen(frozen, pairs)] = 0.0
-    doubt[~study.routing.routed & (prior > 0)] = 0.0
-    doubt_or_none = None if (doubt == 1).all() else doubt
+        variance[_chosen(frozen, demand)] = 0.0
+    variance[~demand.routed & (prior > 0)] = 0.0
+    prior_variance = None if (variance == 1).all() else variance
     if max_change is None and lower is None and upper is None:
-        return Cells(doubt_or_none)
+        return CellRules(prior_variance)
 
-    floor = by_pair(0.0 if lower is None else lower, pairs, "lower", 0.0)
-    ceiling = by_pair(np.inf if upper is None else upper, pairs, "upper", np.inf)
+    floor = demand.align(0.0 if lower is None else lower, "lower", 0.0)
+    ceiling = demand.align(np.inf if upper is None else upper, "upper", np.inf)
     floor, ceiling = np.fmax(floor, 0.0), np.fmin(ceiling, np.inf)
     if max_change is not None:
-        factor = by_pair(max_change, pairs, "max_change", np.inf)
+        factor = demand.align(max_change, "max_change", np.inf)
         _refuse(pairs, ~(factor >= 1), "max_change is a factor, so it must be at least 1")
         floor = np.maximum(floor, prior / factor)
         ceiling = np.minimum(ceiling, prior * np.where(prior > 0, factor, 1.0))
     _refuse(pairs, (floor > ceiling) | (floor == np.inf), "The limits leave no room")
-    held = (doubt == 0) | (prior == 0)
+    held = (variance == 0) | (prior == 0)
     outside = held & ((prior < floor) | (prior > ceiling))
     _refuse(pairs, outside, "A frozen or zero cell lies outside its limits")
-    return Cells(doubt_or_none, floor, ceiling)
+    return CellRules(prior_variance, floor, ceiling)
 
 
 def _refuse(pairs: pd.MultiIndex, bad: Mask, problem: str) -> None:
@@ -70,7 +81,7 @@ def _refuse(pairs: pd.MultiIndex, bad: Mask, problem: str) -> None:
         raise InputError(f"{problem}, for {listing(pairs[bad])}.")
 
 
-def _chosen(frozen: Any, pairs: pd.MultiIndex) -> Mask:
+def _chosen(frozen: PairsLike | ByPair, demand: DemandIndex) -> Mask:
     """The pairs of a list, or those that a table or a mask marks as true."""
     if isinstance(frozen, pd.DataFrame) and "frozen" not in frozen:
         ends = {"origin", "destination"} <= match(frozen.columns, DEMAND).keys()
@@ -78,7 +89,7 @@ def _chosen(frozen: Any, pairs: pd.MultiIndex) -> Mask:
             frozen = standardise(frozen, DEMAND, "frozen").assign(flow=1.0)
     elif isinstance(frozen, list | tuple | set | pd.MultiIndex):
         if not len(frozen):
-            return np.zeros(len(pairs), dtype=bool)
+            return np.zeros(len(demand), dtype=bool)
         if all(isinstance(pair, tuple | list) for pair in frozen):
             frozen = dict.fromkeys(map(tuple, frozen), 1.0)
-    return by_pair(frozen, pairs, "frozen", 0.0) > 0
+    return demand.align(frozen, "frozen", 0.0) > 0

@@ -1,4 +1,4 @@
-"""Nested districts of neighbouring zones, found from the network alone."""
+"""Nested districts of neighbouring zones, by recursive inertial bisection of the network."""
 
 from __future__ import annotations
 
@@ -7,20 +7,20 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import dijkstra
 
 from netrecover.arrays import Array, Positions
-from netrecover.od.problem import Study
 from netrecover.routing.network import Network
+from netrecover.routing.routing import Routing
 
 _LANDMARKS = 8
 _MAX_HALVINGS = 5
 _LEAST_ZONES = 3
 
 
-def find_districts(study: Study, trips: Array) -> list[Positions]:
+def find_districts(routing: Routing, trips: Array) -> list[Positions]:
     """Each zone's district among 2, 4, 8, ... with similar `trips`; none without a network."""
-    network = study.routing.network
+    network = routing.network
     if network is None or not trips.any():
         return []
-    points = _embedding(network, network.locate_zones(study.routing.zones))
+    points = _embedding(network, network.locate_zones(routing.zones))
     levels, district = [], np.zeros(trips.size, dtype=np.intp)
     for _ in range(min(_MAX_HALVINGS, int(np.log2(trips.size / _LEAST_ZONES)))):
         side = np.zeros_like(district)

@@ -1,21 +1,20 @@
-"""A prior for a user who has none."""
+"""A prior for a user who has none: a doubly constrained gravity model, or equal trips."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.aliases import VectorLike
 from netrecover.arrays import Array
 from netrecover.columns import standardise
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.balancing.solver import fit_margins
 from netrecover.inverse.operators import Operator
 from netrecover.labels import align, as_index, listing
+from netrecover.od.demand_index import DemandIndex
 from netrecover.od.measurements.measurements import Measurements
-from netrecover.od.problem import Study
 
 SIZES = {
     "zone": ("zone_id", "node", "node_id", "id"),
@@ -25,71 +24,78 @@ SIZES = {
 }
 
 
-def uniform_prior(study: Study, evidence: Measurements, operator: Operator) -> Array:
+def uniform_prior(demand: DemandIndex, measurements: Measurements, operator: Operator) -> Array:
     """The same trips on every pair with a route, as many as make the loads sum to the counts."""
-    return _at_level(study.routing.routed.astype(float), evidence, operator)
+    return _at_level(demand.routed.astype(float), measurements, operator)
 
 
 def gravity_prior(
-    study: Study, evidence: Measurements, operator: Operator, sizes: Any, decay: bool
+    demand: DemandIndex,
+    measurements: Measurements,
+    operator: Operator,
+    sizes: Array | None,
+    decay: bool,
 ) -> Array:
     """Trips in proportion to the sizes of both zones, which fall with distance if `decay`.
 
-    Without `sizes`, the zone totals among the evidence serve, and other zones are average.
+    Without `sizes`, the zone totals among the measurements serve, and other zones are average.
     """
-    (origin, destination), routed = study.pairs.codes, study.routing.routed
-    leaving, arriving = _totals(study, evidence) if sizes is None else _sizes(sizes, study)
+    (origin, destination), routed = demand.ends, demand.routed
+    leaving, arriving = _totals(demand, measurements) if sizes is None else sizes
     complete = not np.isnan([leaving, arriving]).any()
     leaving, arriving = _filled(leaving), _filled(arriving)
     trips = leaving[origin] * arriving[destination] * routed
     if not trips.any():
         raise InputError("The sizes leave no trips between zones that a route joins.")
-    if decay and (mean := np.average(study.lengths[routed], weights=trips[routed])) > 0:
-        trips *= _deterrence(study, np.where(routed, study.lengths, 0.0) / mean)
+    if decay and (mean := np.average(demand.lengths[routed], weights=trips[routed])) > 0:
+        trips *= _deterrence(demand, np.where(routed, demand.lengths, 0.0) / mean)
     if complete:
-        trips = _balanced(study, trips, leaving, arriving * leaving.sum() / arriving.sum())
-    return _at_level(trips, evidence, operator)
+        trips = _balanced(demand, trips, leaving, arriving * leaving.sum() / arriving.sum())
+    return _at_level(trips, measurements, operator)
 
 
-def _deterrence(study: Study, lengths: Array) -> Array:
+def _deterrence(demand: DemandIndex, lengths: Array) -> Array:
     """The share of trips that each pair's length leaves, for lengths relative to the mean."""
-    network: Any = study.routing.network
-    outside = network.nodes[network.locate_zones(study.routing.zones)].isin(study.external)
-    crossing = outside[study.pairs.codes[0]] | outside[study.pairs.codes[1]]
+    outside = demand.is_external
+    crossing = outside[demand.ends[0]] | outside[demand.ends[1]]
     # The network holds only the end of an external trip, so that length says nothing. A station
     # gathers a whole road's traffic, and starts as two zones at the mean distance.
     return np.where(crossing, 2 / 9, (1 + 2 * lengths) ** -2.0)
 
 
-def _at_level(trips: Array, evidence: Measurements, operator: Operator) -> Array:
-    if evidence.kinds[-1] == "total":
-        return trips * (evidence.count[-1] / (trips.sum() or 1.0))
-    values = evidence.count
-    if not evidence.counted.any():
-        lower, upper = np.nan_to_num(evidence.lower), np.nan_to_num(evidence.upper, posinf=0.0)
+def _at_level(trips: Array, measurements: Measurements, operator: Operator) -> Array:
+    if measurements.kinds[-1] == "total":
+        return trips * (measurements.count[-1] / (trips.sum() or 1.0))
+    values = measurements.count
+    if not measurements.counted.any():
+        lower, upper = (
+            np.nan_to_num(measurements.lower),
+            np.nan_to_num(measurements.upper, posinf=0.0),
+        )
         values = (lower + np.maximum(lower, upper)) / 2
     known = ~np.isnan(values)
     counted, loaded = values[known].sum(), operator.forward(trips)[known].sum()
     return trips * (counted / loaded if counted and loaded else 1.0)
 
 
-def _totals(study: Study, evidence: Measurements) -> tuple[Array, Array]:
+def _totals(demand: DemandIndex, measurements: Measurements) -> tuple[Array, Array]:
     """The counted trips from, and to, each zone; NaN where there is no such count."""
-    first = evidence.link_rows.shape[0]
-    rows = np.flatnonzero((evidence.kinds == "zone total") & evidence.counted)
-    totals = np.full((2, len(study.routing.zones)), np.nan)
-    sums = evidence.pair_rows
+    first = measurements.link_rows.shape[0]
+    rows = np.flatnonzero((measurements.kinds == "zone total") & measurements.counted)
+    totals = np.full((2, len(demand.zones)), np.nan)
+    sums = measurements.pair_rows
     for row in rows:
         pairs = sums.indices[sums.indptr[row - first] : sums.indptr[row - first + 1]]
-        for side, codes in enumerate(study.pairs.codes):
+        for side, codes in enumerate(demand.ends):
             if pairs.size > 1 and np.ptp(codes[pairs]) == 0:
-                totals[side, codes[pairs[0]]] = evidence.count[row]
+                totals[side, codes[pairs[0]]] = measurements.count[row]
     # A total may be wrong, and a zero in the prior could never be undone.
     least = 1e-3 * np.nanmax(totals, initial=0.0) / totals.shape[1]
     return np.maximum(totals[0], least), np.maximum(totals[1], least)
 
 
-def _sizes(sizes: Any, study: Study) -> tuple[Array, Array]:
+def zone_sizes(sizes: VectorLike | pd.DataFrame, demand: DemandIndex) -> Array:
+    """The user's productions and, in a second row, attractions."""
     sides = [sizes, sizes]
     if isinstance(sizes, pd.DataFrame):
         table = standardise(sizes, SIZES, "sizes")
@@ -97,13 +103,13 @@ def _sizes(sizes: Any, study: Study) -> tuple[Array, Array]:
         sides = [table.get(name, table.get("size")) for name in ("production", "attraction")]
         if any(side is None for side in sides):
             raise InputError("sizes needs a column size, or columns production and attraction.")
-    zones = study.routing.zones
+    zones = demand.zones
     both = np.array([align(side, zones, "sizes") for side in sides])
     if (bad := ~((both >= 0) & (both < np.inf)).all(axis=0)).any():
         raise InputError(f"The size is negative or missing for zone {listing(zones[bad])}.")
     if not both.any(axis=1).all():
         raise InputError("The sizes are all zero.")
-    return both[0], both[1]
+    return both
 
 
 def _filled(sizes: Array) -> Array:
@@ -115,9 +121,10 @@ def _filled(sizes: Array) -> Array:
     )
 
 
-def _balanced(study: Study, trips: Array, leaving: Array, arriving: Array) -> Array:
+def _balanced(demand: DemandIndex, trips: Array, leaving: Array, arriving: Array) -> Array:
+    """The trips, scaled to these totals by iterative proportional fitting."""
     live = trips > 0
-    cells = tuple(code[live] for code in study.pairs.codes)
+    cells = tuple(code[live] for code in demand.ends)
     seed = sp.csr_array((trips[live], cells), shape=(leaving.size,) * 2)
     try:
         fitted = fit_margins(seed, leaving, arriving).x[cells]

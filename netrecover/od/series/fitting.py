@@ -15,8 +15,8 @@ from netrecover.divergence import Divergence
 from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solver.batch import solve_batch
-from netrecover.od.series.gravity import Setting
-from netrecover.od.series.learning import Lesson, learn
+from netrecover.od.series.gravity import PairLayout
+from netrecover.od.series.learning import LearnedPrior, learn
 from netrecover.od.series.loads import Filled, Loads, even_runs, pieces
 from netrecover.od.series.projection import Trust, pose, scaled, weigh, with_guesses
 from netrecover.parallel import Progress, parallel_map
@@ -27,7 +27,7 @@ _CAUSAL_GROWTH = 1.4
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class SeriesBatch:
     """The problems at a run of times and, once solved, their answers. Index it by time.
 
     Attributes
@@ -53,7 +53,7 @@ class Stretch:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, times: Any) -> Stretch:
+    def __getitem__(self, times: Any) -> SeriesBatch:
         names = ("times", "loads", "prior", "trust", "guesses", "multipliers")
         parts = {name: part[times] for name in names if (part := getattr(self, name)) is not None}
         return replace(self, **parts)
@@ -75,13 +75,13 @@ class Priors:
     shapes: Array
     which: Positions
     source: str
-    lessons: Sequence[Lesson] = ()
+    learned: Sequence[LearnedPrior] = ()
 
 
 def learn_priors(
-    setting: Setting, filled: Filled, causal: bool, progress: Progress | None
+    layout: PairLayout, filled: Filled, causal: bool, progress: Progress | None
 ) -> Priors:
-    """A lesson for each span of the series. If `causal`, it comes from before the span."""
+    """A learned prior for each span of the series. If `causal`, it comes from before the span."""
     if causal:
         starts = _causal_starts(len(filled))
         windows = [slice(max(start + 1 - _CAUSAL_MEMORY, 0), start + 1) for start in starts]
@@ -89,10 +89,16 @@ def learn_priors(
         windows = even_runs(len(filled), -(-len(filled) // _LONGEST_SPAN))
         starts = [window.start for window in windows]
     spans = [filled[window] for window in windows]
-    lessons = list(_each(partial(learn, setting), spans, progress, "Learning the prior"))
+    learned = list(_each(partial(learn, layout), spans, progress, "Learning the prior"))
     which = np.searchsorted(starts, np.arange(len(filled)), side="right") - 1
-    source = "learned from the loads" if any(lesson.power for lesson in lessons) else "gravity"
-    return Priors(np.array([lesson.prior for lesson in lessons]), which, source, lessons)
+    source = (
+        "learned from the loads"
+        if any(learned_prior.power for learned_prior in learned)
+        else "gravity"
+    )
+    return Priors(
+        np.array([learned_prior.prior for learned_prior in learned]), which, source, learned
+    )
 
 
 def _causal_starts(times: int) -> list[int]:
@@ -105,62 +111,62 @@ def _causal_starts(times: int) -> list[int]:
 
 
 def fit_series(
-    stretch: Stretch, priors: Priors, filled: Filled, exact: bool, progress: Progress | None
-) -> tuple[Stretch, Array]:
-    """The solved problems and their flows. `stretch` has no prior yet, and may lack trust."""
+    batch: SeriesBatch, priors: Priors, filled: Filled, exact: bool, progress: Progress | None
+) -> tuple[SeriesBatch, Array]:
+    """The solved problems and their flows. `batch` has no prior yet, and may lack trust."""
     scale = priors.source != "given" or not exact
     # A prior for each time knows more about a missing reading than the neighbouring times do.
     timed = priors.source == "given" and len(priors.shapes) > 1
     if scale and not timed and filled.gaps.any():
-        stretch = replace(stretch, guesses=filled)
-    runs = pieces(len(stretch), stretch.operator.shape[1])
+        batch = replace(batch, guesses=filled)
+    runs = pieces(len(batch), batch.operator.shape[1])
     jobs = (
-        (replace(stretch[run], prior=priors.shapes[priors.which[run]]), filled.values[run])
+        (replace(batch[run], prior=priors.shapes[priors.which[run]]), filled.values[run])
         for run in runs
     )
     job = partial(_fit_piece, scale=scale, exact=exact)
-    return _collect(stretch, runs, _each(job, jobs, progress, "Fitting the times", len(runs)))
+    return _collect(batch, runs, _each(job, jobs, progress, "Fitting the times", len(runs)))
 
 
-def refit_series(stretch: Stretch, divergence: Divergence) -> tuple[Stretch, Array]:
+def refit_series(batch: SeriesBatch, divergence: Divergence) -> tuple[SeriesBatch, Array]:
     """The same problems under another divergence, started from their answers."""
-    stretch = replace(stretch, divergence=divergence)
-    runs = pieces(len(stretch), stretch.operator.shape[1])
-    solved = parallel_map(_solve_piece, (stretch[run] for run in runs))
-    return _collect(stretch, runs, solved)
+    batch = replace(batch, divergence=divergence)
+    runs = pieces(len(batch), batch.operator.shape[1])
+    solved = parallel_map(_solve_piece, (batch[run] for run in runs))
+    return _collect(batch, runs, solved)
 
 
 Answer = tuple[Array, Array, Array, Trust | None]
 
 
-def _fit_piece(job: tuple[Stretch, Array], scale: bool, exact: bool) -> Answer:
-    stretch, readings = job
-    prior = scaled(stretch.operator, readings, stretch.prior) if scale else stretch.prior
-    trust, start = stretch.trust, None
+def _fit_piece(job: tuple[SeriesBatch, Array], scale: bool, exact: bool) -> Answer:
+    batch, readings = job
+    prior = scaled(batch.operator, readings, batch.prior) if scale else batch.prior
+    trust, start = batch.trust, None
     if trust is None and not exact:
-        trust, start = weigh(stretch.operator, stretch.loads, prior, stretch.guesses)
-    return _solve_piece(replace(stretch, prior=prior, trust=trust, multipliers=start))
+        trust, start = weigh(batch.operator, batch.loads, prior, batch.guesses)
+    return _solve_piece(replace(batch, prior=prior, trust=trust, multipliers=start))
 
 
-def _solve_piece(stretch: Stretch) -> Answer:
-    tolerance = 1e-10 if stretch.trust is None else 1e-8
+def _solve_piece(batch: SeriesBatch) -> Answer:
+    tolerance = 1e-10 if batch.trust is None else 1e-8
     flows, multipliers = solve_batch(
-        stretch.problem, stretch.multipliers, tolerance, stretch.labels, stretch.times
+        batch.problem, batch.multipliers, tolerance, batch.labels, batch.times
     )
-    return flows, multipliers, stretch.prior, stretch.trust
+    return flows, multipliers, batch.prior, batch.trust
 
 
 def _collect(
-    stretch: Stretch, runs: list[slice], answers: Iterator[Answer]
-) -> tuple[Stretch, Array]:
-    rows, columns = stretch.operator.shape
-    flows, prior = np.empty((2, len(stretch), columns))
-    multipliers, trusts = np.empty((len(stretch), rows)), []
+    batch: SeriesBatch, runs: list[slice], answers: Iterator[Answer]
+) -> tuple[SeriesBatch, Array]:
+    rows, columns = batch.operator.shape
+    flows, prior = np.empty((2, len(batch), columns))
+    multipliers, trusts = np.empty((len(batch), rows)), []
     for run, answer in zip(runs, answers, strict=True):
         flows[run], multipliers[run], prior[run], trust = answer
         trusts += [] if trust is None else [trust]
     trust = Trust.joined(trusts) if trusts else None
-    return replace(stretch, prior=prior, trust=trust, multipliers=multipliers), flows
+    return replace(batch, prior=prior, trust=trust, multipliers=multipliers), flows
 
 
 def _each(

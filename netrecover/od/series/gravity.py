@@ -17,7 +17,7 @@ _DOUBT = 1.0  # a load's variance per unit, in mean flows, over the variance of 
 
 
 @dataclass(frozen=True, eq=False)
-class Setting:
+class PairLayout:
     """What all times share: the measurements, each pair's two zones, and if it has a route."""
 
     operator: BatchOperator
@@ -26,23 +26,23 @@ class Setting:
     routed: Mask
 
 
-def fit_gravity(setting: Setting, loads: Array) -> Array:
+def fit_gravity(layout: PairLayout, loads: Array) -> Array:
     """Positive shares, in the form of gravity, that come near one time's loads."""
-    even = setting.routed / setting.routed.size
-    gravity = scaled(setting.operator, loads[None], even)[0]
+    even = layout.routed / layout.routed.size
+    gravity = scaled(layout.operator, loads[None], even)[0]
     if gravity.any():
-        sizes = _Sizes(setting, loads, gravity)
+        sizes = _Sizes(layout, loads, gravity)
         gravity = minimize(sizes, np.zeros(2 * sizes.zones), 1e-3, 8).point.state[0]
     # Where zone totals are read, one such round makes gravity meet them.
     for _ in range(_ROUNDS):
-        flows = fit_closely(setting.operator, loads[None], gravity)[0][0]
-        gravity = gravity_of(setting, flows, gravity)
+        flows = fit_closely(layout.operator, loads[None], gravity)[0][0]
+        gravity = gravity_of(layout, flows, gravity)
     return gravity / (gravity.sum() or 1.0) + 1e-5 * even
 
 
-def gravity_of(setting: Setting, flows: Array, start: Array) -> Array:
+def gravity_of(layout: PairLayout, flows: Array, start: Array) -> Array:
     """`start`, scaled by origin and by destination towards the totals of `flows`."""
-    for zones in (setting.origins, setting.destinations) * 2:
+    for zones in (layout.origins, layout.destinations) * 2:
         has = np.bincount(zones, start)
         start = start * (np.bincount(zones, flows) / np.where(has > 0, has, np.inf))[zones]
     return start
@@ -51,12 +51,12 @@ def gravity_of(setting: Setting, flows: Array, start: Array) -> Array:
 class _Sizes(Objective):
     """The divergence of the loads from gravity's, over log sizes that are drawn towards zero."""
 
-    def __init__(self, setting: Setting, loads: Array, even: Array) -> None:
-        self.operator, self.even = setting.operator, even
-        self.zones = int(max(setting.origins.max(), setting.destinations.max())) + 1
+    def __init__(self, layout: PairLayout, loads: Array, even: Array) -> None:
+        self.operator, self.even = layout.operator, even
+        self.zones = int(max(layout.origins.max(), layout.destinations.max())) + 1
         self.ends = (
-            setting.origins.astype(np.intp),
-            setting.destinations.astype(np.intp) + self.zones,
+            layout.origins.astype(np.intp),
+            layout.destinations.astype(np.intp) + self.zones,
         )
         self.read = ~np.isnan(loads) & (self.operator.forward(even) > 0)
         self.loads, self.ridge = np.where(self.read, loads, 0.0), _DOUBT * even.max()

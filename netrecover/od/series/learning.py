@@ -9,7 +9,7 @@ import pandas as pd
 
 from netrecover.arrays import Array
 from netrecover.inverse.linalg.batched import BatchOperator
-from netrecover.od.series.gravity import Setting, fit_gravity, gravity_of
+from netrecover.od.series.gravity import PairLayout, fit_gravity, gravity_of
 from netrecover.od.series.loads import Filled, pieces, spread_evenly
 from netrecover.od.series.projection import entropy_distance, fit_closely
 from netrecover.od.series.volatility import estimate_volatility, mean_moves
@@ -23,7 +23,7 @@ _SPIKE = 6  # median changes
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class LearnedPrior:
     """A learned prior, and the settings that the loads chose.
 
     Attributes
@@ -41,57 +41,57 @@ class Lesson:
     sparse: float = 0.0
 
 
-def learn(setting: Setting, filled: Filled) -> Lesson:
+def learn(layout: PairLayout, filled: Filled) -> LearnedPrior:
     """The prior for these times: gravity, reshaped by the flows' volatility, then pooled."""
-    operator = setting.operator
+    operator = layout.operator
     filled = Filled(filled.values / (np.nanmax(filled.values, initial=0.0) or 1.0), filled.distance)
-    gravity = fit_gravity(setting, _mean(filled))
+    gravity = fit_gravity(layout, _mean(filled))
     filled = filled[(filled.distance == 0).any(axis=1)]
     if operator.matrix is None or len(filled) <= _FEWEST_CHANGES:
-        return Lesson(gravity)
+        return LearnedPrior(gravity)
     sound, changes, noise = _changes(operator, filled, gravity)
     if len(changes) < _FEWEST_CHANGES:
-        return Lesson(gravity)
+        return LearnedPrior(gravity)
     mean = _mean(sound)
     volatility = estimate_volatility(operator, changes, np.nan_to_num(mean), gravity, noise)
-    steady = _best_power(setting, mean, np.sqrt(volatility.variance), gravity)
+    steady = _best_power(layout, mean, np.sqrt(volatility.variance), gravity)
     # Zone totals alone show less of a candidate's misfit than inner links do.
-    totals = len(np.unique(setting.origins)) + len(np.unique(setting.destinations))
-    caution = 1 - _ramp(volatility.rank / totals, 1.0, 1.5) / 2
+    totals = len(np.unique(layout.origins)) + len(np.unique(layout.destinations))
+    misfit_weight = 1 - _ramp(volatility.rank / totals, 1.0, 1.5) / 2
 
-    calm = _between_spikes(setting, sound, changes, noise, gravity)
+    calm = _between_spikes(layout, sound, changes, noise, gravity)
     if calm is not None and calm.misfit < steady.misfit / 8:
-        return calm.blended(gravity, caution)
-    lesson = steady.blended(gravity, caution)
-    prior = _pooled(operator, sound, lesson.prior, gravity)
+        return calm.blended(gravity, misfit_weight)
+    learned_prior = steady.blended(gravity, misfit_weight)
+    prior = _pooled(operator, sound, learned_prior.prior, gravity)
 
     # Volatilities far apart tell of a few bursty flows, unless the mean loads say otherwise.
     if sparse := _ramp(volatility.scatter, *_SPARSE_SCATTER):
-        bursty = _best_power(setting, mean, mean_moves(operator, changes, volatility), gravity)
-        sparse *= _ramp(bursty.news, 0.3, 0.5)
-        sparse *= _ramp(bursty.news / (bursty.misfit + 1e-12), 0.75, 1.5)
+        bursty = _best_power(layout, mean, mean_moves(operator, changes, volatility), gravity)
+        sparse *= _ramp(bursty.kl_from_gravity, 0.3, 0.5)
+        sparse *= _ramp(bursty.kl_from_gravity / (bursty.misfit + 1e-12), 0.75, 1.5)
         prior = prior ** (1 - sparse) * _floored(bursty.flows, gravity) ** sparse
-    return Lesson(prior, lesson.power, sparse)
+    return LearnedPrior(prior, learned_prior.power, sparse)
 
 
 @dataclass(frozen=True, eq=False)
 class _Candidate:
     """A power of the volatility as a prior, and the mean flows that it leads to.
 
-    `misfit` is the divergence of those flows from the prior, and `news` that from gravity.
+    `misfit` is the divergence of those flows from the prior, not from gravity.
     """
 
     power: float
     prior: Array
     flows: Array
     misfit: float
-    news: float
+    kl_from_gravity: float
 
-    def blended(self, gravity: Array, caution: float) -> Lesson:
-        """Gravity, moved towards this prior as far as its news outweighs its misfit."""
-        belief = self.news / (self.news + caution * self.misfit + 1e-12)
+    def blended(self, gravity: Array, misfit_weight: float) -> LearnedPrior:
+        """The geometric mean of gravity and this prior, weighted by their divergences."""
+        belief = self.kl_from_gravity / (self.kl_from_gravity + misfit_weight * self.misfit + 1e-12)
         prior = gravity ** (1 - belief) * _floored(self.prior, gravity) ** belief
-        return Lesson(prior, belief * self.power)
+        return LearnedPrior(prior, belief * self.power)
 
 
 def _mean(filled: Filled) -> Array:
@@ -121,18 +121,20 @@ def _changes(operator: BatchOperator, filled: Filled, prior: Array) -> tuple[Fil
     return filled, changes[moved], 8 * np.median(left**2, axis=0)
 
 
-def _best_power(setting: Setting, mean: Array, values: Array, gravity: Array) -> _Candidate:
+def _best_power(layout: PairLayout, mean: Array, values: Array, gravity: Array) -> _Candidate:
     """The power of `values` that the mean loads move least."""
-    priors = setting.routed * ((values / values.max()) ** _POWERS[:, None] + 1e-7)
-    fits = fit_closely(setting.operator, np.tile(mean, (len(priors), 1)), priors)[0]
+    priors = layout.routed * ((values / values.max()) ** _POWERS[:, None] + 1e-7)
+    fits = fit_closely(layout.operator, np.tile(mean, (len(priors), 1)), priors)[0]
     misfits = [_distance(*pair) for pair in zip(fits, priors, strict=True)]
     best = int(np.argmin(misfits))
-    news = _distance(fits[best], gravity_of(setting, fits[best], gravity))
-    return _Candidate(float(_POWERS[best]), priors[best], fits[best], misfits[best], news)
+    kl_from_gravity = _distance(fits[best], gravity_of(layout, fits[best], gravity))
+    return _Candidate(
+        float(_POWERS[best]), priors[best], fits[best], misfits[best], kl_from_gravity
+    )
 
 
 def _between_spikes(
-    setting: Setting, filled: Filled, changes: Array, noise: Array, gravity: Array
+    layout: PairLayout, filled: Filled, changes: Array, noise: Array, gravity: Array
 ) -> _Candidate | None:
     """The candidate from the calm changes and the median loads, if rare spikes drown the rest."""
     spikes = abs(changes) > _SPIKE * np.median(abs(changes), axis=0)
@@ -142,10 +144,10 @@ def _between_spikes(
     calm, median = calm[calm.any(axis=1)], pd.DataFrame(filled.values).median().to_numpy()
     # A spike that stands out on only some of its links leaves the others inconsistent.
     noise = noise + 0.02 * np.mean(calm**2, axis=0)
-    volatility = estimate_volatility(setting.operator, calm, np.nan_to_num(median), gravity, noise)
+    volatility = estimate_volatility(layout.operator, calm, np.nan_to_num(median), gravity, noise)
     if volatility.scatter > _SPARSE_SCATTER[0]:
         return None
-    return _best_power(setting, median, np.sqrt(volatility.variance), gravity)
+    return _best_power(layout, median, np.sqrt(volatility.variance), gravity)
 
 
 def _pooled(operator: BatchOperator, filled: Filled, prior: Array, gravity: Array) -> Array:

@@ -18,10 +18,9 @@ from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import Score
 from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
-from netrecover.od.measurements.measurements import Measurements
-from netrecover.od.problem import Study
+from netrecover.od.problem import OdProblem
 from netrecover.od.result import FlowEstimate
-from netrecover.od.series.fitting import Priors, Stretch, refit_series
+from netrecover.od.series.fitting import Priors, SeriesBatch, refit_series
 from netrecover.od.series.forecasting import forecast_weights
 from netrecover.od.series.loads import pieces, spread_evenly
 from netrecover.od.series.single import recovery_of, score_of
@@ -29,7 +28,7 @@ from netrecover.od.series.tables import Forecast, TimedFlows
 from netrecover.od.series.times import clock, find_times, following
 from netrecover.od.validation import geh
 from netrecover.parallel import parallel_map
-from netrecover.summary import Summary
+from netrecover.summary import Summary, table_property
 
 _SCORED_TIMES = 24
 _NOTABLE_MISS = 0.01
@@ -49,37 +48,36 @@ class FlowSeries(TimedFlows):
     """
 
     causal: bool
-    _study: Study
-    _evidence: Measurements
-    _stretch: Stretch
+    _problem: OdProblem
+    _batch: SeriesBatch
     _priors: Priors
 
     @property
     def divergence(self) -> Divergence:
         """What was minimised at each time."""
-        return self._stretch.divergence
+        return self._batch.divergence
 
     @property
     def exact(self) -> bool:
         """Whether every count was met, and not taken as noisy."""
-        return self._stretch.trust is None
+        return self._batch.trust is None
 
-    @cached_property
+    @table_property
     def prior(self) -> pd.DataFrame:
         """The prior at each time, laid out as `table`."""
-        return pd.DataFrame(self._stretch.prior, self.times, self.routing.pairs)
+        return pd.DataFrame(self._batch.prior, self.times, self.routing.pairs)
 
-    @cached_property
+    @table_property
     def counts(self) -> pd.DataFrame:
         """The readings, with a row per time and a column per measurement."""
-        return self._by_measurement(self._stretch.loads.count, self.times)
+        return self._by_measurement(self._batch.loads.count, self.times)
 
-    @cached_property
+    @table_property
     def fitted(self) -> pd.DataFrame:
         """What the flows give for each measurement, also where its reading is missing."""
-        return self._by_measurement(self._stretch.operator.forward(self._x), self.times)
+        return self._by_measurement(self._batch.operator.forward(self._x), self.times)
 
-    @cached_property
+    @table_property
     def residuals(self) -> pd.DataFrame:
         """`counts` less `fitted`."""
         return self.counts - self.fitted
@@ -87,7 +85,7 @@ class FlowSeries(TimedFlows):
     @cached_property
     def distance(self) -> float:
         """The divergence of the flows from the prior, summed over the times."""
-        prior, runs = self._stretch.prior, pieces(*self._x.shape)
+        prior, runs = self._batch.prior, pieces(*self._x.shape)
         return sum(self.divergence(self._x[run], prior[run]) for run in runs)
 
     def at(self, time: Hashable) -> FlowEstimate:
@@ -102,12 +100,12 @@ class FlowSeries(TimedFlows):
             raise InputError(
                 f"There is no time {show(time)}; the times are {listing(self.times, 3)}."
             )
-        one = self._stretch[index : index + 1]
+        one = self._batch[index : index + 1]
         values = {name: part[0] for name, part in vars(one.loads).items() if part is not None}
-        evidence = replace(self._evidence, **values)
+        measurements = replace(self._problem.measurements, **values)
         recovery = recovery_of(one, self.routing.pairs, self._structural)
-        study = replace(self._study, prior=one.prior[0])
-        return FlowEstimate.from_recovery(study, evidence, self.routing, recovery)
+        problem = replace(self._problem, measurements=measurements, given_prior=one.prior[0])
+        return FlowEstimate._from_recovery(problem, recovery)
 
     @one_blas_thread
     def forecast(self, steps: int = 1) -> Forecast:
@@ -123,14 +121,14 @@ class FlowSeries(TimedFlows):
         check_size("dense cells", steps * max(self._x.shape), "The forecast")
         weights, period = forecast_weights(clock(self.times), self.fitted.to_numpy(), steps)
         times, flows = following(self.times, steps), np.maximum(weights @ self._x, 0.0)
-        loads = self._by_measurement(self._stretch.operator.forward(flows), times)
+        loads = self._by_measurement(self._batch.operator.forward(flows), times)
         return Forecast(times, self.routing, flows, loads, period or None)
 
     @one_blas_thread
     def refit(self, divergence: DivergenceLike) -> FlowSeries:
         """The same priors and counts under another divergence."""
-        stretch, flows = refit_series(self._stretch, as_divergence(divergence))
-        return replace(self, _x=flows, _stretch=stretch)
+        batch, flows = refit_series(self._batch, as_divergence(divergence))
+        return replace(self, _x=flows, _batch=batch)
 
     @one_blas_thread
     def score(self) -> Score:
@@ -140,20 +138,20 @@ class FlowSeries(TimedFlows):
             return Score([], "the prior was made from these loads, so none of them is unseen")
         job = partial(score_of, pairs=self.routing.pairs, structural=self._structural)
         chosen = spread_evenly(len(self.times), _SCORED_TIMES)
-        scores = list(parallel_map(job, (self._stretch[index : index + 1] for index in chosen)))
+        scores = list(parallel_map(job, (self._batch[index : index + 1] for index in chosen)))
         if not (judged := [score for score in scores if score.losses.size]):
             return scores[0]
         return Score(judged, f"{judged[0].basis}, at each of {len(judged)} times")
 
     def summary(self) -> Summary:
-        crossed = self._stretch.operator.single.forward(np.ones(len(self.routing.pairs))) > 0
+        crossed = self._batch.operator.single.forward(np.ones(len(self.routing.pairs))) > 0
         sums = [self._sums(run, crossed) for run in pieces(*self._x.shape)]
         counted, missed, conflict = np.concatenate(sums, axis=1)
         facts = {
             "Times": f"{len(self.times):,}, from {show(self.times[0])} to {show(self.times[-1])}",
             "Pairs": len(self.routing.pairs),
-            "Measurements": len(self._evidence),
-            "Missing readings": int(np.isnan(self._stretch.loads.readings).sum()),
+            "Measurements": len(self._problem.measurements),
+            "Missing readings": int(np.isnan(self._batch.loads.readings).sum()),
             "Routing": self.routing.method,
             "Divergence": str(self.divergence),
             "Mode": "causal: past and present only" if self.causal else "the whole series",
@@ -172,13 +170,13 @@ class FlowSeries(TimedFlows):
 
     @property
     def _structural(self) -> int:
-        return int(self._evidence.kinds[-1] == "total")
+        return int(self._problem.measurements.kinds[-1] == "total")
 
     def _prior_facts(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"Prior": self._priors.source}
-        for lesson in self._priors.lessons[-1:]:
-            facts["Power of volatility in it"] = round(lesson.power, 2)
-            facts["Weight of bursts in it"] = round(lesson.sparse, 2)
+        for learned_prior in self._priors.learned[-1:]:
+            facts["Power of volatility in it"] = round(learned_prior.power, 2)
+            facts["Weight of bursts in it"] = round(learned_prior.sparse, 2)
         return facts
 
     def _largest(self) -> pd.DataFrame:
@@ -190,27 +188,27 @@ class FlowSeries(TimedFlows):
 
     def _sums(self, run: slice, crossed: Mask) -> Array:
         """At each time: the counts, their misses, and the misses of those that a route crosses."""
-        counts = self._stretch.loads.count[run]
-        misses = abs(counts - self._stretch.operator.forward(self._x[run]))
+        counts = self._batch.loads.count[run]
+        misses = abs(counts - self._batch.operator.forward(self._x[run]))
         return np.nansum([counts, misses, misses * crossed], axis=2)
 
     def _notes(self, conflict: Array, crossed: Mask) -> list[str]:
-        operator, pairs = self._stretch.operator.single, self.routing.pairs
+        operator, pairs = self._batch.operator.single, self.routing.pairs
         flowing = self._x.any(axis=0)
         unseen = flowing & (operator.adjoint(np.ones(len(crossed))) == 0)
         worst = np.argsort(-conflict, kind="stable")[: (conflict > _NOTABLE_MISS).sum()]
         findings = {
             "The counts are missed by over 1% at these times, worst first": self.times[worst],
-            "No route crosses these counts": self._evidence.labels[~crossed],
+            "No route crosses these counts": self._problem.measurements.labels[~crossed],
             "No count sees these pairs, so they follow the prior": pairs[unseen],
             "No route joins these pairs": self.routing.unrouted,
         }
         return [f"{text}: {listing(labels)}." for text, labels in findings.items() if len(labels)]
 
     def _by_measurement(self, values: Array, times: pd.Index) -> pd.DataFrame:
-        return pd.DataFrame(values, times, self._evidence.labels)
+        return pd.DataFrame(values, times, self._problem.measurements.labels)
 
     def _link_rows(self, run: slice) -> pd.DataFrame:
         table = super()._link_rows(run)
-        counts = self._evidence.link_counts(self._stretch.loads.count[run]).ravel()
+        counts = self._problem.measurements.link_counts(self._batch.loads.count[run]).ravel()
         return table.assign(count=counts, geh=geh(table["flow"].to_numpy(), counts))

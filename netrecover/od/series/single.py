@@ -14,14 +14,14 @@ from netrecover.inverse.result import Recovery
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
 from netrecover.inverse.solver.batch import member
-from netrecover.od.series.fitting import Stretch
+from netrecover.od.series.fitting import SeriesBatch
 
 _RIDGE = 1e-10
 _MAX_PAIRED_ROWS = 3_000
 
 
-def recovery_of(one: Stretch, pairs: pd.Index, structural: int) -> Recovery:
-    """The recovery at a stretch of one time, whose last `structural` rows are no counts."""
+def recovery_of(one: SeriesBatch, pairs: pd.Index, structural: int) -> Recovery:
+    """The recovery at a batch of one time, whose last `structural` rows are no counts."""
     start = None if one.multipliers is None else one.multipliers[0]
     solution = solve(member(one.problem, 0), start, one.labels)
     # A guess at a missing reading shapes the estimate, but is no evidence for its bounds.
@@ -39,8 +39,8 @@ def recovery_of(one: Stretch, pairs: pd.Index, structural: int) -> Recovery:
     )
 
 
-def score_of(one: Stretch, pairs: pd.Index, structural: int) -> Score:
-    """The held-out score at a stretch of one time."""
+def score_of(one: SeriesBatch, pairs: pd.Index, structural: int) -> Score:
+    """The held-out score at a batch of one time."""
     return recovery_of(replace(one, guesses=None), pairs, structural).score()
 
 

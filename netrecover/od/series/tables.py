@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from netrecover.arrays import Array
 from netrecover.limits import check_size
 from netrecover.od.series.loads import even_runs
 from netrecover.routing.routing import Routing
-from netrecover.summary import Result, Summary
+from netrecover.summary import Result, Summary, table_property
 
 _PIECE_ROWS = 200_000
 
@@ -34,36 +33,36 @@ class TimedFlows(Result):
     routing: Routing
     _x: Array
 
-    @cached_property
+    @table_property
     def table(self) -> pd.DataFrame:
         """The flows, with a row per time and a column per (origin, destination)."""
         return pd.DataFrame(self._x, self.times, self.routing.pairs)
 
-    @cached_property
+    @table_property
     def flows(self) -> pd.DataFrame:
         """The flows as `time, origin, destination, flow`."""
         return self._flow_rows(slice(None))
 
-    @cached_property
+    @table_property
     def shares(self) -> pd.DataFrame:
         """Each pair's share of its time's total, as `time, origin, destination, share`."""
         totals = self._x.sum(axis=1, keepdims=True)
         shares = self._x / np.where(totals > 0, totals, np.inf)
         return self.flows.drop(columns="flow").assign(share=shares.ravel())
 
-    @cached_property
+    @table_property
     def matrix(self) -> pd.DataFrame:
         """A row per (time, origin) and a column per destination. `.loc[time]` is square."""
         origins = self.routing.zones.rename("origin")
         check_size("dense cells", len(self.times) * len(origins) ** 2, "The matrix of all times")
         return self._square(self._x, pd.MultiIndex.from_product([self.times, origins]))
 
-    @cached_property
+    @table_property
     def mean_matrix(self) -> pd.DataFrame:
         """The mean flows, origins by destinations."""
         return self._square(self._x.mean(axis=0)[None], self.routing.zones.rename("origin"))
 
-    @cached_property
+    @table_property
     def links(self) -> pd.DataFrame:
         """The flow on every link at every time."""
         return self._link_rows(slice(None))

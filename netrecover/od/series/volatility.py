@@ -50,7 +50,7 @@ def estimate_volatility(
 ) -> Volatility:
     """The most probable variances, given the loads' `changes` and their variances of `noise`.
 
-    A tide that lifts all `typical` loads alike has a variance of its own, and so is not taken
+    A factor common to all `typical` loads has a variance of its own, and so is not taken
     for the flows'.
     """
     model = _Changes(operator, changes, typical, gravity, noise)
@@ -94,7 +94,7 @@ def mean_moves(operator: BatchOperator, changes: Array, volatility: Volatility) 
 
 
 class _Changes(Objective):
-    """Minus the log posterior of the log variances, of which the last is the tide's.
+    """Minus the log posterior of the log variances, of which the last is the common factor's.
 
     The changes are Student-t. The log variances are normal about a line in log gravity.
     """
@@ -116,7 +116,7 @@ class _Changes(Objective):
         self.rank = float(np.vdot(inverse, covariance))
         level = np.median(np.vecdot(changes @ inverse, changes)) / self.rank
         self.centre = np.log(level * np.append(shape, shape.sum() / gravity.sum() ** 2))
-        self.lines = np.zeros((len(self.centre), 3))  # prior doubt in level, slope and tide
+        self.lines = np.zeros((len(self.centre), 3))  # prior sds: level, slope, common factor
         self.lines[:-1, 0], self.lines[:-1, 1], self.lines[-1, 2] = 3.0, 0.3 * size, 3.0
         self.scatter = 1.5
 
@@ -172,9 +172,9 @@ class _Changes(Objective):
         return (vector - lines @ along) / square
 
     def _covariance(self, variance: Array) -> Array:
-        tide = variance[-1] * np.outer(self.typical, self.typical)
-        return self.operator.gram(variance[:-1]) + tide
+        common_factor = variance[-1] * np.outer(self.typical, self.typical)
+        return self.operator.gram(variance[:-1]) + common_factor
 
     def _forms(self, matrix: Array) -> Array:
-        tide = self.typical @ matrix @ self.typical
-        return np.append(self.operator.quadratic_forms(matrix), tide)
+        common_factor = self.typical @ matrix @ self.typical
+        return np.append(self.operator.quadratic_forms(matrix), common_factor)
