@@ -28,9 +28,10 @@ def mean_counts(measurements: Measurements, readings: Array) -> Measurements:
     They carry most of the trips, and under congestion they take other routes than the quiet ones.
     """
     values = pd.DataFrame(readings)
-    level = values.sum(axis=1) / (values.notna() @ values.mean().fillna(0) + 1e-300)
+    read = values.notna().astype(float)
+    level = values.sum(axis=1) / (read @ values.mean().fillna(0) + 1e-300)
     weights = level**_BUSY_POWER + 1e-9
-    means = (weights @ values.fillna(0) / (weights @ values.notna().astype(float))).to_numpy()
+    means = (weights @ values.fillna(0) / (weights @ read)).to_numpy()
     nothing = np.full(means.size, np.nan)
     return replace(measurements, count=means, sd=nothing, lower=nothing, upper=nothing)
 
