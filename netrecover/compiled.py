@@ -23,7 +23,7 @@ class kernel:  # named as a decorator
         self._function = function
         update_wrapper(self, function)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         return self.compiled(*arguments)
 
     @classmethod

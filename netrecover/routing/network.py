@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,16 @@ Ids = NDArray[np.int32]
 _LINK_DEFAULTS = {"weight": 1, "length": 0, "toll": 0} | dict.fromkeys(
     ["capacity", "b", "power"], math.nan
 )
+
+
+class Graph(Protocol):
+    """Any graph of networkx, which has no types of its own."""
+
+    @property
+    def nodes(self) -> Mapping[Any, Mapping[str, Any]]: ...
+    def adjacency(self) -> Iterable[tuple[Any, Any]]: ...
+    def is_directed(self) -> bool: ...
+    def is_multigraph(self) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,7 +79,9 @@ class Network:
     fixed_cost: Array
 
     @classmethod
-    def from_graph(cls, graph: Any, length_weight: float = 0, toll_weight: float = 0) -> Network:
+    def from_graph(
+        cls, graph: NetworkLike, length_weight: float = 0, toll_weight: float = 0
+    ) -> Network:
         """Read any networkx graph. A link costs its `weight` plus weighted `length` and `toll`."""
         if isinstance(graph, Network):
             return graph
@@ -78,8 +90,8 @@ class Network:
                 f"Routing needs a networkx graph, not {type(graph).__name__}. "
                 "nr.read_network reads one from a file."
             )
-        check_size("nodes", len(graph), "The network")
-        nodes = as_index(in_order(graph))
+        check_size("nodes", len(graph.nodes), "The network")
+        nodes = as_index(in_order(graph.nodes))
         tail, head, keys, edges = _edges(graph, nodes)
         links = link_index(nodes, tail, head, keys)
         values = _link_values(edges, links, {"length": length_weight, "toll": toll_weight})
@@ -139,7 +151,12 @@ class Network:
         return found
 
 
-def adjacency(graph: Any, weight: str | None = None) -> pd.DataFrame:
+NetworkLike: TypeAlias = Graph | Network
+
+
+def adjacency(
+    graph: NetworkLike, weight: Literal["weight", "length", "toll", "capacity"] | None = None
+) -> pd.DataFrame:
     """The labelled adjacency matrix, with sources as rows and targets as columns.
 
     Parameters
@@ -154,6 +171,12 @@ def adjacency(graph: Any, weight: str | None = None) -> pd.DataFrame:
     -------
     pandas.DataFrame
         It is sparse: `.sparse.to_coo()` gives a scipy matrix.
+
+    Examples
+    --------
+    >>> import networkx as nx, netrecover as nr
+    >>> nr.adjacency(nx.DiGraph([("a", "b")])).to_numpy().tolist()
+    [[0, 1], [0, 0]]
     """
     network = Network.from_graph(graph)
     choices = {
@@ -173,9 +196,9 @@ def adjacency(graph: Any, weight: str | None = None) -> pd.DataFrame:
     return frame.set_axis(nodes.rename("source")).set_axis(nodes.rename("target"), axis=1)
 
 
-def link_attribute(graph: Any, name: str) -> Array:
+def link_attribute(graph: Graph, name: str) -> Array:
     """A non-negative edge attribute, in the order of the graph's `Network`; 0 where missing."""
-    nodes = as_index(in_order(graph))
+    nodes = as_index(in_order(graph.nodes))
     tail, head, keys, edges = _edges(graph, nodes)
     if not any(name in edge for edge in edges):
         raise InputError(f"No link has the attribute {name!r}.")
@@ -184,6 +207,14 @@ def link_attribute(graph: Any, name: str) -> Array:
         np.where(values < np.inf, values, -1), name, edges, link_index(nodes, tail, head, keys)
     )
     return values
+
+
+def check_number(value: object, name: str, *, positive: bool = False) -> float:
+    """An option as a float, if it is finite and at least 0, or above 0 if `positive`."""
+    if not (isinstance(value, Real) and 0 <= float(value) < math.inf) or (positive and not value):
+        wanted = "above 0" if positive else "of at least 0"
+        raise InputError(f"{name} must be a finite number {wanted}, not {value!r}.")
+    return float(value)
 
 
 def in_order(labels: Iterable[Hashable]) -> list[Any]:
@@ -200,7 +231,7 @@ def group_starts(groups: NDArray[np.integer], count: int) -> NDArray[np.int64]:
     return np.append(0, np.cumsum(np.bincount(groups, minlength=count)))
 
 
-def _edges(graph: Any, nodes: pd.Index) -> tuple[Ids, Ids, list[Any], list[Mapping[str, Any]]]:
+def _edges(graph: Graph, nodes: pd.Index) -> tuple[Ids, Ids, list[Any], list[Mapping[str, Any]]]:
     """Each link's tail, head, key and attributes. Adjacency lists undirected edges both ways."""
     position = {node: place for place, node in enumerate(nodes)}
     rows = dict(graph.adjacency())
@@ -250,8 +281,7 @@ def _link_values(
     _check_costs(values["weight"], "weight", edges, links)
     values["fixed_cost"] = np.zeros(len(edges))
     for name, weight in weights.items():
-        if not (isinstance(weight, Real) and 0 <= weight < math.inf):
-            raise InputError(f"{name}_weight must be a number of at least 0, not {weight!r}.")
+        weight = check_number(weight, f"{name}_weight")
         if weight and name not in present:
             raise InputError(f"{name}_weight is {weight:g}, but no link has a {name}.")
         if weight:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sized
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from netrecover.aliases import DemandLike, MatrixLike, PairsLike
 from netrecover.arrays import Array, Positions
 from netrecover.columns import demand_table, standardise
 from netrecover.errors import InputError
@@ -17,6 +18,9 @@ from netrecover.labels import align, as_index, as_numbers, check_unique, listing
 from netrecover.limits import check_size
 from netrecover.routing.network import Network, group_starts, in_order
 from netrecover.synonyms import DEMAND
+
+TripsLike: TypeAlias = DemandLike | MatrixLike
+ZonesLike: TypeAlias = Iterable[Hashable]
 
 
 def pair_index(zones: pd.Index, origins: NDArray, destinations: NDArray) -> pd.MultiIndex:
@@ -41,7 +45,9 @@ def label_pairs(origins: Iterable[Hashable], destinations: Iterable[Hashable]) -
     return pair_index(zones, zones.get_indexer(starts)[first], zones.get_indexer(ends)[second])
 
 
-def choose_pairs(network: Network, zones: Any = None, pairs: Any = None) -> pd.MultiIndex:
+def choose_pairs(
+    network: Network, zones: ZonesLike | None = None, pairs: PairsLike | None = None
+) -> pd.MultiIndex:
     """The listed pairs, or else all pairs of distinct zones, in the network's own labels.
 
     The zones are those given, else the marked nodes, else those of the pairs, else all nodes.
@@ -68,18 +74,18 @@ def by_destination(pairs: pd.MultiIndex) -> tuple[Positions, NDArray[np.int64]]:
     return np.argsort(destinations, kind="stable"), group_starts(destinations, len(pairs.levels[1]))
 
 
-def demand_vector(demand: Any, pairs: pd.MultiIndex) -> Array:
+def demand_vector(demand: TripsLike, pairs: pd.MultiIndex) -> Array:
     """The trips of each pair. Trips of any other pair are refused, unless they stay in a zone."""
-    demand = _as_array(demand)
-    if isinstance(demand, np.ndarray) and demand.shape == pairs.levshape:
-        ends = np.indices(demand.shape).reshape(2, -1)
-        demand = pd.Series(demand.ravel(), pair_index(pairs.levels[0], *ends))
-    if isinstance(demand, np.ndarray):
-        trips = align(demand, len(pairs), "demand")
+    given = _as_array(demand)
+    if isinstance(given, np.ndarray) and given.shape == pairs.levshape:
+        ends = np.indices(given.shape).reshape(2, -1)
+        given = pd.Series(given.ravel(), pair_index(pairs.levels[0], *ends))
+    if isinstance(given, np.ndarray):
+        trips = align(given, len(pairs), "demand")
         if (bad := ~(np.isfinite(trips) & (trips >= 0))).any():
             raise InputError(f"The demand is negative or not finite for {listing(pairs[bad])}.")
         return trips
-    listed, trips = _demand_pairs(demand)
+    listed, trips = _demand_pairs(given)
     found = locate(listed, pairs)
     lost = (found < 0) & (trips > 0) & (listed.codes[0] != listed.codes[1])
     if lost.any():
@@ -90,22 +96,22 @@ def demand_vector(demand: Any, pairs: pd.MultiIndex) -> Array:
     return np.bincount(found + 1, trips, len(pairs) + 1)[1:].astype(float)
 
 
-def demand_zones(demand: Any) -> pd.Index | None:
+def demand_zones(demand: TripsLike) -> pd.Index | None:
     """The zones that a demand names, or None if it has no labels."""
     return None if isinstance(_as_array(demand), np.ndarray) else _demand_pairs(demand)[0].levels[0]
 
 
-def _as_array(demand: Any) -> Any:
+def _as_array(demand: object) -> object:
     """Numbers without labels as an array. Rows of three are origin, destination and flow."""
     if sp.issparse(demand):
-        return demand.toarray()
+        return sp.coo_array(demand).toarray()
     if not isinstance(demand, list | tuple) or not demand or isinstance(demand[0], Mapping):
         return demand
     has_labels = isinstance(demand[0], Sized) and len(demand[0]) == 3
     return demand if has_labels else as_numbers(demand, "demand")
 
 
-def _demand_pairs(demand: Any) -> tuple[pd.MultiIndex, Array]:
+def _demand_pairs(demand: object) -> tuple[pd.MultiIndex, Array]:
     """The pairs that a demand lists, and their trips."""
     table = demand_table(demand)
     if "time" in table and table["time"].nunique() > 1:
@@ -114,7 +120,7 @@ def _demand_pairs(demand: Any) -> tuple[pd.MultiIndex, Array]:
     return listed, table["flow"].to_numpy(float)
 
 
-def _as_pairs(pairs: Any) -> pd.MultiIndex:
+def _as_pairs(pairs: object) -> pd.MultiIndex:
     if isinstance(pairs, pd.DataFrame):
         table = standardise(pairs, DEMAND, "pairs")
         if {"origin", "destination"} <= set(table):
@@ -130,7 +136,7 @@ def _as_pairs(pairs: Any) -> pd.MultiIndex:
 
 
 def _listed_pairs(
-    network: Network, zones: Any, pairs: pd.MultiIndex
+    network: Network, zones: ZonesLike | None, pairs: pd.MultiIndex
 ) -> tuple[Positions, Positions, Positions]:
     """Each pair's two positions among the zones, and the zones' nodes."""
     check_size("pairs", len(pairs), "pairs")
@@ -154,7 +160,7 @@ def _listed_pairs(
     return origins, destinations, nodes
 
 
-def _zone_nodes(network: Network, zones: Any, otherwise: Positions) -> Positions:
+def _zone_nodes(network: Network, zones: ZonesLike | None, otherwise: Positions) -> Positions:
     if isinstance(zones, set | frozenset):
         zones = in_order(zones)
     if zones is None and network.marked.size:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
+from netrecover.aliases import PairsLike
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.labels import listing
 from netrecover.parallel import Progress
+from netrecover.routing.bushes.dial import grow_bushes
 from netrecover.routing.bushes.routing import BushRouting
-from netrecover.routing.bushes.shortest_paths import check_theta, grow_bushes, usual_cost
-from netrecover.routing.network import Network
-from netrecover.routing.pairs import choose_pairs, demand_vector, demand_zones
+from netrecover.routing.bushes.shortest_paths import usual_cost
+from netrecover.routing.equilibrium.routing import Equilibrium, assign
+from netrecover.routing.network import Network, NetworkLike, check_number
+from netrecover.routing.pairs import TripsLike, ZonesLike, choose_pairs, demand_vector, demand_zones
 from netrecover.routing.routing import Routing
+
+RouteMethod = Literal["shortest", "logit", "equilibrium"]
 
 _OPTIONS = {
     "shortest": (),
@@ -32,19 +37,54 @@ class LogitRouting(BushRouting):
         return {"Theta": self.theta}
 
 
+class RouteOptions(TypedDict, total=False):
+    """The keywords of `route`."""
+
+    theta: float | None
+    demand: TripsLike | None
+    gap: float | None
+    length_weight: float
+    toll_weight: float
+    period_hours: float | None
+    pairs: PairsLike | None
+    start: Routing | None
+    progress: Progress | None
+
+
+@overload
+def route(
+    graph: NetworkLike,
+    method: Literal["equilibrium"],
+    zones: ZonesLike | None = None,
+    **options: Unpack[RouteOptions],
+) -> Equilibrium: ...
+@overload
+def route(
+    graph: NetworkLike,
+    method: Literal["logit"],
+    zones: ZonesLike | None = None,
+    **options: Unpack[RouteOptions],
+) -> LogitRouting: ...
+@overload
+def route(
+    graph: NetworkLike,
+    method: RouteMethod = "shortest",
+    zones: ZonesLike | None = None,
+    **options: Unpack[RouteOptions],
+) -> Routing: ...
 @one_blas_thread
 def route(
-    graph: Any,
-    method: str = "shortest",
-    zones: Any = None,
+    graph: NetworkLike,
+    method: RouteMethod = "shortest",
+    zones: ZonesLike | None = None,
     *,
     theta: float | None = None,
-    demand: Any = None,
+    demand: TripsLike | None = None,
     gap: float | None = None,
     length_weight: float = 0,
     toll_weight: float = 0,
     period_hours: float | None = None,
-    pairs: Any = None,
+    pairs: PairsLike | None = None,
     start: Routing | None = None,
     progress: Progress | None = None,
 ) -> Routing:
@@ -56,9 +96,10 @@ def route(
         Any networkx graph. The edge attribute `weight` is the cost: 1 if it is missing, and
         infinite on a closed link. No route passes a node with `through=False`.
     method
-        "shortest" splits ties evenly among each node's next hops. "logit" spreads trips over all
-        routes whose every link leads closer to the destination. "equilibrium" is the user
-        equilibrium of `demand` under the delays that `capacity`, `b` and `power` give.
+        "shortest" splits ties evenly among each node's next hops (equal-cost multipath). "logit"
+        is Dial's loading, over all routes whose every link leads closer to the destination.
+        "equilibrium" is Wardrop's user equilibrium of `demand`, by Algorithm B, under the delays
+        that `capacity`, `b` and `power` give.
     zones
         Where trips start and end. By default the nodes with `zone=True`, else those that `pairs`
         or `demand` name, else all nodes.
@@ -84,6 +125,13 @@ def route(
     ------
     InputError
         If a cost is negative or missing, a zone is unknown, or an option is not the method's.
+
+    Examples
+    --------
+    >>> import networkx as nx, netrecover as nr
+    >>> routing = nr.route(nx.cycle_graph(4))
+    >>> routing.load({(0, 2): 10}).query("source == 0")["flow"].tolist()
+    [5.0, 5.0]
     """
     given = {"theta": theta, "gap": gap, "period_hours": period_hours, "start": start}
     options = _options(method, given)
@@ -94,14 +142,12 @@ def route(
     if method == "equilibrium":
         if demand is None:
             raise InputError("Equilibrium routes depend on the traffic: give a demand.")
-        from netrecover.routing.equilibrium.routing import assign
-
         return assign(network, demand_vector(demand, pairs), pairs, progress=progress, **options)
 
     labels = method, network.links, network.link_table, pairs, network
     if method == "shortest":
         return BushRouting(*labels, grow_bushes(network, network.cost, pairs, None, progress))
-    theta = 1 / usual_cost(network.cost) if theta is None else check_theta(theta)
+    theta = 1 / usual_cost(network.cost) if theta is None else check_number(theta, "theta")
     bushes = grow_bushes(network, network.cost, pairs, theta, progress)
     return LogitRouting(*labels, bushes, theta)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -17,7 +16,7 @@ from netrecover.columns import need, refuse_rows, standardise
 from netrecover.labels import as_index, as_numbers
 from netrecover.routing.network import Network
 from netrecover.routing.tables import (
-    TableRouting,
+    GivenRoutes,
     distinct_pairs,
     distinct_rows,
     match_links,
@@ -38,27 +37,6 @@ ROUTE_LIST: Vocabulary = {
 _SEPARATORS = [re.compile(pattern) for pattern in ("->", ";", r"\|", ",", ">", r"\s+", r"(?<=\d)-")]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ListedRouting(TableRouting):
-    """A routing whose routes are listed, and which therefore knows their turns.
-
-    `hops` has a row per link of each route, in order: its `link`, `route`, `pair` and `share`.
-    """
-
-    hops: pd.DataFrame
-
-    def turn_rows(self, first_links: Positions, second_links: Positions) -> sp.csr_array:
-        link, route = self.hops["link"].to_numpy(), self.hops["route"].to_numpy()
-        taken = self.hops[:-1].assign(onto=link[1:])[route[1:] == route[:-1]]
-        wanted = pd.DataFrame({"link": first_links, "onto": second_links}).reset_index()
-        found = wanted.merge(taken, on=["link", "onto"])
-        entries = found["share"], (found["index"], found["pair"])
-        return sp.csr_array(entries, shape=(len(wanted), len(self.pairs)))
-
-    def _facts(self) -> dict[str, Any]:
-        return {"Routes": self.hops["route"].nunique()}
-
-
 def is_route_list(labels: Iterable[Hashable]) -> bool:
     """Whether a header has a column of routes, and none that names a single link."""
     labels = list(labels)
@@ -66,8 +44,8 @@ def is_route_list(labels: Iterable[Hashable]) -> bool:
     return bool(has_routes) and not match(labels, ROUTING).keys() & {"link", "source"}
 
 
-def from_routes(frame: pd.DataFrame, network: Network | None) -> ListedRouting:
-    """The routing in which each pair's trips take its routes in proportion to their volumes."""
+def from_routes(frame: pd.DataFrame, network: Network | None) -> tuple[GivenRoutes, pd.DataFrame]:
+    """The shares that follow the routes' volumes, and a row per link of each route."""
     table = standardise(frame, ROUTE_LIST, "routes")
     need(table, ["origin", "destination"], frame.columns)
     listed, pair = distinct_pairs(table)
@@ -87,7 +65,7 @@ def from_routes(frame: pd.DataFrame, network: Network | None) -> ListedRouting:
     hops = pd.DataFrame({"link": link, "route": route, "pair": pair[route], "share": share})
     shares = sp.csc_array((share, (link, pair[route])), shape=(len(links), len(pairs)))
     shares.eliminate_zeros()
-    return ListedRouting("routes", links, link_table, pairs, network, shares, hops)
+    return (links, link_table, pairs, network, shares), hops
 
 
 def _shares(table: pd.DataFrame, pair: Positions) -> Array:
@@ -125,8 +103,8 @@ def _sequences(column: Iterable[Any]) -> tuple[pd.Index, Positions]:
     return ids[codes], np.repeat(np.arange(len(cells)), np.fromiter(map(len, cells), int))
 
 
-def _split(cell: Any) -> list[Any]:
-    if pd.api.types.is_list_like(cell):
+def _split(cell: object) -> list[Any]:
+    if isinstance(cell, Iterable) and not isinstance(cell, str):
         return list(cell)
     if pd.isna(cell):
         return []

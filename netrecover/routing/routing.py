@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
+from netrecover.aliases import MatrixLike, VectorLike
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Operator, as_operator
-from netrecover.labels import align, as_index, listing, locate
+from netrecover.labels import align, listing
 from netrecover.limits import check_size
-from netrecover.routing.network import Network
-from netrecover.routing.pairs import demand_vector
-from netrecover.summary import Result, Summary
+from netrecover.routing.network import Network, NetworkLike
+from netrecover.routing.pairs import TripsLike, demand_vector
+from netrecover.routing.route_lists import from_routes, is_route_list
+from netrecover.routing.tables import find_links, from_shares
+from netrecover.summary import Result, Summary, table_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +38,6 @@ class Routing(Result):
     links
         The rows of `matrix`: `(source, target)`, with a third `key` level if any links are
         parallel, or the names that a table gave.
-    link_table
-        The same labels as columns, with the `link` ids where the graph has them.
     pairs
         The columns of `matrix`: `(origin, destination)`. Both levels are `zones`.
     network
@@ -45,12 +46,12 @@ class Routing(Result):
 
     method: str
     links: pd.Index
-    link_table: pd.DataFrame
+    _link_table: pd.DataFrame
     pairs: pd.MultiIndex
     network: Network | None
 
     @staticmethod
-    def from_frame(table: pd.DataFrame, graph: Any = None) -> Routing:
+    def from_frame(table: pd.DataFrame, graph: NetworkLike | None = None) -> Routing:
         """A routing from a table of shares or a list of routes.
 
         Parameters
@@ -63,17 +64,21 @@ class Routing(Result):
             The network that the table's links belong to. It adds the links that no route uses,
             costs and coordinates.
         """
-        from netrecover.routing.route_lists import from_routes, is_route_list
-        from netrecover.routing.tables import from_shares
+        network = None if graph is None else Network.from_graph(graph)
+        if isinstance(table, pd.DataFrame) and is_route_list(table.columns):
+            given, hops = from_routes(table, network)
+            return ListedRouting("routes", *given, hops)
+        return TableRouting("table", *from_shares(table, network))
 
-        listed = isinstance(table, pd.DataFrame) and is_route_list(table.columns)
-        read = from_routes if listed else from_shares
-        return read(table, None if graph is None else Network.from_graph(graph))
+    @table_property
+    def link_table(self) -> pd.DataFrame:
+        """The links' labels as columns, with the `link` ids where the graph has them."""
+        return self._link_table
 
     @property
-    @abstractmethod
     def matrix(self) -> sp.csc_array:
         """The shares, links by pairs. It is built on first use."""
+        return self._matrix.copy()
 
     @property
     def zones(self) -> pd.Index:
@@ -83,9 +88,11 @@ class Routing(Result):
     @property
     def link_costs(self) -> Array:
         """The cost of each link, as the routes met it. NaN if there is no network."""
-        return np.full(len(self.links), np.nan) if self.network is None else self.network.cost
+        return (
+            np.full(len(self.links), np.nan) if self.network is None else self.network.cost.copy()
+        )
 
-    @cached_property
+    @table_property
     def routed(self) -> Mask:
         """Whether each pair has a route. Trips inside a zone need none."""
         inside = self.pairs.codes[0] == self.pairs.codes[1]
@@ -96,12 +103,14 @@ class Routing(Result):
         """The pairs that no route joins."""
         return self.pairs[~self.routed]
 
-    @cached_property
+    @table_property
     def costs(self) -> pd.Series:
         """The mean cost of each pair's routes: infinite if it has none."""
         return self._skim(self.link_costs, "cost")
 
-    def skim(self, values: Any = "cost") -> pd.Series:
+    def skim(
+        self, values: Literal["cost", "weight", "length", "toll"] | VectorLike = "cost"
+    ) -> pd.Series:
         """Each pair's mean sum of link values along its routes: infinite if it has no route.
 
         Parameters
@@ -117,10 +126,10 @@ class Routing(Result):
         if self.network is None:
             raise InputError(f"A routing table holds no {values}. Give it its network too.")
         if values == "cost":
-            return self.costs.copy()
+            return self.costs
         return self._skim(getattr(self.network, attribute[values]), values)
 
-    def load(self, demand: Any, *, skip_unrouted: bool = False) -> pd.DataFrame:
+    def load(self, demand: TripsLike, *, skip_unrouted: bool = False) -> pd.DataFrame:
         """The flow on every link.
 
         Parameters
@@ -139,7 +148,9 @@ class Routing(Result):
             )
         return self.link_table.assign(flow=self.link_flows(trips))
 
-    def select_link(self, link: Any, demand: Any = None) -> pd.DataFrame:
+    def select_link(
+        self, link: Hashable | Iterable[Hashable], demand: TripsLike | None = None
+    ) -> pd.DataFrame:
         """The pairs that use a link, heaviest first.
 
         Parameters
@@ -157,8 +168,9 @@ class Routing(Result):
             `origin, destination, share`, and `flow` if there is a demand.
         """
         chosen = np.zeros(len(self.links))
-        several = pd.api.types.is_list_like(link) and not isinstance(link, tuple)
-        chosen[self.find_links(*(link if several else [link]))] = 1
+        several = isinstance(link, Iterable) and not isinstance(link, str | tuple)
+        labels: Any = link if several else [link]
+        chosen[self.find_links(*labels)] = 1
         shares = self.route_sums(chosen)
         using = np.flatnonzero(shares)
         table = self.pairs[using].to_frame(index=False).assign(share=shares[using])
@@ -180,21 +192,25 @@ class Routing(Result):
         """
         if wide:
             check_size("dense cells", len(self.links) * len(self.pairs), "The routing matrix")
-            return pd.DataFrame(self.matrix.toarray(), index=self.links, columns=self.pairs)
-        entries = self.matrix.tocsr().tocoo()
+            return pd.DataFrame(self._matrix.toarray(), index=self.links, columns=self.pairs)
+        entries = self._matrix.tocsr().tocoo()
         links = self.link_table.iloc[entries.row].reset_index(drop=True)
         return links.join(self.pairs[entries.col].to_frame(index=False)).assign(share=entries.data)
 
     def link_flows(self, trips: Array) -> Array:
         """`matrix @ trips`."""
-        return self.matrix @ trips
+        return self._matrix @ trips
 
     def route_sums(self, values: Array) -> Array:
         """`matrix.T @ values`."""
-        return self.matrix.T @ values
+        return self._matrix.T @ values
 
     def operator(
-        self, link_rows: Any, origins: Any = (), destinations: Any = (), pair_rows: Any = None
+        self,
+        link_rows: MatrixLike,
+        origins: ArrayLike = (),
+        destinations: ArrayLike = (),
+        pair_rows: MatrixLike | None = None,
     ) -> Operator:
         """The map from the pairs' trips to measurements, with rows in the order of the arguments.
 
@@ -233,13 +249,18 @@ class Routing(Result):
     def __repr__(self) -> str:
         return f"<Routing ({self.method}): {len(self.links):,} links by {len(self.pairs):,} pairs>"
 
+    @cached_property
+    def _matrix(self) -> sp.csc_array:
+        # A subclass defines either this or `matrix`.
+        return self.matrix
+
     def _facts(self) -> dict[str, Any]:
         return {}
 
     def _measure(self, link_rows: sp.csc_array, pair_rows: sp.csc_array) -> Operator:
-        return as_operator(sp.vstack([link_rows @ self.matrix, pair_rows], format="csc"))
+        return as_operator(sp.vstack([link_rows @ self._matrix, pair_rows], format="csc"))
 
-    def _totals(self, end: int, zones: Any) -> sp.csc_array:
+    def _totals(self, end: int, zones: ArrayLike) -> sp.csc_array:
         zones = np.asarray(zones, dtype=int)
         if not zones.size:
             return sp.csc_array((0, len(self.pairs)))
@@ -251,18 +272,38 @@ class Routing(Result):
         return pd.Series(sums, index=self.pairs, name=name)
 
 
-def find_links(table: pd.DataFrame, *labels: Hashable) -> Positions:
-    """The rows of a link table that ids, tuples of nodes or texts "source->target" name."""
-    ends = [name for name in ("source", "target", "key") if name in table]
-    sought, chosen = as_index(labels), np.zeros(len(table), dtype=bool)
-    for names in (["link"] if "link" in table else [], ends[:2], ends):
-        if names and len(sought):
-            columns = [table[name] for name in names]
-            known = as_index(zip(*columns, strict=True) if len(names) > 1 else columns[0])
-            codes, unique = pd.factorize(known)
-            found = locate(sought, unique)
-            chosen |= np.isin(codes, found[found >= 0])
-            sought = sought[found < 0]
-    if len(sought):
-        raise InputError(f"There is no link {listing(sought)}.")
-    return np.flatnonzero(chosen)
+@dataclass(frozen=True, eq=False, repr=False)
+class TableRouting(Routing):
+    """A routing whose shares are given."""
+
+    _shares: sp.csc_array
+
+    @table_property
+    def routed(self) -> Mask:
+        # A table may list only the links that are measured, so an empty column proves nothing.
+        return np.ones(len(self.pairs), dtype=bool)
+
+    @cached_property
+    def _matrix(self) -> sp.csc_array:
+        return self._shares
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ListedRouting(TableRouting):
+    """A routing whose routes are listed, and which therefore knows their turns.
+
+    `_hops` has a row per link of each route, in order: its `link`, `route`, `pair` and `share`.
+    """
+
+    _hops: pd.DataFrame
+
+    def turn_rows(self, first_links: Positions, second_links: Positions) -> sp.csr_array:
+        link, route = self._hops["link"].to_numpy(), self._hops["route"].to_numpy()
+        taken = self._hops[:-1].assign(onto=link[1:])[route[1:] == route[:-1]]
+        wanted = pd.DataFrame({"link": first_links, "onto": second_links}).reset_index()
+        found = wanted.merge(taken, on=["link", "onto"])
+        entries = found["share"], (found["index"], found["pair"])
+        return sp.csr_array(entries, shape=(len(wanted), len(self.pairs)))
+
+    def _facts(self) -> dict[str, Any]:
+        return {"Routes": self._hops["route"].nunique()}

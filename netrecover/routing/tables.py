@@ -2,41 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Mask, Positions
+from netrecover.arrays import Positions
 from netrecover.columns import refuse_rows, routing_table
 from netrecover.errors import InputError
 from netrecover.labels import as_index, check_unique, listing, locate
 from netrecover.routing.network import Network, in_order, link_index
 from netrecover.routing.pairs import choose_pairs, label_pairs, pair_index
-from netrecover.routing.routing import Routing
 
 LINK_COLUMNS = ["source", "target", "key", "link"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class TableRouting(Routing):
-    """A routing whose shares are given."""
-
-    shares: sp.csc_array
-
-    @property
-    def matrix(self) -> sp.csc_array:
-        return self.shares
-
-    @cached_property
-    def routed(self) -> Mask:  # type: ignore[override]
-        # A table may list only the links that are measured, so an empty column proves nothing.
-        return np.ones(len(self.pairs), dtype=bool)
+# A routing's `links`, `link_table`, `pairs`, `network` and shares.
+GivenRoutes = tuple[pd.Index, pd.DataFrame, pd.MultiIndex, Network | None, sp.csc_array]
 
 
-def from_shares(frame: pd.DataFrame, network: Network | None) -> TableRouting:
+def from_shares(frame: pd.DataFrame, network: Network | None) -> GivenRoutes:
     """The routing of a long or a wide table."""
     table = routing_table(frame)
     if isinstance(table.columns, pd.MultiIndex):
@@ -53,7 +39,7 @@ def from_shares(frame: pd.DataFrame, network: Network | None) -> TableRouting:
         values = table["share"].to_numpy()
     shares = sp.csc_array((values, (rows, columns)), shape=(len(links), len(pairs)))
     shares.eliminate_zeros()
-    return TableRouting("table", links, link_table, on_network(pairs, network), network, shares)
+    return links, link_table, on_network(pairs, network), network, shares
 
 
 def distinct_pairs(table: pd.DataFrame) -> tuple[pd.MultiIndex, Positions]:
@@ -118,6 +104,23 @@ def match_links(named: pd.DataFrame, network: Network) -> tuple[Positions, Posit
     by_cost = np.argsort(network.cost, kind="stable")
     _, cheapest, counts = np.unique(groups[by_cost], return_index=True, return_counts=True)
     return by_cost[cheapest][found], counts[found]
+
+
+def find_links(table: pd.DataFrame, *labels: Hashable) -> Positions:
+    """The rows of a link table that ids, tuples of nodes or texts "source->target" name."""
+    ends = [name for name in ("source", "target", "key") if name in table]
+    sought, chosen = as_index(labels), np.zeros(len(table), dtype=bool)
+    for names in (["link"] if "link" in table else [], ends[:2], ends):
+        if names and len(sought):
+            columns = [table[name] for name in names]
+            known = as_index(zip(*columns, strict=True) if len(names) > 1 else columns[0])
+            codes, unique = pd.factorize(known)
+            found = locate(sought, unique)
+            chosen |= np.isin(codes, found[found >= 0])
+            sought = sought[found < 0]
+    if len(sought):
+        raise InputError(f"There is no link {listing(sought)}.")
+    return np.flatnonzero(chosen)
 
 
 def _labels(table: pd.DataFrame) -> pd.Index:

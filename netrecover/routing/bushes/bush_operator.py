@@ -1,4 +1,4 @@
-"""The operator of a routing by bushes, whose products are sweeps over the cut-down bushes."""
+"""The operator of a routing by bushes, whose products are sweeps over the compressed bushes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from netrecover.inverse.linalg.gram import mirror, unsigned
 from netrecover.inverse.operators import Operator, SparseOperator
 from netrecover.limits import check_size
 from netrecover.parallel import in_threads
-from netrecover.routing.bushes import compressed_bushes as cutting
+from netrecover.routing.bushes import compressed_bushes as compressed
 from netrecover.routing.bushes.compressed_bushes import Ends, Steps
 
 _LINKS_PER_PIECE = 1_000_000
@@ -49,7 +49,7 @@ class Piece:
         """The entries of the columns."""
         columns = self.ends.slots.size
         work = self.work + columns * np.sqrt(self.steps.left.size / self.steps.starts.size) * 4
-        bounds, rows, values = cutting.list_columns.sized(work)(*self.arrays, self.rows)
+        bounds, rows, values = compressed.list_columns.sized(work)(*self.arrays, self.rows)
         return sp.csc_array((values, rows, bounds.astype(np.int32)), shape=(self.rows, columns))
 
     def probe(self) -> tuple[Positions, Array]:
@@ -61,7 +61,7 @@ class Piece:
     def add_gram(self, weights: Array, gram: Array) -> None:
         """Add the weighted Gram matrix to the lower triangle of `gram`."""
         forks, listed = tuple(self._forks[0].ends), self._listed_forks
-        cutting.add_chains.sized(self.gram_cost / 2)(*self.arrays, forks, listed, weights, gram)
+        compressed.add_chains.sized(self.gram_cost / 2)(*self.arrays, forks, listed, weights, gram)
 
     @cached_property
     def gram_cost(self) -> float:
@@ -73,7 +73,7 @@ class Piece:
 
     @cached_property
     def _forks(self) -> tuple[Piece, Array, float]:
-        ends, counts, chains = cutting.find_forks.sized(self.work)(*self.arrays, self.rows)
+        ends, counts, chains = compressed.find_forks.sized(self.work)(*self.arrays, self.rows)
         return Piece(self.steps, Ends(*ends), self.rows), counts, chains
 
     @cached_property
@@ -96,12 +96,12 @@ class SweepOperator(Operator):
         self.shape = (largest.size, int(self.bounds[-1]))
 
     def forward(self, x: Array) -> Array:
-        sweep = cutting.sweep_down.sized(self._work)
+        sweep = compressed.sweep_down.sized(self._work)
         parts = in_threads(lambda job: sweep(*job[0].arrays, self.shape[0], job[1]), self._share(x))
         return np.sum(parts, axis=0)
 
     def adjoint(self, multipliers: Array) -> Array:
-        sweep, sums = cutting.sweep_up.sized(self._work), np.empty(self.shape[1])
+        sweep, sums = compressed.sweep_up.sized(self._work), np.empty(self.shape[1])
         multipliers = np.array(multipliers, dtype=float)
         in_threads(lambda job: sweep(*job[0].arrays, multipliers, job[1]), self._share(sums))
         return sums
@@ -114,9 +114,10 @@ class SweepOperator(Operator):
         return gram
 
     def gram_estimate(self, weights: Array) -> Array | None:
-        """The Gram matrix of a sample of the columns, where forks make the whole one dear.
+        """The Gram matrix of a sample of the columns, where the whole one is slow to form.
 
-        Short columns carry the detail that long ones blur, and cost least, so they are favoured.
+        This is leverage sampling. Columns with few entries are favoured: they cost least, and
+        are what tells neighbouring measurements apart.
         """
         if not self.nonnegative:
             return None
@@ -203,7 +204,7 @@ class PairOperator(Operator):
         return np.bincount(self.column_of, values, self.distinct.shape[1])
 
 
-def cut_down(
+def compressed_operator(
     bushes: tuple, graph: tuple, pairs: tuple, link_rows: sp.csc_array, pair_rows: sp.csc_array
 ) -> PairOperator:
     """The operator whose rows are `link_rows` times the routing matrix, and then `pair_rows`."""
@@ -212,13 +213,13 @@ def cut_down(
     first_pair, order, _ = pairs
     column_of = np.empty(order.size, dtype=np.intp)
     work = bushes[0] + first_pair
-    cut = cutting.cut.sized(work[-1])
+    compress = compressed.compress.sized(work[-1])
 
-    def cut_piece(zones: Positions) -> Piece:
-        steps, ends = cut(bushes, graph, pairs, by_link, by_pair, rows, zones, column_of)
+    def piece_of(zones: Positions) -> Piece:
+        steps, ends = compress(bushes, graph, pairs, by_link, by_pair, rows, zones, column_of)
         piece = Piece(Steps(*steps), Ends(*ends), rows)
         if np.count_nonzero(piece.steps.right >= rows) > piece.work / 3:
-            cutting.interleave.sized(piece.work)(steps, ends, rows)
+            compressed.interleave.sized(piece.work)(steps, ends, rows)
         return piece
 
     # An even number of pieces of equal work, since cores come in even numbers.
@@ -226,7 +227,7 @@ def cut_down(
     served = np.flatnonzero(np.diff(first_pair))
     part = work[served] * count // work[-1]
     batches = np.split(served, np.flatnonzero(np.diff(part)) + 1)
-    pieces = in_threads(cut_piece, batches)
+    pieces = in_threads(piece_of, batches)
 
     largest = np.zeros(rows)
     for _, indices, values in (by_link, by_pair):

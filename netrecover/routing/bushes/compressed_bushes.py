@@ -1,4 +1,4 @@
-"""Bushes cut down to their measured links.
+"""Bushes compressed to their measured links and their forks.
 
 What is left of a destination's bush is a short program that builds its pairs' columns. With `m`
 measurements, slots below `m` hold the unit columns and slot `m` the empty one. Each step fills
@@ -41,7 +41,7 @@ class Ends(NamedTuple):
 
 
 @kernel
-def cut(
+def compress(
     bushes: tuple,
     graph: tuple,
     pairs: tuple,

@@ -15,7 +15,7 @@ from netrecover.compiled import kernel
 from netrecover.inverse.linalg.gram import unsigned
 from netrecover.inverse.operators import Operator, as_operator
 from netrecover.parallel import cores, in_threads
-from netrecover.routing.bushes.bush_operator import PairOperator, cut_down
+from netrecover.routing.bushes.bush_operator import PairOperator, compressed_operator
 from netrecover.routing.network import Ids, Network
 from netrecover.routing.pairs import by_destination
 from netrecover.routing.routing import Routing
@@ -43,7 +43,7 @@ class BushRouting(Routing):
     bushes: Bushes
 
     @cached_property
-    def matrix(self) -> sp.csc_array:  # type: ignore[override]
+    def _matrix(self) -> sp.csc_array:
         return self._swept(sp.eye_array(len(self.links), format="csc")).columns()
 
     def link_flows(self, trips: Array) -> Array:
@@ -79,7 +79,7 @@ class BushRouting(Routing):
         self, link_rows: sp.csc_array, pair_rows: sp.csc_array | None = None
     ) -> PairOperator:
         pair_rows = sp.csc_array((0, len(self.pairs))) if pair_rows is None else pair_rows
-        return cut_down(*self._arrays, link_rows, pair_rows)
+        return compressed_operator(*self._arrays, link_rows, pair_rows)
 
     @cached_property
     def _arrays(self) -> tuple[tuple, tuple, tuple]:

@@ -1,4 +1,4 @@
-"""The iteration to user equilibrium: grow the bushes, then equalise the costs within them."""
+"""Dial's Algorithm B: update the bushes, then shift flow within them until costs are equal."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from itertools import pairwise
 import numpy as np
 
 from netrecover.arrays import Array, Positions
+from netrecover.compiled import kernel
 from netrecover.errors import ConvergenceError
+from netrecover.inverse.solver.newton import StallMonitor
 from netrecover.limits import check_size
 from netrecover.parallel import Progress, in_threads
-from netrecover.routing.bushes.shortest_paths import Search, distances
+from netrecover.routing.bushes.shortest_paths import ShortestPaths
 from netrecover.routing.delay_curves import Delays
 from netrecover.routing.equilibrium.bush_update import Batch, Entries, Roads, Trips
 from netrecover.routing.equilibrium.flow_shift import equalise
@@ -24,7 +26,7 @@ LEAST_GAP = 1e-14
 
 _LINKS_PER_BATCH = 300_000
 _SWEEPS = 8
-_LEAPS = 6
+_EXTRAPOLATIONS = 6
 # Sweeps end once the bushes' own excess cost is this share of the gap: new links then gain more.
 _ENOUGH = 0.05
 # Iterations in which the gap must fall by a tenth.
@@ -57,7 +59,7 @@ class Assignment:
         count = min(roots.size, 1 + roots.size * network.tail.size // _LINKS_PER_BATCH)
         self._spans = list(pairwise(np.linspace(0, roots.size, count + 1).astype(int)))
 
-    def plant(self, shares: Entries, costs: Array) -> None:
+    def initialise(self, shares: Entries, costs: Array) -> None:
         """Load the trips by the earlier `shares`, and by the shortest routes where those end."""
         # A little is added so that links of no cost also lead to a nearer node.
         search = self._search(costs + 1e-12 * (costs[costs < np.inf].sum() or 1))
@@ -77,15 +79,15 @@ class Assignment:
 
     def solve(self, target: float, progress: Progress | None = None) -> float:
         """Reach a relative gap of `target` with shares in proportion, and give the gap reached."""
-        for gaps in self._iterate(target, progress):
-            if gaps[-1] <= (target if _stalled(gaps, 5) else _MARGIN * target):
+        for gap, idle in self._iterate(target, progress):
+            if gap <= (target if idle >= 5 else _MARGIN * target):
                 break
         if progress:
             progress("Sharing routes in proportion", 1.0)
-        self._share_out(gaps[-1], target)
+        self._make_proportional(gap, target)
         if (gap := self.gap()) > target:
-            for gaps in self._iterate(target, None):
-                if gaps[-1] <= target and (gap := self.gap()) <= target:
+            for bound, _ in self._iterate(target, None):
+                if bound <= target and (gap := self.gap()) <= target:
                     break
         return gap
 
@@ -111,16 +113,18 @@ class Assignment:
         found = in_threads(Batch.core, self.batches)
         return Entries.joined([core for core, _ in found]), [places for _, places in found]
 
-    def _iterate(self, target: float, progress: Progress | None) -> Iterator[list[float]]:
-        """Improve the flows for as long as the caller asks, giving the gaps within the bushes.
+    def _iterate(self, target: float, progress: Progress | None) -> Iterator[tuple[float, int]]:
+        """Improve the flows for as long as the caller asks, giving the gap within the bushes.
 
-        The bushes may lack a shorter route, so those are lower bounds on the true gap.
+        The bushes may lack a shorter route, so that is a lower bound on the true gap. With it
+        comes the number of iterations since it last fell.
         """
-        gaps: list[float] = []
+        gaps, monitor = [], StallMonitor(_PATIENCE, 0.9)
         while True:
             gaps.append(self._relative(self._grow(self.delays.costs)))
-            yield gaps
-            if _stalled(gaps, _PATIENCE):
+            stalled = monitor.stalled(gaps[-1])
+            yield gaps[-1], monitor.idle
+            if stalled:
                 raise ConvergenceError(
                     f"The equilibrium did not converge: its relative gap stays at {self.gap():.1e} "
                     f"after {self.iterations:,} iterations. Ask for a larger gap, or check that "
@@ -145,15 +149,15 @@ class Assignment:
         given = *core, *self.roads[:2], self.roads.through.size, self.delays.table, enough
         sweep = partial(equalise.sized(core.links.size * _SWEEPS), *given, _SWEEPS)
         excess = sweep()
-        for _ in range(_LEAPS):
+        for _ in range(_EXTRAPOLATIONS):
             before = core.flows.copy()
             if excess <= enough or (excess := sweep()) <= enough:
                 break
-            excess = self._leap(places, core.flows, core.flows - before, sweep, excess)
+            excess = self._extrapolate(places, core.flows, core.flows - before, sweep, excess)
         self._put(places, core.flows)
         self.iterations += 1
 
-    def _leap(
+    def _extrapolate(
         self,
         places: list[Positions],
         flows: Array,
@@ -183,7 +187,7 @@ class Assignment:
         self.delays.carry(totals)
         return excess
 
-    def _share_out(self, gap: float, target: float) -> None:
+    def _make_proportional(self, gap: float, target: float) -> None:
         """Spread the trips in proportion over all routes that the present `gap` leaves tied."""
         costs, trip_cost = self.delays.costs, self.delays.total_cost() / self.trips.amounts.sum()
         # The gap bounds the error in the objective, which is quadratic in that of the costs.
@@ -216,19 +220,6 @@ class Assignment:
 
     def _search(self, costs: Array) -> Callable[[tuple[int, int]], Array]:
         """A function that gives the least cost from every node to each root of a span."""
-        graph, fill = (
-            Search(self.network, costs, None),
-            distances.sized(self.roots.size * costs.size),
-        )
-
-        def search(span: tuple[int, int]) -> Array:
-            least = np.empty((span[1] - span[0], graph.through.size))
-            for root, row in zip(self.roots[slice(*span)], least, strict=True):
-                fill(graph.inward, graph.through, graph.width, root, row)
-            return least
-
-        return search
-
-
-def _stalled(gaps: list[float], patience: int) -> bool:
-    return len(gaps) > patience and min(gaps) >= 0.9 * min(gaps[:-patience])
+        paths = ShortestPaths(self.network, costs)
+        kernel.worthwhile(self.roots.size * costs.size)
+        return lambda span: np.array([paths.distances(root) for root in self.roots[slice(*span)]])

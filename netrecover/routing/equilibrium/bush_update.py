@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,9 +84,7 @@ class Batch:
     def sorted(self, costs: Array) -> Batch:
         """With nodes in the order of their dearest used route, which lets shortcuts in."""
         depths = np.empty(self.orders.shape)
-        self._run(
-            _depths, *self.entries, *self.roads[:2], self.roads.through, self.orders, costs, depths
-        )
+        _depths.sized(self._work)(*self._arrays[:2], self.orders, costs, depths)
         # Stable, so that links of no cost keep their direction.
         moves = np.argsort(depths, axis=1, kind="stable")
         return replace(self, orders=np.take_along_axis(self.orders, moves, axis=1))
@@ -99,8 +97,8 @@ class Batch:
         room = len(self.orders) * self.roads.tails.size
         starts = np.zeros(len(self.orders) + 1, np.int64)
         links, flows = np.empty(room, np.uint32), np.empty(room)
-        given = *self.entries, *self.roads, *self.trips, self.orders, costs, slack
-        cheapest = self._run(_grow, *given, starts, links, flows)
+        new = starts, links, flows
+        cheapest = _grow.sized(self._work)(*self._arrays, self.orders, costs, slack, new)
         entries = Entries(starts, links[: starts[-1]].copy(), flows[: starts[-1]].copy())
         return replace(self, entries=entries), cheapest
 
@@ -110,35 +108,29 @@ class Batch:
         An exit that has less than `least_share` of its node's flow loses it to the others.
         """
         totals = np.zeros(self.roads.tails.size)
-        given = *self.entries, *self.roads[:2], *self.trips, self.orders.shape[1], least_share
-        self._run(_load, *given, totals)
+        _load.sized(self._work)(*self._arrays, least_share, totals)
         return totals
 
     def core(self) -> tuple[Entries, NDArray[np.int64]]:
         """The links on which trips have a choice, and their places among the entries."""
         starts = np.zeros(len(self.orders) + 1, np.int64)
         places = np.empty(self.entries.links.size, np.int64)
-        given = *self.entries[:2], *self.roads[:2], *self.trips[:2], self.orders.shape[1]
-        self._run(_find_cores, *given, starts, places)
+        _find_cores.sized(self._work)(*self._arrays, starts, places)
         places = places[: starts[-1]].copy()
         return Entries(starts, self.entries.links[places], self.entries.flows[places]), places
 
-    def _run(self, function: kernel, *arguments: Any) -> Any:
-        return function.sized(len(self.orders) * self.roads.tails.size)(*arguments)
+    @property
+    def _arrays(self) -> tuple[tuple, tuple, tuple]:
+        return tuple(self.entries), tuple(self.roads), tuple(self.trips)
+
+    @property
+    def _work(self) -> int:
+        return len(self.orders) * self.roads.tails.size
 
 
 @kernel
-def _depths(
-    starts: NDArray,
-    links: NDArray,
-    flows: Array,
-    tails: NDArray,
-    heads: NDArray,
-    through: NDArray,
-    orders: NDArray,
-    costs: Array,
-    depths: Array,
-) -> None:
+def _depths(entries: tuple, roads: tuple, orders: NDArray, costs: Array, depths: Array) -> None:
+    (starts, links, flows), (tails, heads, _, through) = entries, roads
     nodes = orders.shape[1]
     depth = np.zeros(nodes)
     for bush in range(orders.shape[0]):
@@ -161,23 +153,16 @@ def _depths(
 
 @kernel
 def _grow(
-    old_starts: NDArray,
-    old_links: NDArray,
-    old_flows: Array,
-    tails: NDArray,
-    heads: NDArray,
-    first: NDArray,
-    through: NDArray,
-    trip_starts: NDArray,
-    origins: NDArray,
-    amounts: Array,
+    entries: tuple,
+    roads: tuple,
+    trips: tuple,
     orders: NDArray,
     costs: Array,
     slack: float,
-    starts: NDArray,
-    links: NDArray,
-    flows: Array,
+    new: tuple,
 ) -> float:
+    (old_starts, old_links, old_flows), (tails, heads, first, through) = entries, roads
+    (trip_starts, origins, amounts), (starts, links, flows) = trips, new
     nodes = orders.shape[1]
     # `onward` stays infinite at nodes that come later in the order, or may not be passed.
     least, onward, carried = np.zeros(nodes), np.zeros(nodes), np.zeros(tails.size)
@@ -211,19 +196,9 @@ def _grow(
 
 
 @kernel
-def _load(
-    starts: NDArray,
-    links: NDArray,
-    flows: Array,
-    tails: NDArray,
-    heads: NDArray,
-    trip_starts: NDArray,
-    origins: NDArray,
-    amounts: Array,
-    nodes: int,
-    least_share: float,
-    totals: Array,
-) -> None:
+def _load(entries: tuple, roads: tuple, trips: tuple, least_share: float, totals: Array) -> None:
+    (starts, links, flows), (tails, heads, _, through) = entries, roads
+    (trip_starts, origins, amounts), nodes = trips, through.size
     passing = np.zeros(nodes)
     for bush in range(starts.size - 1):
         passing[:] = 0.0
@@ -253,20 +228,15 @@ def _load(
 
 @kernel
 def _find_cores(
-    starts: NDArray,
-    links: NDArray,
-    tails: NDArray,
-    heads: NDArray,
-    trip_starts: NDArray,
-    origins: NDArray,
-    nodes: int,
-    core_starts: NDArray,
-    places: NDArray,
+    entries: tuple, roads: tuple, trips: tuple, core_starts: NDArray, places: NDArray
 ) -> None:
     """List the entries between each fork that trips reach and the node where its routes rejoin.
 
-    Here a node goes by its rank in the bush. `rejoin` is the first node on all its routes.
+    Here a node goes by its rank in the bush. `rejoin` is the first node on all its routes: its
+    immediate post-dominator.
     """
+    (starts, links, _), (tails, heads, _, through) = entries, roads
+    (trip_starts, origins, _), nodes = trips, through.size
     rank, rejoin = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
     until, exits = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
     size = 0

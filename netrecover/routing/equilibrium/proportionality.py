@@ -1,4 +1,4 @@
-"""The most likely routes behind given link flows.
+"""The maximum-entropy route flows behind given link flows, which meet Bar-Gera's proportionality.
 
 Many route flows add up to the same link flows. Those of greatest entropy give each route a
 share in proportion to the product of its links' weights, with one weight per link for all
@@ -104,7 +104,7 @@ class Choices:
         return sp.csr_array(detours.T @ detours)
 
 
-class _Dual(Objective):
+class _EntropyDual(Objective):
     """The dual of greatest entropy, where a link's flow yields by `give` per unit multiplier."""
 
     def __init__(self, core: Entries, roads: Roads, costs: Array, give: Array) -> None:
@@ -157,7 +157,9 @@ def likeliest_flows(
     The fit starts from logit shares at `costs`. It may stop short of `tolerance`: the shares
     are in proportion after any step, and the caller checks the gap of the flows that they give.
     """
-    outcome = minimize(_Dual(core, roads, costs, give), np.zeros(costs.size), tolerance, _MAX_STEPS)
+    outcome = minimize(
+        _EntropyDual(core, roads, costs, give), np.zeros(costs.size), tolerance, _MAX_STEPS
+    )
     return np.concatenate(outcome.point.state[1])
 
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -18,15 +16,16 @@ from netrecover.compiled import kernel
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.gram import unsigned
 from netrecover.parallel import Progress
+from netrecover.routing.bushes.dial import grow_bushes
 from netrecover.routing.bushes.routing import Bushes, BushRouting
-from netrecover.routing.bushes.shortest_paths import grow_bushes
 from netrecover.routing.delay_curves import Delays
 from netrecover.routing.equilibrium.assignment import LEAST_GAP, Assignment
 from netrecover.routing.equilibrium.bush_update import Entries, Roads, Trips
 from netrecover.routing.equilibrium.proportionality import Choices
-from netrecover.routing.network import Network
+from netrecover.routing.network import Network, check_number
 from netrecover.routing.pairs import by_destination
 from netrecover.routing.routing import Routing
+from netrecover.summary import table_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +34,6 @@ class Equilibrium(BushRouting):
 
     Attributes
     ----------
-    flows
-        The flow on each link: `matrix` times the demand.
-    times
-        Each link's travel time at that flow. `link_costs` adds the weighted length and toll.
     gap
         The share of the total cost that travellers would save on the shortest routes.
     objective
@@ -49,14 +44,22 @@ class Equilibrium(BushRouting):
         The trips between zones that no route joins. They are on no link.
     """
 
-    flows: pd.Series
-    times: pd.Series
     gap: float
     objective: float
     iterations: int
     unrouted_trips: float
     _delays: Delays
     _core: Entries
+
+    @property
+    def flows(self) -> pd.Series:
+        """The flow on each link: `matrix` times the demand."""
+        return pd.Series(self._delays.flows, self.links, name="flow")
+
+    @property
+    def times(self) -> pd.Series:
+        """Each link's travel time at that flow. `link_costs` adds the weighted length and toll."""
+        return pd.Series(self._delays.times(), self.links, name="time")
 
     @property
     def link_costs(self) -> Array:
@@ -68,7 +71,7 @@ class Equilibrium(BushRouting):
         """The rise in each link's cost per further trip on it."""
         return self._delays.slopes
 
-    @cached_property
+    @table_property
     def swaps(self) -> sp.csr_array:
         """How link flows can move among the routes in use: a semidefinite matrix, links by links.
 
@@ -102,23 +105,19 @@ def assign(
     """The user equilibrium of `demand`, which holds the trips of each pair. See `route`."""
     if not (isinstance(gap, Real) and LEAST_GAP <= gap < 1):
         raise InputError(f"gap must be a number from {LEAST_GAP:g} to below 1, not {gap!r}.")
-    if not (isinstance(period_hours, Real) and 0 < period_hours < math.inf):
-        raise InputError(f"period_hours must be a positive number, not {period_hours!r}.")
-    delays = Delays(network, float(period_hours))
+    delays = Delays(network, check_number(period_hours, "period_hours", positive=True))
     nodes = network.locate_zones(pairs.levels[0])
     between = pairs.codes[0] != pairs.codes[1]
     zones, trips = _trips_by_destination(pairs, np.where(between, demand, 0), nodes)
     assignment = Assignment(network, delays, nodes[zones], trips)
-    assignment.plant(*_earlier_shares(start, network, nodes[zones], delays))
+    assignment.initialise(*_earlier_shares(start, network, nodes[zones], delays))
     reached = assignment.solve(float(gap), progress) if delays.flows.any() else 0.0
 
     idle = grow_bushes(network, delays.costs, pairs[between & (demand == 0)])
     bushes, lost = _completed(assignment, zones, idle)
-    flows = pd.Series(delays.flows, network.links, name="flow")
-    times = pd.Series(delays.times(), network.links, name="time")
     labels = "equilibrium", network.links, network.link_table, pairs, network
     figures = reached, delays.objective(), assignment.iterations, lost
-    return Equilibrium(*labels, bushes, flows, times, *figures, delays, assignment.core()[0])
+    return Equilibrium(*labels, bushes, *figures, delays, assignment.core()[0])
 
 
 def _trips_by_destination(
@@ -170,29 +169,23 @@ def _completed(assignment: Assignment, zones: Positions, idle: Bushes) -> tuple[
     bush_of[zones] = np.arange(zones.size)
     room = int(np.count_nonzero(used.flows)) + idle.links.size
     starts, links, shares = np.zeros_like(idle.starts), np.empty(room, np.int32), np.empty(room)
-    given = *used, *idle, *assignment.trips, bush_of, roads.tails, roads.through.size
-    lost = _merge.sized(room)(*given, starts, links, shares)
+    given = *map(tuple, (used, idle, assignment.trips)), bush_of, roads.tails, roads.through.size
+    lost = _merge.sized(room)(*given, (starts, links, shares))
     return Bushes(starts, links[: starts[-1]].copy(), shares[: starts[-1]].copy()), float(lost)
 
 
 @kernel
 def _merge(
-    used_starts: NDArray,
-    used_links: NDArray,
-    flows: Array,
-    idle_starts: NDArray,
-    idle_links: NDArray,
-    idle_shares: Array,
-    trip_starts: NDArray,
-    origins: NDArray,
-    amounts: Array,
+    used: tuple,
+    idle: tuple,
+    trips: tuple,
     bush_of: NDArray,
     tails: NDArray,
     nodes: int,
-    starts: NDArray,
-    links: NDArray,
-    shares: Array,
+    merged: tuple,
 ) -> float:
+    (used_starts, used_links, flows), (idle_starts, idle_links, idle_shares) = used, idle
+    (trip_starts, origins, amounts), (starts, links, shares) = trips, merged
     # Flow never leads on to a node without flow, so the nodes with flow can all come first.
     passing, size, lost = np.zeros(nodes), 0, 0.0
     for zone in range(bush_of.size):

@@ -11,13 +11,17 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from netrecover.aliases import ValuesByLabel, VectorLike
 from netrecover.arrays import Array, Positions
 from netrecover.divergence import ENTROPY, DivergenceLike, as_divergence
 from netrecover.errors import ConvergenceError, InfeasibleError, InputError
-from netrecover.inverse.solver.newton import Point, minimize
+from netrecover.inverse.recover import recover
+from netrecover.inverse.result import Recovery
+from netrecover.inverse.solver.newton import Point, StallMonitor, minimize
 from netrecover.labels import as_index, check_unique, listing, show
-from netrecover.routing.bushes.shortest_paths import TIE, Search, check_theta, usual_cost
-from netrecover.routing.network import Network, link_attribute
+from netrecover.routing.bushes.dial import Dial
+from netrecover.routing.bushes.shortest_paths import TIE, usual_cost
+from netrecover.routing.network import Graph, Network, check_number, link_attribute
 from netrecover.routing.paths.result import (
     ListedEnsemble,
     PathEnsemble,
@@ -25,8 +29,7 @@ from netrecover.routing.paths.result import (
     node_positions,
 )
 from netrecover.routing.paths.walks import WalkDual, Walks
-from netrecover.routing.routing import find_links
-from netrecover.routing.tables import match_links
+from netrecover.routing.tables import find_links, match_links
 
 _ACCEPTABLE = 1e-9
 _MAX_MOVES = 4_000_000
@@ -62,17 +65,17 @@ class Average(NamedTuple):
 
 
 def path_ensemble(
-    graph: Any,
+    graph: Graph,
     source: Hashable,
     target: Hashable,
     mean_cost: float | None = None,
     *,
-    link_shares: Mapping[Hashable, float] | None = None,
-    means: Mapping[Hashable, float] | None = None,
+    link_shares: ValuesByLabel | None = None,
+    means: ValuesByLabel | None = None,
     theta: float | None = None,
     closer_only: bool = False,
     routes: Iterable[Iterable[Hashable]] | None = None,
-    prior: Any = None,
+    prior: VectorLike | None = None,
     divergence: DivergenceLike = 0,
     length_weight: float = 0,
     toll_weight: float = 0,
@@ -80,6 +83,7 @@ def path_ensemble(
     """The maximum-entropy distribution over the routes between two nodes.
 
     A route is any walk that ends on first reaching the target, so it may go round cycles.
+    This is the recursive logit model, also known as randomised shortest paths.
 
     Parameters
     ----------
@@ -111,6 +115,13 @@ def path_ensemble(
         If no route exists, or an average is out of reach. The message gives its range.
     InputError
         If the sum over walks is infinite, as it is with a cycle that costs nothing.
+
+    Examples
+    --------
+    >>> import networkx as nx, netrecover as nr
+    >>> graph = nx.DiGraph([("a", "b"), ("b", "c"), ("a", "c")])
+    >>> round(nr.path_ensemble(graph, "a", "c", mean_cost=1.25).probability("abc"), 6)
+    0.25
     """
     network = Network.from_graph(graph, length_weight, toll_weight)
     ends = node_positions(network, [source, target])
@@ -130,11 +141,13 @@ def path_ensemble(
     if theta is not None and mean_cost is not None:
         raise InputError("Give mean_cost or theta, not both: each fixes the other.")
     walks = _walks(network, ends, closer_only)
-    return WalkEnsemble(*labels, *_fit_walks(network, walks, averages, check_theta(theta or 0)))
+    return WalkEnsemble(
+        *labels, *_fit_walks(network, walks, averages, check_number(theta or 0, "theta"))
+    )
 
 
 def _averages(
-    graph: Any, network: Network, mean_cost: Any, link_shares: Any, means: Any
+    graph: Graph, network: Network, mean_cost: float | None, link_shares: object, means: object
 ) -> list[Average]:
     averages = [] if mean_cost is None else [Average("mean cost", network.cost, mean_cost)]
     for name, mean in _entries(means, "means"):
@@ -152,7 +165,7 @@ def _averages(
     return averages
 
 
-def _entries(values: Any, what: str) -> Iterable[tuple[Any, Any]]:
+def _entries(values: object, what: str) -> Iterable[tuple[Any, Any]]:
     if values is not None and not isinstance(values, Mapping | pd.Series):
         raise InputError(f"{what} must be a dict or a Series, not a {type(values).__name__}.")
     return () if values is None else values.items()
@@ -170,7 +183,7 @@ def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
     allowed = (network.cost < np.inf) & (tail != target)
     allowed &= network.through[head] | (head == target)
     if closer_only:
-        closer, _ = Search(network, network.cost, 0.0).bush(target, ends[:1].astype(np.uint32))
+        closer, _ = Dial(network, network.cost, 0.0).bush(target, ends[:1].astype(np.uint32))
         allowed = np.isin(links, closer)
     nodes = np.arange(len(network.nodes))
     walks = Walks(links, tail, head, nodes, np.zeros_like(nodes), source, target).only(allowed)
@@ -247,15 +260,13 @@ def _narrow(walks: Walks, averages: list[Average]) -> tuple[Walks, Array]:
 
 def _solve(dual: WalkDual, averages: list[Average], theta: float) -> Point:
     """The optimum, or the reason why there is none."""
-    errors = [np.inf]
 
-    def hopeless(point: Point) -> bool:
-        errors.append(point.error)
-        at_rounding = errors[-2] / 2 < point.error < _ACCEPTABLE
+    def infeasible(point: Point) -> bool:
         # Without theta the least value is an entropy, which cannot be negative.
-        return at_rounding or (not theta and point.value < -1e-6)
+        return not theta and point.value < -1e-6
 
-    point = minimize(dual, _start(dual, theta), 1e-12, 80, hopeless).point
+    stall = StallMonitor(80, 0.5, _ACCEPTABLE)
+    point = minimize(dual, _start(dual, theta), 1e-12, 80, infeasible, stall).point
     if point.error <= _ACCEPTABLE:
         return point
     _refuse_jointly(dual.walks, averages)
@@ -301,12 +312,10 @@ def _fit_listed(
     ends: Positions,
     routes: Iterable[Iterable[Hashable]],
     averages: list[Average],
-    prior: Any,
+    prior: VectorLike | None,
     divergence: DivergenceLike,
-) -> tuple[list[list[int]], sp.csc_array, Any]:
+) -> tuple[list[list[int]], sp.csc_array, Recovery]:
     """The routes' nodes, their links, and the fit of their probabilities."""
-    from netrecover.inverse.recover import recover
-
     routes = list(routes)
     if not all(isinstance(route, Iterable) for route in routes):
         raise InputError("routes must be a list of routes, each a sequence of nodes.")
@@ -322,7 +331,9 @@ def _fit_listed(
     return nodes, incidence, fit
 
 
-def _trace(network: Network, ends: Positions, routes: pd.Index) -> tuple[list[list[int]], Any]:
+def _trace(
+    network: Network, ends: Positions, routes: pd.Index
+) -> tuple[list[list[int]], sp.csc_array]:
     """Each route's nodes, and the links-by-routes matrix. Parallel links yield to the cheapest."""
     if routes.empty:
         raise InputError("routes is empty.")

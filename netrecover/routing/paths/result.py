@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import spsolve
 
+from netrecover.aliases import Seed
 from netrecover.arrays import Array, Positions
 from netrecover.divergence import ENTROPY, Divergence, DivergenceLike
 from netrecover.errors import InputError
@@ -26,8 +27,8 @@ from netrecover.labels import listing, locate
 from netrecover.limits import check_size
 from netrecover.routing.network import Network
 from netrecover.routing.paths.walks import Walks
-from netrecover.routing.routing import find_links
-from netrecover.summary import Result, Summary
+from netrecover.routing.tables import find_links
+from netrecover.summary import Result, Summary, table_property
 
 if TYPE_CHECKING:
     from netrecover.inverse.result import Recovery
@@ -38,18 +39,17 @@ Route = tuple[Hashable, ...]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PathEnsemble(Result):
-    """A distribution over the routes from `source` to `target`. A route is a tuple of nodes.
-
-    Attributes
-    ----------
-    means
-        The averages that were given, by name.
-    """
+    """A distribution over the routes from `source` to `target`. A route is a tuple of nodes."""
 
     network: Network
     source: Hashable
     target: Hashable
-    means: pd.Series
+    _means: pd.Series
+
+    @table_property
+    def means(self) -> pd.Series:
+        """The averages that were given, by name."""
+        return self._means
 
     @property
     @abstractmethod
@@ -91,7 +91,7 @@ class PathEnsemble(Result):
         chances = [self._probability(np.array(nodes)) for nodes in routes]
         return pd.DataFrame({"route": self._labelled(routes), "probability": chances})
 
-    def sample(self, n: int = 1, seed: Any = None) -> list[Route]:
+    def sample(self, n: int = 1, seed: Seed = None) -> list[Route]:
         """`n` independent routes, drawn exactly."""
         check_size("outcomes", _count(n) * self.edge_probabilities.sum(), "The sample")
         return self._labelled(self._sample(n, np.random.default_rng(seed)))
@@ -141,23 +141,23 @@ class PathEnsemble(Result):
 class WalkEnsemble(PathEnsemble):
     """The ensemble of all walks: a Markov chain that makes each move with its `chance`."""
 
-    walks: Walks
-    chance: Array
-    uses: Array
-    slopes: Array
+    _walks: Walks
+    _chance: Array
+    _uses: Array
+    _slopes: Array
 
-    @cached_property
+    @table_property
     def edge_probabilities(self) -> pd.Series:  # type: ignore[override]
-        return self._per_link(np.bincount(self.walks.links, self.uses, len(self.network.links)))
+        return self._per_link(np.bincount(self._walks.links, self._uses, len(self.network.links)))
 
     @property
     def entropy(self) -> float:
-        taken = self.chance > 0
-        return float(0.0 - self.uses[taken] @ np.log(self.chance[taken]))
+        taken = self._chance > 0
+        return float(0.0 - self._uses[taken] @ np.log(self._chance[taken]))
 
     @property
     def multipliers(self) -> pd.Series:
-        return pd.Series(self.slopes, self.means.index, name="multiplier")
+        return pd.Series(self._slopes, self.means.index, name="multiplier", copy=True)
 
     @property
     def divergence(self) -> Divergence:
@@ -166,16 +166,16 @@ class WalkEnsemble(PathEnsemble):
     @cached_property
     def _moves(self) -> sp.csr_array:
         """The chance of each next state, by whichever parallel link."""
-        return self.walks.matrix(self.chance).tocsr()
+        return self._walks.matrix(self._chance).tocsr()
 
     def _share_using(self, links: Positions) -> float:
-        walks, chosen = self.walks, np.isin(self.walks.links, links)
-        avoiding = sp.eye_array(walks.size, format="csc") - walks.matrix(self.chance * ~chosen)
-        at_once = np.bincount(walks.tail, self.chance * chosen, walks.size)
+        walks, chosen = self._walks, np.isin(self._walks.links, links)
+        avoiding = sp.eye_array(walks.size, format="csc") - walks.matrix(self._chance * ~chosen)
+        at_once = np.bincount(walks.tail, self._chance * chosen, walks.size)
         return float(spsolve(avoiding, at_once)[walks.source])
 
     def _probability(self, nodes: Positions) -> float:
-        walks, moves = self.walks, self._moves
+        walks, moves = self._walks, self._moves
         if not nodes.size or nodes[0] != walks.nodes[walks.source]:
             return 0.0
         reached = {walks.source: 1.0}
@@ -188,9 +188,8 @@ class WalkEnsemble(PathEnsemble):
         return float(reached.get(walks.target, 0.0))
 
     def _likeliest(self, n: int) -> list[list[int]]:
-        # Every route is a beginning followed by the likeliest way on. Each one found offers
-        # the beginnings that leave it along that way.
-        source, target = self.walks.source, self.walks.target
+        # The k shortest walks by their deviations from the tree of likeliest ways on (Eppstein).
+        source, target = self._walks.source, self._walks.target
         costs = self._moves.copy()
         costs.data = np.maximum(-np.log(costs.data), 0.0)
         rest, best = dijkstra(costs.T, indices=target, return_predecessors=True)
@@ -207,10 +206,10 @@ class WalkEnsemble(PathEnsemble):
                         heapq.heappush(offers, (detour, len(routes), len(route), other))
                 route.append(node := int(best[node]))
             routes.append(route)
-        return [self.walks.nodes[route].tolist() for route in routes]
+        return [self._walks.nodes[route].tolist() for route in routes]
 
     def _sample(self, n: int, rng: np.random.Generator) -> list[list[int]]:
-        source, target, moves = self.walks.source, self.walks.target, self._moves
+        source, target, moves = self._walks.source, self._walks.target, self._moves
         ladder = np.append(0, np.cumsum(moves.data))
         walkers, at = [np.arange(n)], [np.full(n, source)]
         while (going := at[-1] != target).any():
@@ -219,7 +218,7 @@ class WalkEnsemble(PathEnsemble):
             walkers.append(walkers[-1][going])
             at.append(moves.indices[np.minimum(rung, stop) - 1])
         owner = np.concatenate(walkers)
-        nodes = self.walks.nodes[np.concatenate(at)[np.argsort(owner, kind="stable")]].tolist()
+        nodes = self._walks.nodes[np.concatenate(at)[np.argsort(owner, kind="stable")]].tolist()
         return [nodes[a:b] for a, b in pairwise([0, *np.cumsum(np.bincount(owner))])]
 
 
@@ -227,19 +226,19 @@ class WalkEnsemble(PathEnsemble):
 class ListedEnsemble(PathEnsemble):
     """The ensemble of some listed routes. `recovery` is the fit of their probabilities."""
 
-    routes: list[list[int]]
-    incidence: sp.csc_array
+    _routes: list[list[int]]
+    _incidence: sp.csc_array
     recovery: Recovery
 
-    @cached_property
+    @table_property
     def probabilities(self) -> pd.Series:
         """Each route's probability, in the order of the list."""
-        routes = pd.Index(self._labelled(self.routes), tupleize_cols=False, name="route")
+        routes = pd.Index(self._labelled(self._routes), tupleize_cols=False, name="route")
         return pd.Series(np.asarray(self.recovery.x), routes, name="probability")
 
-    @cached_property
+    @table_property
     def edge_probabilities(self) -> pd.Series:  # type: ignore[override]
-        return self._per_link(self.incidence @ self.probabilities.to_numpy())
+        return self._per_link(self._incidence @ self.probabilities.to_numpy())
 
     @property
     def entropy(self) -> float:
@@ -273,22 +272,22 @@ class ListedEnsemble(PathEnsemble):
         return self.recovery.score()
 
     def _share_using(self, links: Positions) -> float:
-        return float(self.probabilities[self.incidence[links].sum(axis=0) > 0].sum())
+        return float(self.probabilities[self._incidence[links].sum(axis=0) > 0].sum())
 
     def _probability(self, nodes: Positions) -> float:
         return self._by_route.get(tuple(nodes.tolist()), 0.0)
 
     def _likeliest(self, n: int) -> list[list[int]]:
         order = np.argsort(-self.probabilities.to_numpy(), kind="stable")
-        return [self.routes[place] for place in order[:n]]
+        return [self._routes[place] for place in order[:n]]
 
     def _sample(self, n: int, rng: np.random.Generator) -> list[list[int]]:
-        drawn = rng.choice(len(self.routes), n, p=self.probabilities.to_numpy())
-        return [self.routes[place] for place in drawn]
+        drawn = rng.choice(len(self._routes), n, p=self.probabilities.to_numpy())
+        return [self._routes[place] for place in drawn]
 
     @cached_property
     def _by_route(self) -> dict[tuple[int, ...], float]:
-        return dict(zip(map(tuple, self.routes), self.probabilities, strict=True))
+        return dict(zip(map(tuple, self._routes), self.probabilities, strict=True))
 
 
 def node_positions(network: Network, labels: Iterable[Hashable]) -> Positions:
@@ -300,7 +299,7 @@ def node_positions(network: Network, labels: Iterable[Hashable]) -> Positions:
     return found
 
 
-def _count(n: Any) -> int:
-    if not isinstance(n, Integral) or n < 0:
+def _count(n: object) -> int:
+    if not isinstance(n, Integral) or int(n) < 0:
         raise InputError(f"n must be a whole number of at least 0, not {n!r}.")
     return int(n)

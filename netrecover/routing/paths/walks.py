@@ -23,7 +23,7 @@ from netrecover.routing.bushes.shortest_paths import TIE, distances, usual_cost
 from netrecover.routing.network import group_starts
 
 # One step may raise a link's chance to no more than e to this power, by the linear forecast.
-_BOLDEST = 2.0
+_MAX_LOG_CHANCE = 2.0
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class WalkDual(Objective):
         add(walks.tail[order], walks.head[order], log_weight[order], forecast)
         return self._at(position, np.maximum(forecast, -least))
 
-    def advance(self, point: Point, direction: Array, length: float) -> Point:
+    def advance(self, point: Point, direction: Array, length: Array | float) -> Point:
         step, sums = length * direction, point.state
         trial = self._at(point.position + step, sums.log_total + sums.ahead @ step)
         # Rare walks that circle almost for ever barely change the value, but are slow to undo.
@@ -147,17 +147,19 @@ class WalkDual(Objective):
         return trial
 
     def direction(self, point: Point) -> Array:
-        surprise = self._surprise(point.state) / self.means
-        covariance = (surprise.T * point.state.uses) @ surprise
+        innovation = self._innovation(point.state) / self.means
+        covariance = (innovation.T * point.state.uses) @ innovation
         # Means that follow from one another leave the covariance singular.
         covariance += np.diag(1e-13 * covariance.diagonal() + 1e-22)
         return -np.linalg.solve(covariance, point.gradient / self.means) / self.means
 
     def longest_step(self, point: Point, direction: Array) -> float:
-        rise = self._surprise(point.state) @ direction / (_BOLDEST - point.state.log_chance)
+        rise = (
+            self._innovation(point.state) @ direction / (_MAX_LOG_CHANCE - point.state.log_chance)
+        )
         return 1 / max(1.0, rise.max())
 
-    def _surprise(self, sums: Sums) -> Array:
+    def _innovation(self, sums: Sums) -> Array:
         """How much taking each link changes the features that a walk is expected to end with."""
         return self.features + sums.ahead[self.walks.head] - sums.ahead[self.walks.tail]
 
