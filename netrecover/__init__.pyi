@@ -39,6 +39,7 @@ from .routing.equilibrium.routing import Equilibrium as Equilibrium
 from .routing.network import adjacency as adjacency
 from .routing.paths.path_ensemble import path_ensemble as path_ensemble
 from .routing.paths.result import PathEnsemble as PathEnsemble
+from .routing.route import LogitRouting as LogitRouting
 from .routing.route import route as route
 from .routing.routing import Routing as Routing
 from .summary import Summary as Summary
