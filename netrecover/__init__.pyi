@@ -38,6 +38,7 @@ from .report.plots import plot as plot
 from .routing.equilibrium.routing import Equilibrium as Equilibrium
 from .routing.network import adjacency as adjacency
 from .routing.paths.path_ensemble import path_ensemble as path_ensemble
+from .routing.paths.result import ListedEnsemble as ListedEnsemble
 from .routing.paths.result import PathEnsemble as PathEnsemble
 from .routing.route import LogitRouting as LogitRouting
 from .routing.route import route as route
