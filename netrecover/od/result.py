@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -38,13 +37,6 @@ class FlowEstimate(FlowTables, Result):
         posed, routing = recovery.problem, problem.routes.base
         response = Linearization(routing, posed.operator, np.zeros(len(posed.target)))
         return cls(OdSolution(problem, None, posed, recovery.solution, response, routing), recovery)
-
-    @property
-    def setup(self) -> SimpleNamespace:
-        problem = self._problem
-        study = SimpleNamespace(period_hours=self.period_hours, prior=problem.given_prior)
-        study.skim, study.routing = problem.demand.skim, problem.routes.base
-        return SimpleNamespace(study=study, evidence=problem.measurements)
 
     @one_blas_thread
     def summary(self) -> Summary:

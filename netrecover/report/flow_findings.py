@@ -88,7 +88,7 @@ def _coverage(od: FlowEstimate, determined: bool) -> Iterator[Finding]:
     trips = flows.sum() or 1.0
     if determined:
         yield Finding(Grade.GOOD, "The counts alone determine the flow of every pair in use.")
-    elif od.setup.study.prior is None:
+    elif not od.prior_given:
         yield Finding(
             Grade.DOUBTFUL,
             "No prior matrix was given, and the counts do not determine every flow, so the split "
@@ -116,7 +116,7 @@ def _checks(od: FlowEstimate, yardstick: Yardstick) -> Iterator[Finding]:
     if yardstick.by_geh and not of_fit.all():
         failed = "; ".join(name.removesuffix(", %") for name in of_fit.index[~of_fit])
         yield Finding(Grade.DOUBTFUL, f"Under the validation guideline: {failed}.")
-    if od.setup.study.prior is None or not od.prior.any():
+    if not od.prior_given or not od.prior.any():
         return
     of_change = met.drop(of_fit.index).loc[lambda rest: ~rest.index.str.startswith("Held-out")]
     before, after = od.prior.sum(), od.x.sum()

@@ -43,7 +43,7 @@ class FlowView(View):
 
     @cached_property
     def yardstick(self) -> Yardstick:
-        hours = self.result.setup.study.period_hours
+        hours = self.result.period_hours
         return Yardstick.of(self.result.routing, self.counts["count"].to_numpy(), hours)
 
     @cached_property
@@ -69,7 +69,9 @@ class FlowView(View):
         od, links = self.result, self.result.links
         misses = self.yardstick(links["flow"].to_numpy(), links["count"].to_numpy())
         suspect = (od.counts["status"] == "suspect").to_numpy(dtype=float)
-        layers = self.yardstick.layers(misses, od.setup.evidence.link_counts(suspect) > 0)
+        layers = self.yardstick.layers(
+            misses, (suspect * (od.count_links.sum(axis=1) == 1)) @ od.count_links > 0
+        )
         values = {"Flow": links["flow"], "Count": links["count"], self.yardstick.name: misses}
         text = f"Wider links carry more flow. {self.yardstick.meaning}"
         return map_section(text, od.routing.network, links, values, od.routing.zones, layers)
@@ -118,18 +120,15 @@ class FlowView(View):
     def matrix(self) -> Section:
         od = self.result
         remark = "No prior was given, so the one shown is the pattern that was assumed."
-        assumed = od.setup.study.prior is None
+        assumed = not od.prior_given
         return matrices.matrix_section("The matrix", od.x, od.prior, remark * assumed)
 
     def lengths(self) -> Section | None:
-        bands, study = self.result.trip_lengths, self.result.setup.study
+        bands, measure = self.result.trip_lengths, self.result.length_measure
         if not bands["flow"].any():
             return None
         edges = np.append(bands["from"], bands["to"].iloc[-1])
-        axis = "Trip length, as given"
-        if isinstance(study.skim, str | None):
-            measure = study.skim or ("links" if study.routing.network is None else "cost")
-            axis = f"Trip length (route {measure})"
+        axis = f"Trip length (route {measure})" if measure else "Trip length, as given"
         trips = {"Estimate": bands["flow"], "Prior": bands["prior"]}
         shares = {name: 100 * values / (values.sum() or 1.0) for name, values in trips.items()}
         return Section(
