@@ -5,6 +5,7 @@ from .divergence import Divergence as Divergence
 from .divergence import Mixture as Mixture
 from .ensembles.ensemble import Ensemble as Ensemble
 from .ensembles.fit import fit_ensemble as fit_ensemble
+from .ensembles.significance import EnsembleTest as EnsembleTest
 from .errors import ConvergenceError as ConvergenceError
 from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
