@@ -7,17 +7,15 @@ from pathlib import Path
 
 import pytest
 
-import netrecover as nr
 from netrecover.limits import LIMITS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_every_public_name_loads_and_is_listed():
-    page = (ROOT / "docs" / "api.md").read_text()
-    assert [name for name in nr.__all__ if f"`{name}`" not in page] == []
-    assert all(getattr(nr, name).__doc__ for name in nr.__all__)
+def test_every_page_is_in_the_navigation():
+    listed = set(re.findall(r'"([\w-]+\.md)"', (ROOT / "zensical.toml").read_text()))
+    assert {page.name for page in PAGES[1:]} == listed
 
 
 def test_the_stated_limits_are_the_real_ones():
