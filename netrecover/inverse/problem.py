@@ -13,7 +13,7 @@ from netrecover.inverse.operators import Operator
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Minimise `sum q phi(x / q) / spread + sum (A x - target)^2 / (2 variance)` within limits.
+    """Minimise `sum q phi(x / q) / prior_variance + sum (A x - target)^2 / (2 variance)`.
 
     Attributes
     ----------
@@ -27,7 +27,7 @@ class Problem:
         Each row's `sd^2 / dispersion`. Zero, or None, makes a row exact.
     lower, upper
         Limits on each row's `A x`; infinite where there is none.
-    spread
+    prior_variance
         Each unknown's prior variance relative to the usual: one over its confidence. Zero
         freezes it at its prior.
     floor, ceiling
@@ -41,7 +41,7 @@ class Problem:
     variance: Array | None = None
     lower: Array | None = None
     upper: Array | None = None
-    spread: Array | None = None
+    prior_variance: Array | None = None
     floor: Array | None = None
     ceiling: Array | None = None
 
@@ -67,7 +67,7 @@ class Problem:
 
     def weighted(self, values: Array) -> Array:
         """Each unknown's value times its relative prior variance."""
-        return values if self.spread is None else values * self.spread
+        return values if self.prior_variance is None else values * self.prior_variance
 
     def row_limits(self) -> tuple[Array, Array]:
         """The least and greatest `A x` allowed, exact targets included."""
@@ -80,7 +80,11 @@ class Problem:
 
     def unknown_limits(self) -> tuple[Array, Array]:
         """The least and greatest `x` allowed, frozen unknowns and zero priors included."""
-        held = self.prior == 0 if self.spread is None else (self.prior == 0) | (self.spread == 0)
+        held = (
+            self.prior == 0
+            if self.prior_variance is None
+            else (self.prior == 0) | (self.prior_variance == 0)
+        )
         return (
             np.where(held, self.prior, 0.0 if self.floor is None else self.floor),
             np.where(held, self.prior, np.inf if self.ceiling is None else self.ceiling),
@@ -89,7 +93,7 @@ class Problem:
     def take(self, rows: Mask, columns: Mask) -> Problem:
         """The problem of the chosen rows and unknowns, as if the other unknowns were zero."""
         fields = dict.fromkeys(("target", "variance", "lower", "upper"), rows)
-        fields |= dict.fromkeys(("prior", "spread", "floor", "ceiling"), columns)
+        fields |= dict.fromkeys(("prior", "prior_variance", "floor", "ceiling"), columns)
         parts = {
             name: values[chosen]
             for name, chosen in fields.items()
@@ -105,7 +109,7 @@ class Solution:
     Attributes
     ----------
     x
-        The unknowns: `q ratio(spread * A' multipliers)` within their limits, unless `held`.
+        The unknowns: `q ratio(prior_variance * A' multipliers)` within their limits, unless `held`.
     multipliers
         One per row.
     fitted

@@ -197,20 +197,20 @@ def _unknown_data(
     if confidence is not None or frozen is not None:
         weights = align(1.0 if confidence is None else confidence, columns, "confidence", fill=1.0)
         _refuse(weights <= 0, columns, "The confidence must be positive, but is not for")
-        data["spread"] = 1 / np.where(np.isnan(weights), 1.0, weights)
+        data["prior_variance"] = 1 / np.where(np.isnan(weights), 1.0, weights)
         if isinstance(frozen, Mapping):
             values = align(frozen, columns, "frozen", fill=np.nan)
             _refuse((values < 0) | np.isinf(values), columns, "The frozen value is not valid for")
             frozen = ~np.isnan(values)
             data["prior"][frozen] = values[frozen]
         if frozen is not None:
-            data["spread"][positions_of(frozen, columns)] = 0
+            data["prior_variance"][positions_of(frozen, columns)] = 0
     if minimum is not None or maximum is not None:
         floor = np.fmax(align(0.0 if minimum is None else minimum, columns, "minimum", 0.0), 0)
         ceiling = align(np.inf if maximum is None else maximum, columns, "maximum", np.inf)
         ceiling[np.isnan(ceiling)] = np.inf
         _refuse((floor > ceiling) | np.isinf(floor), columns, "The limits leave no value for")
-        held = (data["prior"] == 0) | (data.get("spread", 1.0) == 0)
+        held = (data["prior"] == 0) | (data.get("prior_variance", 1.0) == 0)
         outside = (data["prior"] < floor) | (data["prior"] > ceiling)
         _refuse(held & outside, columns, "A zero or frozen prior lies outside the limits for")
         data |= {"floor": floor, "ceiling": ceiling}

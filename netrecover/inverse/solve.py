@@ -57,7 +57,7 @@ def solve(
 
 def _solve_merged(problem: Problem, multipliers: Array | None, labels: pd.Index | None) -> Solution:
     """Solve on the sums of unknowns with equal columns, where the operator knows of any."""
-    plain = problem.spread is None and problem.floor is None and problem.ceiling is None
+    plain = problem.prior_variance is None and problem.floor is None and problem.ceiling is None
     if not plain or (merged := problem.operator.merged()) is None:
         return _Escalation(problem, labels).solve(multipliers)
     operator, groups = merged

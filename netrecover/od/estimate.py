@@ -91,7 +91,7 @@ def _pose(
         measurements.count - response.offset,
         problem.prior,
         divergence,
-        spread=rules.prior_variance,
+        prior_variance=rules.prior_variance,
         floor=rules.floor,
         ceiling=rules.ceiling,
     )
@@ -105,7 +105,7 @@ def _pose(
         target=np.where(learned.broken, np.nan, posed.target) - learned.detours,
         prior=learned.prior,
         variance=np.where(measurements.sd == 0, 0.0, learned.noise / learned.dispersion),
-        spread=None if np.allclose(relative, 1) else relative,
+        prior_variance=None if np.allclose(relative, 1) else relative,
     )
 
 

@@ -75,7 +75,7 @@ def expand_routes(
         variance=None,
         prior=np.outer(shares, problem.prior).ravel(),
         divergence=ENTROPY,
-        spread=None,
+        prior_variance=None,
         floor=None,
         ceiling=None,
     )

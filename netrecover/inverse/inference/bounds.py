@@ -36,9 +36,9 @@ def data_bounds(problem: Problem, fitted: Array, slack: Array, sums: sp.csr_arra
     lower = np.where(problem.exact, fitted, np.minimum(lower, fitted))
     upper = np.where(problem.exact, fitted, np.maximum(upper, fitted))
     floor, ceiling = problem.replace(prior=np.ones(sums.shape[1])).unknown_limits()
-    if problem.spread is not None:
+    if problem.prior_variance is not None:
         floor, ceiling = (
-            np.where(problem.spread == 0, problem.prior, end) for end in (floor, ceiling)
+            np.where(problem.prior_variance == 0, problem.prior, end) for end in (floor, ceiling)
         )
 
     size = row_sizes(problem)

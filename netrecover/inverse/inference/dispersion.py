@@ -17,8 +17,8 @@ _GUESS_SD = 3.0  # in the logarithm: the guess decides only where the data canno
 def estimate_dispersion(problem: Problem, sd: Array, structural: int = 0) -> float:
     """The prior's variance per unit of `x` that makes the measurements most likely.
 
-    The model is `y ~ Normal(A q, dispersion A diag(q spread) A' + diag(sd^2))`, given the last
-    `structural` rows. A weak guess, that a typical cell is good to about half, is added.
+    The model is `y ~ Normal(A q, dispersion A diag(q prior_variance) A' + diag(sd^2))`, given the
+    last `structural` rows. A weak guess, that a typical cell is good to about half, is added.
     """
     prior = problem.prior
     weights = problem.weighted(prior)

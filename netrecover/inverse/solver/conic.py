@@ -83,7 +83,7 @@ class _ConicProgram:
 
         problem, self.reduction = reduction.problem, reduction
         prior, self.size = problem.prior, row_sizes(problem)
-        mass = prior if problem.spread is None else prior / problem.spread
+        mass = prior if problem.prior_variance is None else prior / problem.prior_variance
         self.unit = mass.mean() if mass.size else 1.0
         self.ratio = cp.Variable(prior.size, nonneg=True)
         matrix = sp.diags_array(1 / self.size) @ problem.operator.tosparse() @ sp.diags_array(prior)

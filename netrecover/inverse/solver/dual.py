@@ -64,7 +64,11 @@ class DualObjective(Objective):
         self.least, self.most = (
             end - self.divergence.origin for end in self.divergence.slope_range
         )
-        self.mass = problem.prior if problem.spread is None else problem.prior / problem.spread
+        self.mass = (
+            problem.prior
+            if problem.prior_variance is None
+            else problem.prior / problem.prior_variance
+        )
         self.box = None
         if problem.floor is not None or problem.ceiling is not None:
             self.box = tuple(limit / problem.prior for limit in problem.unknown_limits())

@@ -62,7 +62,9 @@ def refusal(problem: Problem, conflict: Conflict, labels: pd.Index | None) -> In
         f"{show(row)} ({_limits(lower[at], upper[at])})"
         for row, at in zip(rows, positions, strict=True)
     ]
-    restricted = any(part is not None for part in (problem.floor, problem.ceiling, problem.spread))
+    restricted = any(
+        part is not None for part in (problem.floor, problem.ceiling, problem.prior_variance)
+    )
     given = [
         *([] if kept.all() else [f"the total of {problem.target[-1]:.10g}"]),
         *(["the limits on the unknowns"] if restricted else []),

@@ -77,7 +77,7 @@ def reduce(problem: Problem, slack: float) -> Reduction:
 
 def _is_plain(problem: Problem) -> bool:
     """Whether there is nothing to take out, as is usual."""
-    extras = (problem.lower, problem.upper, problem.spread, problem.floor, problem.ceiling)
+    extras = (problem.lower, problem.upper, problem.prior_variance, problem.floor, problem.ceiling)
     return bool(
         all(extra is None for extra in extras)
         and abs(problem.target).min(initial=1) > 0
