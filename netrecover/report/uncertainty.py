@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import pandas as pd
+from bokeh.models import Plot
+from numpy.typing import ArrayLike
 
 from netrecover.report.charts import dots
 
@@ -33,7 +33,7 @@ def reach(intervals: pd.DataFrame) -> float:
     return float(width / 2 / (intervals["estimate"].sum() or 1.0))
 
 
-def interval_chart(title: str, intervals: pd.DataFrame, prior: Any, axis: str) -> Any:
+def interval_chart(title: str, intervals: pd.DataFrame, prior: ArrayLike, axis: str) -> Plot:
     """The estimates with their intervals, and the prior beside them."""
     estimates = intervals["estimate"].rename("Estimate")
     return dots(title, estimates, axis, limits=intervals, beside=pd.Series(prior, name="Prior"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -58,7 +57,7 @@ class Yardstick:
             "than GEH: of the count, or of a tenth of the median count if that is more."
         )
 
-    def __call__(self, flows: Any, counts: Any) -> Any:
+    def __call__(self, flows: Array, counts: Array) -> Array:
         if self.by_geh:
             return geh(flows / self.hours, counts / self.hours)
         return 100 * abs(flows - counts) / np.maximum(counts, self.floor)
