@@ -9,7 +9,13 @@ from markdown.postprocessors import Postprocessor
 from math_core import LatexToMathML
 
 import netrecover
+from netrecover.summary import Result
 
+_RESULTS = {
+    name
+    for name in netrecover.__all__
+    if Result in getattr(getattr(netrecover, name), "__mro__", ())
+}
 _FORMULA = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
 
 
@@ -38,6 +44,11 @@ class PublicNames(griffe.Extension):
     def on_package(self, *, pkg, **_):
         if pkg.name == "netrecover":
             pkg.exports = list(netrecover.__all__)
+
+    def on_class_members(self, *, cls, **_):
+        # Users never construct a result, so its constructor is left out.
+        if cls.name in _RESULTS and "__init__" not in cls.members:
+            cls.set_member("__init__", griffe.Function("__init__", parameters=griffe.Parameters()))
 
     def on_function_instance(self, *, func, **_):
         if any(str(decorator.value) == "table_property" for decorator in func.decorators):
