@@ -8,6 +8,7 @@ import math
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -20,6 +21,8 @@ Value = TypeVar("Value")
 
 # From pandas 3 on, a shallow copy shares its data only until one side is written to.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+_wrap = partial(textwrap.fill, width=100, break_on_hyphens=False)
 
 _LATEX = str.maketrans(
     {char: "\\" + char for char in "&%$#_{}"}
@@ -55,6 +58,8 @@ class Summary(str):
     ----------
     title
         What was done.
+    opening
+        Paragraphs that come first, such as a verdict.
     facts
         Single figures, by name.
     tables
@@ -64,6 +69,7 @@ class Summary(str):
     """
 
     title: str  # type: ignore[assignment]
+    opening: list[str]
     facts: dict[str, Any]
     tables: dict[str, pd.DataFrame]
     notes: list[str]
@@ -74,17 +80,21 @@ class Summary(str):
         facts: Mapping[str, Any] | None = None,
         tables: Mapping[str, pd.DataFrame] | None = None,
         notes: Iterable[str] = (),
+        opening: Iterable[str] = (),
     ) -> Summary:
         facts, tables, notes = dict(facts or {}), dict(tables or {}), list(notes)
-        blocks = [_text_grid(_fact_grid(facts), left=2)] if facts else []
+        opening = list(opening)
+        blocks = list(map(_wrap, opening))
+        blocks += [_text_grid(_fact_grid(facts), left=2)] if facts else []
         blocks += [f"{name}\n{_text_grid(_grid(table), left=1)}" for name, table in tables.items()]
-        blocks += [textwrap.fill(note, 100, break_on_hyphens=False) for note in notes]
+        blocks += map(_wrap, notes)
         self = super().__new__(cls, f"{title}\n{'=' * len(title)}\n" + "\n\n".join(blocks))
         self.title, self.facts, self.tables, self.notes = title, facts, tables, notes
+        self.opening = opening
         return self
 
     def __getnewargs__(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.title, self.facts, self.tables, self.notes
+        return self.title, self.facts, self.tables, self.notes, self.opening
 
     def __repr__(self) -> str:
         return str(self)
@@ -95,7 +105,9 @@ class Summary(str):
 
     def as_html(self) -> str:
         """An HTML fragment, with every label escaped."""
-        parts = [f"<h3>{html.escape(self.title)}</h3>", _html_grid(_fact_grid(self.facts), False)]
+        parts = [f"<h3>{html.escape(self.title)}</h3>"]
+        parts += [f"<p>{html.escape(text)}</p>" for text in self.opening]
+        parts.append(_html_grid(_fact_grid(self.facts), False))
         for name, table in self.tables.items():
             parts += [f"<h4>{html.escape(name)}</h4>", table_html(table)]
         parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
@@ -106,6 +118,7 @@ class Summary(str):
     def as_latex(self) -> str:
         """A LaTeX fragment that needs no package."""
         parts = [rf"\textbf{{{self.title.translate(_LATEX)}}}"]
+        parts += [text.translate(_LATEX) for text in self.opening]
         parts += [_latex_grid(_fact_grid(self.facts), False)] if self.facts else []
         for name, table in self.tables.items():
             parts += [name.translate(_LATEX), _latex_grid(_grid(table), True)]
@@ -115,6 +128,7 @@ class Summary(str):
         """The same content in full precision, fit for strict JSON."""
         return {
             "title": self.title,
+            "opening": self.opening,
             "facts": {name: _plain(value) for name, value in self.facts.items()},
             "tables": {name: records(table) for name, table in self.tables.items()},
             "notes": self.notes,

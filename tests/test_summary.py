@@ -56,3 +56,14 @@ def test_a_table_property_is_computed_once_and_cannot_be_edited():
     assert holder.calls == ["table"]
     with pytest.raises(AttributeError):
         holder.table = table
+
+
+def test_the_opening_comes_before_the_facts_in_every_form():
+    summary = pickle.loads(pickle.dumps(nr.Summary("Title", {"Count": 1}, opening=["A & B"])))
+    for text, spelled in [
+        (summary, "&"),
+        (summary.as_html(), "&amp;"),
+        (summary.as_latex(), r"\&"),
+    ]:
+        assert text.index(f"A {spelled} B") < text.index("Count")
+    assert summary.to_dict()["opening"] == ["A & B"]
