@@ -1,0 +1,1 @@
+"""Links as lines on the ground, and counts placed by coordinates."""
