@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-oldest lint docs bench
 
 demo: .venv/core
 	mkdir -p out
@@ -10,6 +10,10 @@ demo: .venv/core
 
 test: .venv/dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
+
+# The tests with every dependency at the floor that pyproject.toml gives it.
+test-oldest: .venv-oldest/dev
+	OPENBLAS_NUM_THREADS=1 .venv-oldest/bin/pytest -q -n auto --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -33,3 +37,9 @@ bench: .venv/dev
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/core
+
+.venv-oldest/dev: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-oldest/floors.txt
+	.venv-oldest/bin/pip install -q -c .venv-oldest/floors.txt -e ".[dev]"
+	touch $@

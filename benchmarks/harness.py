@@ -1,10 +1,13 @@
 """Side-by-side timing. A benchmark module has a `run()` that yields `Line`s."""
 
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+FULL = "--full" in sys.argv
+"""Whether to run the slow cases too."""
 
 
 @dataclass(frozen=True)

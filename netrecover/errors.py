@@ -6,6 +6,15 @@ import importlib
 from collections.abc import Hashable, Iterable, Mapping
 from types import ModuleType
 
+EXTRAS = {
+    "cluster": "distributed",
+    "cvxpy": "cvxpy",
+    "gis": "pyogrio pyproj shapely",
+    "omx": "h5py",
+    "parquet": "pyarrow",
+}
+"""The packages of each extra. Hints name them, since they install from any folder."""
+
 
 class NetrecoverError(Exception):
     """The root of every error that netrecover raises on purpose."""
@@ -56,6 +65,5 @@ def require(module: str, extra: str, purpose: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f"{purpose} needs the '{extra}' extra. In the netrecover folder, run: "
-            f'pip install ".[{extra}]"'
+            f"{purpose} needs the '{extra}' extra. Run: python -m pip install {EXTRAS[extra]}"
         ) from error

@@ -90,7 +90,9 @@ def _awaited(backend: DaskDistributedBackend, task: Future[Answer]) -> Answer:
         return task.result()
     except distributed.KilledWorker:
         problem = "lost every worker that ran one of the tasks. They may need more memory"
-    except distributed.exceptions.WorkerStartTimeoutError:
+    except TimeoutError:
+        if task.done():  # the task's own error
+            raise
         problem = "has no workers"
     except (CancelledError, distributed.comm.CommClosedError):
         problem = "stopped before the work was done"

@@ -240,5 +240,5 @@ def test_presolve_may_leave_nothing_to_solve(divergence):
 
 def test_a_missing_cvxpy_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
-    with pytest.raises(nr.MissingExtraError, match=r"\[cvxpy\]"):
+    with pytest.raises(nr.MissingExtraError, match="pip install cvxpy"):
         nr.recover([[1, 2]], [1.5], solver="cvxpy")
