@@ -33,6 +33,7 @@ def od(
     prior: Path | None = None,
     gamma: Gamma = "0",
     routing: str | None = None,
+    target: Literal["matrix", "counts"] = "matrix",
     exact: Flag = False,
     total: float | None = None,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
@@ -77,6 +78,9 @@ def od(
     routing
         shortest, logit, equilibrium, or a file of routes. By default equilibrium where links
         have delay parameters, and else shortest.
+    target
+        matrix seeks the true trips, and learns the links' costs with them. counts keeps the costs
+        as given, so that your own model reproduces the counts.
     exact
         Meet every count, or refuse.
     total
@@ -141,6 +145,7 @@ def od(
 
     settings: dict[str, Any] = {"routing": routing, "exact": exact, "total": total, "skim": skim}
     settings |= {"max_change": max_change, "theta": theta, "gap": gap, "causal": causal}
+    settings["target"] = target
     settings |= {"length_weight": length_weight, "toll_weight": toll_weight}
     settings |= {"period_hours": period_hours, "divergence": gamma, "intrazonal": intrazonal}
     settings["zones"] = zones and [zone.strip() for zone in zones.split(",")]

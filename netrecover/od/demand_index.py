@@ -1,4 +1,4 @@
-"""The unknowns of an estimate: one flow for each pair of zones."""
+"""The unknowns of an estimate: one flow for each pair of zones and, if any, class."""
 
 from __future__ import annotations
 
@@ -64,6 +64,19 @@ class DemandIndex:
     def ends(self) -> tuple[Positions, Positions]:
         """The position in `zones` of each flow's origin, and of its destination."""
         return self.labels.codes[0], self.labels.codes[1]
+
+    @property
+    def classes(self) -> pd.Index:
+        """The names of the vehicle classes. There are none unless the job has some."""
+        if "class" not in self.labels.names:
+            return as_index([])
+        return self.labels.levels[2][pd.unique(self.labels.codes[2])].rename(None)
+
+    @cached_property
+    def class_of(self) -> Positions:
+        """Each flow's position in `classes`, or 0. Every class has the same pairs, in one block."""
+        blocks = max(len(self.classes), 1)
+        return np.repeat(np.arange(blocks), len(self) // blocks)
 
     @property
     def routed(self) -> Mask:

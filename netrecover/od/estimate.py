@@ -21,6 +21,7 @@ from netrecover.od.problem import OdProblem
 from netrecover.od.route_set_expansion import MixedRouting, expand_routes, loosened, solve_closely
 from netrecover.parallel import Progress
 from netrecover.routing.linearization import Linearization, on_fixed_routes
+from netrecover.routing.network import Network
 from netrecover.routing.routing import Routing
 
 SETTLED = 0.01
@@ -56,6 +57,18 @@ class OdSolution:
     @property
     def trips(self) -> Array:
         return self.solution.x
+
+    @property
+    def routing(self) -> Routing:
+        """The routes of the estimated trips, or those on which exact counts were met."""
+        measurements = self.problem.measurements
+        pinned = (measurements.hard & measurements.on_roads).any()
+        return self.response.routing if pinned else self.assignment
+
+    @property
+    def network(self) -> Network | None:
+        """The network with the learned costs: the given one itself if none were learned."""
+        return self.problem.routes.base.network
 
 
 def estimate(

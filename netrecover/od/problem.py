@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from netrecover.arrays import Array
 from netrecover.od.demand_index import DemandIndex
 from netrecover.od.measurements.measurements import Measurements
+from netrecover.od.measurements.repeats import CountRows
 from netrecover.od.priors.cell_rules import CellRules
 from netrecover.od.priors.gravity import gravity_prior, uniform_prior
 from netrecover.routing.linearization import Linearization, on_fixed_routes
 from netrecover.routing.route_model import RouteModel
 
-FEWEST_TO_LEARN = 8
+if TYPE_CHECKING:
+    import networkx as nx
+
+Target: TypeAlias = Literal["matrix", "counts"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,12 @@ class OdProblem:
         The hours that the counts cover.
     notes
         What the summary should say of how the inputs were read.
+    target
+        "matrix" learns the links' costs too; "counts" keeps them as given.
+    count_rows
+        The user's rows, if repeated readings among them were merged into `measurements`.
+    graph
+        A copy of the user's graph, for results.
     """
 
     routes: RouteModel
@@ -44,6 +54,9 @@ class OdProblem:
     exact: bool = False
     period_hours: float = 1.0
     notes: tuple[str, ...] = ()
+    target: Target = "matrix"
+    count_rows: CountRows | None = None
+    graph: nx.Graph | None = None
 
     @cached_property
     def on_base_routes(self) -> Linearization:
@@ -64,6 +77,5 @@ class OdProblem:
         given = self.demand, self.measurements, self.on_base_routes.operator
         if self.prior_source == "uniform":
             return uniform_prior(*given)
-        enough = self.sizes is not None or self.measurements.counted.sum() >= FEWEST_TO_LEARN
         # Distance deters travellers, but not packets.
-        return gravity_prior(*given, self.sizes, decay=self.routes.on_roads and bool(enough))
+        return gravity_prior(*given, self.sizes, decay=self.routes.on_roads)

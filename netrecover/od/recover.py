@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, overload
 
 import numpy as np
 import pandas as pd
@@ -21,12 +21,14 @@ from netrecover.od.inputs import NetworkOrRoutes, RoutingChoice, positive, route
 from netrecover.od.measurements.length_shares import shares_to_trips
 from netrecover.od.measurements.measurements import Measurements, parse_measurements
 from netrecover.od.measurements.places import counts_access_links
+from netrecover.od.measurements.repeats import merge_repeats
 from netrecover.od.priors.cell_rules import CellOptions, cell_rules
 from netrecover.od.priors.gravity import zone_sizes
-from netrecover.od.problem import OdProblem
+from netrecover.od.problem import OdProblem, Target
 from netrecover.od.result import FlowEstimate
 from netrecover.parallel import Progress
 from netrecover.routing.route_model import RouteOptions
+from netrecover.routing.routing import Routing
 
 if TYPE_CHECKING:  # a single estimate starts faster without the code for series
     from netrecover.od.series.result import FlowSeries
@@ -56,6 +58,7 @@ def recover_od(
     exact: bool = False,
     total: VectorLike | None = None,
     *,
+    target: Target = "matrix",
     causal: Literal[True],
     progress: Progress | None = None,
     **options: Unpack[OdOptions],
@@ -70,6 +73,7 @@ def recover_od(
     exact: bool = False,
     total: VectorLike | None = None,
     *,
+    target: Target = "matrix",
     causal: bool = False,
     progress: Progress | None = None,
     **options: Unpack[OdOptions],
@@ -84,6 +88,7 @@ def recover_od(
     exact: bool = False,
     total: VectorLike | None = None,
     *,
+    target: Target = "matrix",
     causal: bool = False,
     progress: Progress | None = None,
     **options: Unpack[OdOptions],
@@ -118,6 +123,10 @@ def recover_od(
         Meet every count, with the prior as it is given (by default uniform), or refuse.
     total
         The sum of all trips, if it is known.
+    target
+        "matrix" seeks the true trips, and learns the links' costs with them. "counts" keeps the
+        costs as given, so that your own model reproduces the counts as closely as their noise
+        allows.
     causal
         For counts over time: use only the past at each time.
     progress
@@ -173,6 +182,8 @@ def recover_od(
     if unknown := [name for name in options if name not in OdOptions.__annotations__]:
         raise TypeError(f"recover_od() got an unexpected keyword argument {unknown[0]!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if target not in get_args(Target):
+        raise InputError(f"Unknown target {target!r}. Choose from {listing(get_args(Target))}.")
     if not is_auto(divergence):
         as_divergence(divergence)  # refuse a wrong one before the work is done
     table = counts_table(counts, keep_wide=True)
@@ -187,7 +198,7 @@ def recover_od(
         return recover_series(network, table, prior, divergence, causal=causal, **given)
     if causal:
         raise InputError("causal needs counts at several times.")
-    problem = _build_problem(network, counts_table(table), prior, given)
+    problem = _build_problem(network, counts_table(table), prior, given | {"target": target})
     return fit_or_choose(lambda each: FlowEstimate(estimate(problem, each, progress)), divergence)
 
 
@@ -198,6 +209,7 @@ def _build_problem(
     sizes, exact, total = options.pop("sizes", None), options.pop("exact"), options.pop("total")
     if sizes is not None and prior is not None:
         raise InputError("sizes make a gravity prior, so give either them or a prior.")
+    target = options.pop("target")
     cells = {name: options.pop(name, None) for name in CellOptions.__annotations__}
     routes, demand, trips, hours = route_inputs(network, prior, **options)
     measurements = parse_measurements(table, routes.base, demand)
@@ -207,14 +219,21 @@ def _build_problem(
         measurements = measurements.with_total(positive(total, "total"))
     sizes = None if sizes is None else zone_sizes(sizes, demand)
     rules = cell_rules(demand, trips, sizes, **cells)
-    problem = OdProblem(routes, demand, measurements, trips, sizes, rules, exact, hours)
-    if prior is None and (measurements.kinds == "trip length").all():
-        return problem  # nothing gives a level to turn shares into trips
+    graph = None if isinstance(network, Routing | pd.DataFrame) else network.copy()
+    problem = OdProblem(
+        routes, demand, measurements, trips, sizes, rules, exact, hours, (), target, graph=graph
+    )
 
     def fitted(rest: Measurements) -> np.ndarray:
-        solved = estimate(replace(problem, measurements=rest), progress=options["progress"])
+        solved = estimate(_with_rows(problem, rest), progress=options["progress"])
         return FlowEstimate(solved).fitted.to_numpy()
 
-    if (in_trips := shares_to_trips(measurements, table, fitted)) is measurements:
-        return problem
-    return replace(problem, measurements=in_trips, notes=(_READ_AS_SHARES,))
+    has_level = prior is not None or (measurements.kinds != "trip length").any()
+    if has_level and (in_trips := shares_to_trips(measurements, table, fitted)) is not measurements:
+        return _with_rows(replace(problem, notes=(_READ_AS_SHARES,)), in_trips)
+    return _with_rows(problem, measurements)
+
+
+def _with_rows(problem: OdProblem, rows: Measurements) -> OdProblem:
+    measurements, count_rows = merge_repeats(rows)
+    return replace(problem, measurements=measurements, count_rows=count_rows)

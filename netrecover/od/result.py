@@ -17,12 +17,14 @@ from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.result import Recovery
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.od.estimate import OdSolution, refit
+from netrecover.od.findings import flow_findings, overall
 from netrecover.od.measurements.places import picker
 from netrecover.od.problem import OdProblem
 from netrecover.od.summary import summarise
 from netrecover.od.tables import FlowTables
 from netrecover.routing.linearization import Linearization
-from netrecover.summary import Result, Summary
+from netrecover.summary import Result, Summary, table_property
+from netrecover.verdict import Finding
 
 Sums: TypeAlias = Literal["origins", "destinations"] | Mapping[Any, Iterable[Pair]]
 
@@ -40,7 +42,20 @@ class FlowEstimate(FlowTables, Result):
 
     @one_blas_thread
     def summary(self) -> Summary:
-        return summarise(self, self._solved)
+        """The verdict, the fit, the validation, and whatever needs a second look."""
+        return summarise(self, self._fit, self.findings)
+
+    @table_property
+    @one_blas_thread
+    def findings(self) -> list[Finding]:
+        """The reasons for the verdict, each with a grade and its figures."""
+        learned = self._fit.costs_learned
+        return list(flow_findings(self, self._fit.on_given_costs if learned else None))
+
+    @property
+    def verdict(self) -> Finding:
+        """How far the flows can be relied on: the worst grade of the findings, in a sentence."""
+        return overall(self.findings)
 
     @one_blas_thread
     def refit(self, divergence: DivergenceLike) -> FlowEstimate:
@@ -79,12 +94,15 @@ class FlowEstimate(FlowTables, Result):
     def leave_one_out(self) -> pd.DataFrame:
         """A count's `residual` from what the others predict; `z`, `leverage`, `influence`."""
         table = self.recovery.leave_one_out()
-        if (learned := self._solved.calibration) is None:
-            return table
-        # The last fit starts from a prior that every count helped to correct.
-        return table.assign(
-            **{name: values[: len(table)] for name, values in learned.left_out.items()}
-        )
+        if (learned := self._solved.calibration) is not None:
+            # The last fit starts from a prior that every count helped to correct.
+            table = table.assign(**{n: part[: len(table)] for n, part in learned.left_out.items()})
+        # A place's repeated readings are left out together.
+        rows, means = self._fit.rows, self._fit.by_row(self._problem.measurements.count)
+        counts = rows.kinds != "total"
+        table = table.iloc[self._fit.by_row(np.arange(len(self._problem.measurements)))[counts]]
+        table = table.assign(residual=table["residual"] + (rows.count - means)[counts])
+        return table.set_axis(rows.labels[counts])
 
     def rank_measurements(
         self, links: Iterable[Hashable] | None = None, sd: VectorLike | None = None, picks: int = 10

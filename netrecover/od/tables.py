@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,12 +18,17 @@ from netrecover.inverse.operators import Operator
 from netrecover.inverse.result import Recovery
 from netrecover.limits import check_size
 from netrecover.od import validation
+from netrecover.od.count_fit import CountFit
 from netrecover.od.estimate import OdSolution
-from netrecover.od.measurements.conflicts import in_conflict
+from netrecover.od.learned_costs import learned_graph, time_changes
 from netrecover.od.measurements.measurements import parse_measurements
 from netrecover.od.problem import OdProblem
+from netrecover.od.yardstick import Yardstick, geh
 from netrecover.routing.routing import Routing
 from netrecover.summary import table_property
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +41,7 @@ class FlowTables:
     def __repr__(self) -> str:
         return (
             f"<FlowEstimate: {self._trips.sum():,.6g} trips on {self._trips.size:,} pairs "
-            f"from {len(self._problem.measurements):,} measurements, {self.divergence}>"
+            f"from {len(self._fit.rows):,} measurements, {self.divergence}>"
         )
 
     @property
@@ -56,11 +62,27 @@ class FlowTables:
     @property
     def count_links(self) -> sp.csr_array:
         """The links that each measurement lies on: rows as in `counts`, columns as in `links`."""
-        return self._problem.measurements.links_touched()
+        return self._fit.rows.links_touched()
+
+    @property
+    def count_shares(self) -> sp.csr_array:
+        """The share of each pair's trips in each measurement: rows as in `counts`, by `x`."""
+        return self._fit.by_row(self._fit.operator.tosparse())
+
+    @property
+    def classes(self) -> pd.Index:
+        """The names of the vehicle classes, if there are any."""
+        return self._problem.demand.classes
+
+    @cached_property
+    def yardstick(self) -> Yardstick:
+        """When a flow matches its count: by GEH on roads, and else in percent."""
+        rows = self._fit.rows
+        return Yardstick.of(self.routing, rows.count[rows.kinds != "total"], self.period_hours)
 
     @property
     def x(self) -> pd.Series:
-        """The flows, by `(origin, destination)`."""
+        """The flows, by `(origin, destination)`, and by `class` if there are any."""
         return self._by_pair(self._trips, "flow")
 
     @table_property
@@ -70,7 +92,7 @@ class FlowTables:
 
     @table_property
     def matrix(self) -> pd.DataFrame:
-        """The flows as a square table, with a row per origin."""
+        """The flows as a square table, with a row per origin; or per `(class, origin)`."""
         return self._square(self._trips)
 
     @property
@@ -91,9 +113,7 @@ class FlowTables:
     @property
     def routing(self) -> Routing:
         """The routes behind `links`: `assignment`, or those on which exact counts were met."""
-        measurements = self._problem.measurements
-        pinned = (measurements.hard & measurements.on_roads).any()
-        return self._solved.response.routing if pinned else self.assignment
+        return self._solved.routing
 
     @property
     def assignment(self) -> Routing:
@@ -102,66 +122,70 @@ class FlowTables:
 
     @table_property
     def links(self) -> pd.DataFrame:
-        """A row per link: its `flow`, and its `count` and `geh` if it was counted by itself."""
-        measurements, hours = self._problem.measurements, self.period_hours
-        flows, counts = (
-            self.routing.link_flows(self._trips),
-            measurements.link_counts(measurements.count),
+        """A row per link, and per class if there are any.
+
+        The columns are its `flow`; its `count` and `geh` if it was counted by itself; the flow of
+        the `prior`; and its `cost` at free flow as given, and as learned (`learned_cost`).
+        """
+        fit, hours, measurements = self._fit, self.period_hours, self._problem.measurements
+        flows = self.routing.link_flows(self._trips)
+        counts = measurements.link_counts(measurements.count)
+        base, network = self._problem.routes.base, self._solved.network
+        cost = learned = base.link_costs
+        if base.network is not None and network is not None:
+            learned = cost + np.resize(time_changes(base.network, network), cost.size)
+        return self.routing.link_table.assign(
+            flow=flows,
+            count=counts,
+            geh=geh(flows / hours, counts / hours),
+            prior=fit.prior_routing.link_flows(self._problem.prior),
+            cost=cost,
+            learned_cost=learned,
         )
-        geh = validation.geh(flows / hours, counts / hours)
-        return self.routing.link_table.assign(flow=flows, count=counts, geh=geh)
+
+    @property
+    def network(self) -> nx.Graph | None:
+        """A copy of the graph with the learned `weight` and `capacity`, if a graph was given."""
+        graph, learned = self._problem.graph, self._solved.network
+        if graph is None or learned is None or (given := self._problem.routes.base.network) is None:
+            return None
+        return learned_graph(graph, given, learned)
 
     @table_property
     def counts(self) -> pd.DataFrame:
-        """A row per measurement.
+        """A row per count.
 
         The columns are its `kind`, `count`, `flow`, `geh`, the `sd` that was given or learned,
-        its flow when it is `held_out`, and a `status`: "ok", "suspect" (left out as broken),
-        "conflict" (no matrix meets it and the others), or "unused" (no trip passes it).
+        its flow when it is `held_out`, the flow of the `prior`, and a `status` with its `reason`:
+        "ok", "suspect" (left out as broken), "conflict" (no matrix meets it and the others within
+        their noise), or "unused" (no trip passes it).
         """
-        measurements, learned = self._problem.measurements, self._solved.calibration
-        hours = self.period_hours
-        table = {
-            "kind": measurements.kinds,
-            "count": measurements.count,
-            "flow": self._readings,
-            "geh": validation.geh(self._readings / hours, measurements.count / hours),
-            "sd": measurements.sd if learned is None else learned.sd,
-            "held_out": np.nan if learned is None else learned.held_out,
-            "status": np.select(
-                [self._broken, self._unused, self._conflicting],
-                ["suspect", "unused", "conflict"],
-                "ok",
-            ),
-        }
-        return pd.DataFrame(table, measurements.labels)
+        return self._fit.table()
 
     @property
     def fitted(self) -> pd.Series:
-        """What the estimate puts on each measurement."""
-        return pd.Series(
-            self._readings, self._problem.measurements.labels, name="fitted", copy=True
-        )
+        """What the estimate puts on each count."""
+        return pd.Series(self._fit.flows, self._fit.rows.labels, name="fitted", copy=True)
 
     @property
     def residuals(self) -> pd.Series:
         """Each count less its fitted flow."""
-        return (self._problem.measurements.count - self.fitted).rename("residual")
+        return (self._fit.rows.count - self.fitted).rename("residual")
 
     @property
     def suspects(self) -> pd.Index:
         """The counts that look broken, and were left out."""
-        return self._problem.measurements.labels[self._broken]
+        return self._fit.rows.labels[self._fit.broken]
 
     @property
     def conflicts(self) -> pd.Index:
-        """The other counts that no matrix can meet together."""
-        return self._problem.measurements.labels[self._conflicting]
+        """The other counts that no matrix can meet together, even within their noise."""
+        return self._fit.rows.labels[self._fit.conflicting]
 
     @property
     def unused(self) -> pd.Index:
         """The counts above zero that no trip passes."""
-        return self._problem.measurements.labels[self._unused]
+        return self._fit.rows.labels[self._fit.unused]
 
     @cached_property
     def unseen(self) -> pd.MultiIndex:
@@ -184,35 +208,39 @@ class FlowTables:
     @property
     def count_error(self) -> float:
         """The median of the counts' `sd`, relative to their values."""
-        sound = self.counts.query("count > 0 and status != 'suspect'")
-        return float(np.nan_to_num((sound["sd"] / sound["count"]).median()))
+        fit = self._fit
+        sound = (fit.rows.count > 0) & ~fit.broken
+        return float(np.nan_to_num(pd.Series(fit.sd[sound] / fit.rows.count[sound]).median()))
 
     @table_property
     def validation(self) -> pd.DataFrame:
-        """The checks of TAG unit M3.1 on the re-assigned matrix: `value, guideline, met`."""
-        problem, learned, hours = self._problem, self._solved.calibration, self.period_hours
-        flows = self._readings
-        if self.assignment is not self.routing:
-            flows = problem.measurements.operator(self.assignment).forward(self._trips)
-        checks = validation.count_checks(problem.measurements, flows, ~self._broken, hours)
-        if learned is not None:
-            held_out = learned.held_out
-            checks += validation.count_checks(
-                problem.measurements, held_out, ~self._broken, hours, "held-out "
-            )
-        if problem.given_prior is not None:
-            checks += validation.change_checks(problem.demand, problem.prior, self._trips)
-        return validation.as_table(checks)
+        """The checks of TAG unit M3.1 on the re-assigned matrix: `value, guideline, met`.
+
+        `topic` is "fit", "held-out" or "change". Beside a figure of fit stand that of the `prior`,
+        and that of the estimate `on_given_costs`, where `value` has the learned ones.
+        """
+        problem, fit, hours = self._problem, self._fit, self.period_hours
+        others = {"prior": fit.prior_flows, "on_given_costs": fit.on_given_costs}
+        tables = [
+            validation.fit_table(fit.rows, fit.assigned, fit.used, hours, "fit", **others),
+            validation.fit_table(fit.rows, fit.held_out, fit.used, hours, "held-out"),
+        ]
+        if self.prior_given:
+            tables.append(validation.change_table(problem.demand, problem.prior, self._trips))
+        return pd.concat([table for table in tables if len(table)] or tables[:1]).reindex(
+            columns=tables[0].columns
+        )
 
     def validate(self, counts: CountsLike) -> pd.DataFrame:
         """The same checks of fit against other counts, which the estimate has not seen."""
-        problem = self._problem
-        measurements = parse_measurements(counts_table(counts), problem.routes.base, problem.demand)
-        flows = measurements.operator(self.assignment).forward(self._trips)
-        checks = validation.count_checks(
-            measurements, flows, measurements.counted, self.period_hours
-        )
-        return validation.as_table(checks)
+        problem, fit = self._problem, self._fit
+        rows = parse_measurements(counts_table(counts), problem.routes.base, problem.demand)
+        flows = rows.operator(self.assignment).forward(self._trips)
+        others = {
+            "prior": rows.operator(fit.prior_routing).forward(problem.prior),
+            "on_given_costs": rows.operator(fit.routing_as_given).forward(self._trips),
+        }
+        return validation.fit_table(rows, flows, rows.counted, self.period_hours, "fit", **others)
 
     @table_property
     def trip_lengths(self) -> pd.DataFrame:
@@ -266,14 +294,12 @@ class FlowTables:
         return self._solved.trips
 
     @cached_property
-    def _operator(self) -> Operator:
-        if not self._problem.routes.congested:
-            return self._solved.response.operator
-        return self._problem.measurements.operator(self.routing)
+    def _fit(self) -> CountFit:
+        return CountFit(self._solved, self._broken)
 
-    @cached_property
-    def _readings(self) -> Array:
-        return self._operator.forward(self._trips)
+    @property
+    def _operator(self) -> Operator:
+        return self._fit.operator
 
     @property
     def _broken(self) -> Mask:
@@ -283,16 +309,6 @@ class FlowTables:
             if learned is None
             else learned.broken
         )
-
-    @cached_property
-    def _unused(self) -> Mask:
-        reached = self._operator.forward((self._problem.prior > 0).astype(float)) > 0
-        return ~reached & (self._problem.measurements.count > 0)
-
-    @cached_property
-    def _conflicting(self) -> Mask:
-        counts = np.where(self._broken | self._unused, np.nan, self._problem.measurements.count)
-        return in_conflict(self._operator, counts, self._trips, self._problem.prior)
 
     @cached_property
     def _on_routes(self) -> Recovery:
@@ -305,15 +321,19 @@ class FlowTables:
             target=np.where(self._broken, np.nan, self._problem.measurements.count),
             variance=learned.sd**2 / learned.dispersion,
         )
-        solution = replace(recovery.solution, fitted=self._readings)
+        solution = replace(recovery.solution, fitted=self._operator.forward(self._trips))
         return replace(recovery, problem=problem, solution=solution)
 
     def _by_pair(self, values: Array, name: str) -> pd.Series:
         return pd.Series(values, self._problem.demand.labels, name=name, copy=True)
 
     def _square(self, values: Array) -> pd.DataFrame:
-        pairs, zones = self._problem.demand.labels, self._problem.demand.zones
-        check_size("dense cells", len(zones) ** 2, "The square matrix")
-        cells = np.zeros((len(zones), len(zones)))
-        cells[pairs.codes[0], pairs.codes[1]] = values
-        return pd.DataFrame(cells, zones.rename("origin"), zones.rename("destination"))
+        demand = self._problem.demand
+        zones, blocks = demand.zones, max(len(demand.classes), 1)
+        check_size("dense cells", blocks * len(zones) ** 2, "The square matrix")
+        cells = np.zeros((blocks, len(zones), len(zones)))
+        cells[demand.class_of, *demand.ends] = values
+        rows = zones.rename("origin")
+        if len(demand.classes):
+            rows = pd.MultiIndex.from_product([demand.classes.rename("class"), rows])
+        return pd.DataFrame(cells.reshape(-1, len(zones)), rows, zones.rename("destination"))

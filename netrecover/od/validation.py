@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
 from netrecover.arrays import Array, Mask
+from netrecover.labels import show
 from netrecover.od.demand_index import DemandIndex
 from netrecover.od.measurements.measurements import Measurements
+from netrecover.od.yardstick import geh, has_flow
 
 Check = tuple[str, float, str, bool | None]
 """A name, its figure, the guideline in words, and whether that is met."""
@@ -17,19 +22,51 @@ _NEARLY_ALL = 95.0
 _LENGTH_BANDS = 16
 
 
-def geh(flow: Array, count: Array) -> Array:
-    """The GEH statistic of hourly flows: `sqrt(2 (flow - count)^2 / (flow + count))`."""
-    total = flow + count
-    return abs(flow - count) * np.sqrt(2 / np.where(total > 0, total, 1.0))
-
-
 def within_band(flow: Array, count: Array) -> Mask:
     """Hourly flows within 100 of counts under 700, 15% up to 2,700, and 400 above that."""
     return abs(flow - count) <= np.select([count < 700, count <= 2700], [100, 0.15 * count], 400)
 
 
-def as_table(checks: list[Check]) -> pd.DataFrame:
-    return pd.DataFrame(checks, columns=["check", "value", "guideline", "met"]).set_index("check")
+def fit_table(
+    measurements: Measurements,
+    flows: Array,
+    used: Mask,
+    hours: float,
+    topic: Literal["fit", "held-out"] = "fit",
+    **others: Array,
+) -> pd.DataFrame:
+    """The checks of `flows`, class by class, with the figures of `others` beside them."""
+    tables, prefix = {}, "held-out " * (topic == "held-out")
+    for name in pd.unique(measurements.classes):
+        rows = used & (measurements.classes == name)
+        table = _as_table(count_checks(measurements, flows, rows, hours, prefix), topic)
+        for column, values in others.items():
+            table[column] = [check[1] for check in count_checks(measurements, values, rows, hours)]
+        tables[name] = table
+    return _joined(tables, by_class=measurements.class_rows.shape[1] > 1)
+
+
+def change_table(demand: DemandIndex, prior: Array, trips: Array) -> pd.DataFrame:
+    """The checks of the change from the prior, class by class."""
+    tables = {}
+    for each, name in enumerate(demand.classes.tolist() or [None]):
+        chosen = demand.class_of == each
+        tables[name] = _as_table(change_checks(demand, prior * chosen, trips * chosen), "change")
+    return _joined(tables, by_class=len(tables) > 1)
+
+
+def _as_table(checks: list[Check], topic: str) -> pd.DataFrame:
+    table = pd.DataFrame(checks, columns=["check", "value", "guideline", "met"], dtype=object)
+    return table.astype({"value": float}).set_index("check").assign(topic=topic)
+
+
+def _joined(tables: dict[Hashable, pd.DataFrame], by_class: bool) -> pd.DataFrame:
+    if by_class:
+        tables = {
+            name: table.add_prefix(f"{show(name)}: ", axis=0).assign(**{"class": name})
+            for name, table in tables.items()
+        }
+    return pd.concat(tables.values())
 
 
 def count_checks(
@@ -42,16 +79,25 @@ def count_checks(
         if (rows := used & (measurements.kinds == kind)).any():
             flow, count = flows[rows] / hours, measurements.count[rows] / hours
             name = f"{prefix}{kind}s".capitalize()
-            low_geh, in_band = geh(flow, count) < 5, within_band(flow, count)
+            low_geh, in_band = has_flow(flow, count) & [
+                geh(flow, count) < 5,
+                within_band(flow, count),
+            ]
             checks.append(_share(f"{name} with GEH under 5, %", low_geh))
             checks.append(_share(f"{name} within the flow band, %", in_band))
             checks.append(_share(f"{name} that meet either, %", low_geh | in_band))
+            checks.append((f"{name}: RMSE, % of the mean count", rmse(flow, count), "", None))
     if len(lines := screenlines(measurements, flows, used)):
         close = (lines["flow"] - lines["count"]).abs() <= 0.05 * lines["count"]
         name = f"{prefix}screenlines within 5%, %".capitalize()
         share = 100 * float(close.mean())
         checks.append((name, share, "all or nearly all", share >= _NEARLY_ALL))
     return checks
+
+
+def rmse(flows: Array, counts: Array) -> float:
+    """The root mean square error, in percent of the mean count."""
+    return 100 * float(np.sqrt(np.mean(((flows - counts) / (counts.mean() or np.nan)) ** 2)))
 
 
 def _share(name: str, good: Mask) -> Check:

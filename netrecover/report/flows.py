@@ -33,7 +33,7 @@ class FlowView(View):
 
     @property
     def summary_tables(self) -> Mapping[str, pd.DataFrame]:
-        return {name: in_step(t) for name, t in self.summary.tables.items() if "prior" in t}
+        return {n: in_step(t) for n, t in self.summary.tables.items() if [*t] == ["prior", "flow"]}
 
     @cached_property
     def counts(self) -> pd.DataFrame:

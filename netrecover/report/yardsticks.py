@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from netrecover.arrays import Array, Mask
-from netrecover.od.validation import geh
+from netrecover.od.yardstick import geh
 from netrecover.report.canvas import BLUE, INK, ORANGE, RED
 from netrecover.report.maps import SUSPECT, Layers
 from netrecover.routing.routing import Routing

@@ -12,7 +12,8 @@ from pytest import approx
 from scipy.optimize import linprog
 
 import netrecover as nr
-from netrecover.od.validation import geh, within_band
+from netrecover.od.validation import within_band
+from netrecover.od.yardstick import geh
 
 
 @pytest.mark.parametrize("divergence", [-2, -1, -0.5, 0, 0.5, 1, 2, nr.Mixture(0.3)])
@@ -53,7 +54,16 @@ def test_the_uniform_prior_is_at_the_level_of_the_counts(grid):
 def test_the_tables_agree(town):
     od = town.od
     assert list(od.flows.columns) == ["origin", "destination", "flow"]
-    assert list(od.links.columns) == ["source", "target", "flow", "count", "geh"]
+    assert list(od.links.columns) == [
+        "source",
+        "target",
+        "flow",
+        "count",
+        "geh",
+        "prior",
+        "cost",
+        "learned_cost",
+    ]
     assert len(od.links) == town.graph.number_of_edges()
     assert od.links["count"].sum() == town.counts["count"].sum()
     assert od.matrix.loc["Mill", "Works"] == od.x["Mill", "Works"]

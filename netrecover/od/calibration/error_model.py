@@ -17,10 +17,11 @@ from netrecover.od.calibration.variance_components import (
     VariancePrior,
     learn_variances,
 )
-from netrecover.od.problem import FEWEST_TO_LEARN, OdProblem
+from netrecover.od.problem import OdProblem
 from netrecover.od.sensitivity import route_errors
 from netrecover.routing.linearization import Linearization
 
+FEWEST_TO_LEARN = 8
 _MAX_ROWS = 5000
 _MAX_ROWS_FOR_VARIANCES = 1000
 _DEGREES_OF_FREEDOM = 5.0
@@ -157,7 +158,7 @@ class ErrorModel:
     def _noises(self, fitted: Array) -> tuple[dict[str, Array], Array]:
         """Each measurement's own variance: per unit of each source, and the part that is known."""
         size, measurements = self._sizes(fitted), self.measurements
-        known = np.nan_to_num(measurements.sd) ** 2
+        known = np.fmax(measurements.sd**2, measurements.repeat_variance)
         known += np.where(measurements.sd == 0, 1e-6, 1e-10) * (size + 1e-3 * self.usual) ** 2
         if self.problem.routes.congested:
             kinks = measurements.on_roads * _KINKS**2 * size * (size + self.usual) / 2

@@ -18,6 +18,7 @@ from netrecover.inverse.operators import Operator
 from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
 from netrecover.od.demand_index import DemandIndex
+from netrecover.od.measurements.by_class import ALL_VEHICLES, class_names, classes_counted
 from netrecover.od.measurements.places import find_places, given, picker
 from netrecover.routing.routing import Routing
 
@@ -45,6 +46,17 @@ class Measurements:
         A number for each. The two directions of a road share one, and are held out together.
     turns
         The first and the second link of each turn.
+    places
+        A number for each, which repeated readings of one place share.
+    zone_totals
+        For the total of one zone's trips out, its position; for those in, the number of zones
+        more; else -1.
+    classes, class_rows
+        The name of the classes that each counts, and a column of flags for each class.
+    snap_distance
+        How far from its link a count that was given by coordinates lies; else NaN.
+    repeats, repeat_variance
+        How many readings each is the mean of, and the variance of that mean, from their spread.
     """
 
     labels: pd.Index
@@ -60,6 +72,13 @@ class Measurements:
     turn_sums: sp.csr_array
     turns: tuple[Positions, Positions]
     sites: Positions
+    places: Positions
+    zone_totals: Positions
+    classes: np.ndarray
+    class_rows: Mask
+    snap_distance: Array
+    repeats: Positions
+    repeat_variance: Array
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -87,12 +106,29 @@ class Measurements:
         links = self.link_rows if more_links is None else sp.vstack([more_links, self.link_rows])
         return routing.operator(links, pair_rows=rows if rows.shape[0] else None)
 
+    def take(self, rows: Positions) -> Measurements:
+        """Some of the measurements, given in increasing order."""
+        cut = self.link_rows.shape[0]
+        others = rows[rows >= cut] - cut
+        return replace(
+            self,
+            labels=self.labels[rows],
+            link_rows=self.link_rows[rows[rows < cut]],
+            pair_rows=self.pair_rows[others],
+            turn_sums=self.turn_sums[others],
+            **{name: values[rows] for name, values in self._arrays().items()},
+        )
+
     def with_total(self, total: float) -> Measurements:
         """The measurements and, last, the exact sum of all trips."""
-        last: dict[str, Any] = {"kinds": "total", "count": total, "sd": 0.0}
-        last |= {"lower": np.nan, "upper": np.nan}
-        last |= {"table_rows": -1, "groups": None, "sites": self.sites.max() + 1}
-        longer: dict[str, Any] = {n: np.append(getattr(self, n), v) for n, v in last.items()}
+        last: dict[str, Any] = dict.fromkeys(["lower", "upper", "snap_distance"], np.nan)
+        last |= {"kinds": "total", "count": total, "sd": 0.0, "repeats": 1, "repeat_variance": 0.0}
+        last |= {"table_rows": -1, "zone_totals": -1, "groups": None, "classes": ALL_VEHICLES}
+        last |= {"sites": self.sites.max() + 1, "places": self.places.max() + 1}
+        last["class_rows"] = np.ones(self.class_rows.shape[1], dtype=bool)
+        longer: dict[str, Any] = {
+            name: np.append(values, [last[name]], axis=0) for name, values in self._arrays().items()
+        }
         return replace(
             self,
             labels=_unique([*self.labels, "total"]),
@@ -121,13 +157,19 @@ class Measurements:
         times = known.astype(float) @ rows[alone]
         return (np.where(known, chosen, 0.0) @ rows[alone]) / np.where(times > 0, times, np.nan)
 
+    def _arrays(self) -> dict[str, Any]:
+        """The fields that are arrays with an entry per measurement."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
 
 def parse_measurements(table: pd.DataFrame, routing: Routing, demand: DemandIndex) -> Measurements:
     """The measurements in a standard table of counts."""
     check_size("measurements", len(table), "The table of counts")
-    places = find_places(table, routing.link_table, demand)
+    class_rows = classes_counted(table, demand.classes)
+    places = find_places(table, routing, demand, class_rows)
     values = table.reindex(columns=COUNT_VALUES).to_numpy(float)
-    leader, totalled = _leaders(table, values)
+    classes = as_index(class_names(class_rows, demand.classes)).to_numpy(object)
+    leader, totalled = _leaders(table, values, classes)
     placed = places.kinds != ""
     on_links = (np.bincount(leader, places.kinds == "link", len(table)) > 0)[leader]
     mixed = placed & on_links & (places.kinds != "link")
@@ -144,18 +186,27 @@ def parse_measurements(table: pd.DataFrame, routing: Routing, demand: DemandInde
     for row in np.flatnonzero(totalled & placed):
         kinds[leader[row]] = "screenline" if on_links[row] else places.kinds[row]
         labels[leader[row]] = groups[row]
-    turn_of, turns = _turns(places.links, places.exits)
+    names = [_with_class(labels[row], classes[row]) for row in rows]
+    turn_of, turns = _turns(places.links, places.exits, len(routing.links) // class_rows.shape[1])
+    link_rows, alone = first @ places.links, np.bincount(leader)[rows] == 1
     return Measurements(
-        _unique([labels[row] for row in rows]),
+        _unique(list(names)),
         kinds[rows],
         **dict(zip(COUNT_VALUES, values[rows].T, strict=True)),
         table_rows=rows,
         groups=np.where(totalled, None, groups)[rows],  # type: ignore[call-overload]
-        link_rows=first @ places.links,
+        link_rows=link_rows,
         pair_rows=rest @ places.pairs,
         turn_sums=rest @ picker(turn_of, len(table)).T,
         turns=turns,
-        sites=_sites(first @ places.links, len(rows), routing),
+        sites=_sites(link_rows, [labels[row] for row in rows], values[rows, 0], routing),
+        places=_numbered(link_rows, names),
+        zone_totals=np.where(alone, places.zone_totals[rows], -1),
+        classes=classes[rows],
+        class_rows=class_rows[rows],
+        snap_distance=table.reindex(columns=["snap_distance"]).to_numpy(float)[rows, 0],
+        repeats=np.ones(rows.size, dtype=np.intp),
+        repeat_variance=np.zeros(rows.size),
     )
 
 
@@ -177,7 +228,7 @@ def check_total(measurements: Measurements) -> None:
         )
 
 
-def _leaders(table: pd.DataFrame, values: Array) -> tuple[Positions, Mask]:
+def _leaders(table: pd.DataFrame, values: Array, classes: np.ndarray) -> tuple[Positions, Mask]:
     """For each row, the row that holds its measurement's value; and whether that is a group's.
 
     A group has one total, on one row or repeated on all. If its rows differ, each is a count.
@@ -187,9 +238,12 @@ def _leaders(table: pd.DataFrame, values: Array) -> tuple[Positions, Mask]:
         return leader, totalled
     values = np.nan_to_num(values[:, [0, 2, 3]], nan=-1.0)
     codes = pd.factorize(table["group"])[0]
-    for code in range(codes.max() + 1):
+    codes = np.where(codes < 0, -1, codes * len(table) + pd.factorize(classes)[0])
+    for code in np.unique(codes[codes >= 0]):
         members = np.flatnonzero(codes == code)
         valued = members[(values[members] >= 0).any(axis=1)]
+        if not valued.size:
+            refuse_rows(table, codes == code, "the group {group} has no count of this row's class")
         if (values[valued] == values[valued[0]]).all() and valued.size in (1, members.size):
             leader[members], totalled[members] = valued[0], True
         elif valued.size < members.size:
@@ -199,7 +253,7 @@ def _leaders(table: pd.DataFrame, values: Array) -> tuple[Positions, Mask]:
 
 
 def _turns(
-    entries: sp.csr_array, exits: sp.csr_array
+    entries: sp.csr_array, exits: sp.csr_array, per_class: int
 ) -> tuple[Positions, tuple[Positions, Positions]]:
     """Every way through each counted turn, which has several if its links have parallels."""
     ways = [
@@ -207,20 +261,42 @@ def _turns(
         for row in np.flatnonzero(np.diff(exits.indptr))
         for first in entries.indices[entries.indptr[row] : entries.indptr[row + 1]]
         for second in exits.indices[exits.indptr[row] : exits.indptr[row + 1]]
+        if first // per_class == second // per_class
     ]
     rows, firsts, seconds = np.array(ways, dtype=np.intp).reshape(-1, 3).T
     return rows, (firsts, seconds)
 
 
-def _sites(link_rows: sp.csr_array, count: int, routing: Routing) -> Positions:
-    """A number per measurement, which those of one road share."""
-    keys, roads = -1 - np.arange(count), np.arange(len(routing.links))
+def _with_class(label: Hashable, name: Hashable) -> Hashable:
+    if name == ALL_VEHICLES:
+        return label
+    return (*label, name) if isinstance(label, tuple) else f"{show(label)} [{show(name)}]"
+
+
+def _numbered(rows: sp.csr_array, labels: list[Hashable]) -> Positions:
+    """A number per measurement: by the columns of its row, or by its label if it has none."""
+    keys = [frozenset(columns.tolist()) for columns in np.split(rows.indices, rows.indptr[1:-1])]
+    cut = rows.shape[0]
+    return pd.factorize(as_index([*keys[:cut], *labels[cut:]]))[0]
+
+
+def _sites(
+    link_rows: sp.csr_array, labels: list[Hashable], counts: Array, routing: Routing
+) -> Positions:
+    """A number per measurement, shared by those of one road, in any direction and class.
+
+    Folds are drawn by these numbers, so they follow the sites' figures and not their names.
+    """
+    roads, times = np.arange(len(routing.links)), np.zeros(len(routing.links))
     if (network := routing.network) is not None:
         low, high = np.sort([network.tail, network.head], axis=0).astype(np.intp)
-        roads = low * len(network.nodes) + high
-    alone = np.flatnonzero(np.diff(link_rows.indptr) == 1)
-    keys[alone] = roads[link_rows.indices[link_rows.indptr[alone]]]
-    return np.unique(keys, return_inverse=True)[1]
+        roads = np.unique(low * len(network.nodes) + high, return_inverse=True)[1]
+        roads, times = (np.resize(values, len(routing.links)) for values in (roads, network.time))
+    site = _numbered(link_rows @ picker(roads, roads.max() + 1), labels)
+    time = np.zeros(len(labels))
+    time[: link_rows.shape[0]] = link_rows @ times
+    figures = pd.DataFrame({"count": counts, "time": time}).groupby(site).max()
+    return np.argsort(np.lexsort(figures.to_numpy().T))[site]
 
 
 def _unique(labels: list[Hashable]) -> pd.Index:

@@ -14,6 +14,7 @@ from netrecover.arrays import Mask, Positions
 from netrecover.columns import refuse_rows
 from netrecover.labels import as_index, locate, show
 from netrecover.od.demand_index import DemandIndex, Sectors
+from netrecover.routing.routing import Routing
 
 _TOTALS = {"src": "origin", "dst": "destination"}
 
@@ -23,7 +24,8 @@ class Places:
     """Each row's kind and label, and what it sums.
 
     `links` and `pairs` have a row per row of the table. A turn's row in `links` holds the links
-    that it comes from, and its row in `exits` those that it goes on to.
+    that it comes from, and its row in `exits` those that it goes on to. `zone_totals` is as in
+    `Measurements`.
     """
 
     kinds: np.ndarray
@@ -31,12 +33,14 @@ class Places:
     links: sp.csr_array
     exits: sp.csr_array
     pairs: sp.csr_array
+    zone_totals: Positions
 
 
-def find_places(table: pd.DataFrame, link_table: pd.DataFrame, demand: DemandIndex) -> Places:
+def find_places(
+    table: pd.DataFrame, routing: Routing, demand: DemandIndex, class_rows: Mask
+) -> Places:
     """Locate every row, or refuse the first that names something unknown."""
-    roads = _LinkFinder(link_table)
-    sectors = demand.sectors
+    roads = _LinkFinder(routing.link_table[: len(routing.links) // class_rows.shape[1]])
     table = _with_named_totals(table, roads, demand.zones)
     turn, on_road = given(table, "via"), given(table, "link") | given(table, "source")
     ends = given(table, "origin"), given(table, "destination")
@@ -48,13 +52,19 @@ def find_places(table: pd.DataFrame, link_table: pd.DataFrame, demand: DemandInd
     labels: list[Hashable] = [None] * len(table)
     links = roads.links(table, on_road & ~turn, labels)
     entries, exits = roads.turns(table, turn, labels)
-    pairs = _pair_rows(table, of_pairs, demand, sectors, labels)
+    pairs, zone_totals = _pair_rows(table, of_pairs, demand, labels)
     kinds = np.select(
         [turn, on_road, banded, ends[0] & ends[1], of_pairs],
         ["turn", "link", "trip length", "movement", "zone total"],
         "",
     )
-    return Places(kinds.astype(object), labels, links + entries, exits, pairs)
+    links, exits = (_of_classes(rows, class_rows) for rows in (links + entries, exits))
+    if len(demand.classes):
+        pairs = pairs.tocoo()
+        pairs.data *= class_rows[pairs.row, demand.class_of[pairs.col]]
+        pairs = pairs.tocsr()
+        pairs.eliminate_zeros()
+    return Places(kinds.astype(object), labels, links, exits, pairs, zone_totals)
 
 
 def counts_access_links(names: Iterable[Hashable]) -> bool:
@@ -165,6 +175,13 @@ class _LinkFinder:
         return sp.csr_array((links + backward) > 0, dtype=float)
 
 
+def _of_classes(rows: sp.csr_array, class_rows: Mask) -> sp.csr_array:
+    """Rows over the links as rows over each class's links in turn."""
+    stacked = sp.hstack([rows.multiply(counted[:, None]) for counted in class_rows.T], format="csr")
+    stacked.eliminate_zeros()
+    return sp.csr_array(stacked)
+
+
 def _loosely(names: pd.Index, known: pd.Index) -> Positions:
     """The one known label that each name spells in any letter case, with "-" for "->"; or -1."""
     wanted, spelled = (
@@ -199,14 +216,16 @@ def _with_named_totals(table: pd.DataFrame, roads: _LinkFinder, zones: pd.Index)
 
 
 def _pair_rows(
-    table: pd.DataFrame, rows: Mask, demand: DemandIndex, sectors: Sectors, labels: list[Hashable]
-) -> sp.csr_array:
-    pairs, count = demand.labels, len(table)
+    table: pd.DataFrame, rows: Mask, demand: DemandIndex, labels: list[Hashable]
+) -> tuple[sp.csr_array, Positions]:
+    """The pairs that each chosen row sums, and `zone_totals`. Its label goes into `labels`."""
+    pairs, count, sectors = demand.labels, len(table), demand.sectors
     if not rows.any():
-        return sp.csr_array((count, len(pairs)))
-    has = [given(table, end) for end in pairs.names]
+        return sp.csr_array((count, len(pairs))), np.full(count, -1)
+    has = [given(table, end) for end in _TOTALS.values()]
     (starts, origins), (stops, destinations) = (
-        _zone_sets(table, end, pairs.levels[0], sectors, has[0] & has[1]) for end in pairs.names
+        _zone_sets(table, end, pairs.levels[0], sectors, has[0] & has[1])
+        for end in _TOTALS.values()
     )
     low, high = (
         table[name].fillna(limit).to_numpy() if name in table else np.full(count, limit)
@@ -221,14 +240,17 @@ def _pair_rows(
     arriving = stops @ picker(pairs.codes[1], len(pairs.levels[0])).T
     sums = (leaving + arriving).multiply(~both[:, None]) + leaving.multiply(arriving)
     sums = sp.csr_array(sums)
+    ends = sp.hstack([starts, stops], format="csr")
+    whole = (np.diff(ends.indptr) == 1) & ~banded
+    totals = np.where(whole, np.append(ends.indices, -1)[ends.indptr[:-1]], -1)
     if not banded.any():
-        return sums
+        return sums, totals
     pieces = [sums[~banded]]
     for row in np.flatnonzero(banded):
         within = (demand.lengths >= low[row]) & (demand.lengths < high[row])
         zoned = has[0][row] or has[1][row]
         pieces.append(sp.csr_array(within * (sums[[row]].toarray() if zoned else np.ones((1, 1)))))
-    return sp.vstack(pieces, format="csr")[np.argsort(np.argsort(banded, kind="stable"))]
+    return sp.vstack(pieces, format="csr")[np.argsort(np.argsort(banded, kind="stable"))], totals
 
 
 def _zone_sets(

@@ -20,7 +20,14 @@ def find_districts(routing: Routing, trips: Array) -> list[Positions]:
     network = routing.network
     if network is None or not trips.any():
         return []
-    points = _embedding(network, network.locate_zones(routing.zones))
+    # Ties are broken by the zones' figures, so that their names and order do not matter.
+    costs = np.where(
+        routing.routed, routing.route_sums(np.nan_to_num(routing.link_costs, posinf=0)), 0
+    )
+    remoteness = np.bincount(routing.pairs.codes[0], costs, trips.size)
+    order = np.lexsort((_rounded(trips), -_rounded(remoteness)))
+    points = _embedding(network, network.locate_zones(routing.zones)[order])
+    trips, position = trips[order], np.argsort(order)
     levels, district = [], np.zeros(trips.size, dtype=np.intp)
     for _ in range(min(_MAX_HALVINGS, int(np.log2(trips.size / _LEAST_ZONES)))):
         side = np.zeros_like(district)
@@ -28,7 +35,7 @@ def find_districts(routing: Routing, trips: Array) -> list[Positions]:
             inside = district == each
             side[inside] = _halves(points[inside], trips[inside] + trips.mean())
         district = np.unique(2 * district + side, return_inverse=True)[1]
-        levels.append(district)
+        levels.append(district[position])
     return levels
 
 
@@ -42,7 +49,7 @@ def _embedding(network: Network, zones: Positions) -> Array:
     for _ in range(_LANDMARKS):
         away = dijkstra(graph, directed=False, indices=landmark)[zones]
         distances.append(np.minimum(away, 2 * away[np.isfinite(away)].max()))
-        landmark = zones[np.min(distances, axis=0).argmax()]
+        landmark = zones[_rounded(np.min(distances, axis=0)).argmax()]
     return np.transpose(distances)
 
 
@@ -50,7 +57,13 @@ def _halves(points: Array, weights: Array) -> Positions:
     """The side of each point, of a cut across the direction in which they spread most."""
     centred = points - np.average(points, axis=0, weights=weights)
     along = centred @ np.linalg.eigh(centred.T @ (weights[:, None] * centred))[1][:, -1]
-    order = np.argsort(along, kind="stable")
+    along = _rounded(along)
+    order = np.argsort(along * np.sign(along[np.argmax(along != 0)]), kind="stable")
     side = np.empty(len(points), dtype=np.intp)
     side[order] = np.cumsum(weights[order]) - weights[order] / 2 > weights.sum() / 2
     return side
+
+
+def _rounded(values: Array) -> Array:
+    """Relative to the greatest, without the digits that depend on the order of a sum."""
+    return np.round(values / (abs(values).max() or 1.0), 9)

@@ -7,7 +7,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from netrecover.aliases import VectorLike
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Mask
 from netrecover.columns import standardise
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.balancing.solver import fit_margins
@@ -22,11 +22,12 @@ SIZES = {
     "attraction": ("attractions", "destinations"),
     "size": ("population", "value"),
 }
+_LEVEL_ROUNDS = 100
 
 
 def uniform_prior(demand: DemandIndex, measurements: Measurements, operator: Operator) -> Array:
     """The same trips on every pair with a route, as many as make the loads sum to the counts."""
-    return _at_level(demand.routed.astype(float), measurements, operator)
+    return at_level(demand.routed.astype(float), demand, measurements, operator)
 
 
 def gravity_prior(
@@ -40,18 +41,25 @@ def gravity_prior(
 
     Without `sizes`, the zone totals among the measurements serve, and other zones are average.
     """
-    (origin, destination), routed = demand.ends, demand.routed
-    leaving, arriving = _totals(demand, measurements) if sizes is None else sizes
-    complete = not np.isnan([leaving, arriving]).any()
-    leaving, arriving = _filled(leaving), _filled(arriving)
+    trips = np.zeros(len(demand))
+    for each in range(measurements.class_rows.shape[1]):
+        ends = _totals(demand, measurements, each) if sizes is None else sizes
+        trips += _gravity(demand, demand.routed & (demand.class_of == each), ends, decay)
+    return at_level(trips, demand, measurements, operator)
+
+
+def _gravity(demand: DemandIndex, routed: Mask, sizes: Array, decay: bool) -> Array:
+    if not routed.any():
+        return np.zeros(len(demand))
+    (origin, destination), (leaving, arriving) = demand.ends, map(_filled, sizes)
     trips = leaving[origin] * arriving[destination] * routed
     if not trips.any():
         raise InputError("The sizes leave no trips between zones that a route joins.")
     if decay and (mean := np.average(demand.lengths[routed], weights=trips[routed])) > 0:
         trips *= _deterrence(demand, np.where(routed, demand.lengths, 0.0) / mean)
-    if complete:
+    if not np.isnan(sizes).any():
         trips = _balanced(demand, trips, leaving, arriving * leaving.sum() / arriving.sum())
-    return _at_level(trips, measurements, operator)
+    return trips
 
 
 def _deterrence(demand: DemandIndex, lengths: Array) -> Array:
@@ -63,35 +71,45 @@ def _deterrence(demand: DemandIndex, lengths: Array) -> Array:
     return np.where(crossing, 2 / 9, (1 + 2 * lengths) ** -2.0)
 
 
-def _at_level(trips: Array, measurements: Measurements, operator: Operator) -> Array:
-    if measurements.kinds[-1] == "total":
-        return trips * (measurements.count[-1] / (trips.sum() or 1.0))
+def at_level(
+    trips: Array, demand: DemandIndex, measurements: Measurements, operator: Operator
+) -> Array:
+    """The trips, scaled class by class so that their loads sum to the counts, or to a total."""
     values = measurements.count
     if not measurements.counted.any():
-        lower, upper = (
-            np.nan_to_num(measurements.lower),
-            np.nan_to_num(measurements.upper, posinf=0.0),
-        )
+        lower, upper = np.nan_to_num([measurements.lower, measurements.upper], posinf=0.0)
         values = (lower + np.maximum(lower, upper)) / 2
-    known = ~np.isnan(values)
-    counted, loaded = values[known].sum(), operator.forward(trips)[known].sum()
-    return trips * (counted / loaded if counted and loaded else 1.0)
+    known, classes = ~np.isnan(values), range(measurements.class_rows.shape[1])
+    loads = np.array([operator.forward(trips * (demand.class_of == k))[known] for k in classes])
+    trips = trips * _levels(loads, values[known])[demand.class_of]
+    if measurements.kinds[-1] == "total":
+        return trips * (measurements.count[-1] / (trips.sum() or 1.0))
+    return trips
 
 
-def _totals(demand: DemandIndex, measurements: Measurements) -> tuple[Array, Array]:
+def _levels(loads: Array, counts: Array) -> Array:
+    """The Poisson maximum-likelihood factor on each row of loads, by the EM algorithm."""
+    totals = loads.sum(axis=1)
+    if not (totals.any() and counts.any()):
+        return np.ones(len(loads))
+    start = counts.sum() / totals.sum()
+    levels, seen = np.full(len(loads), start), totals > 0
+    for _ in range(_LEVEL_ROUNDS * (len(loads) > 1)):
+        fitted = levels @ loads
+        levels[seen] *= loads[seen] @ (counts / np.where(fitted > 0, fitted, np.inf)) / totals[seen]
+    return np.maximum(levels, 1e-4 * start)  # a zero in the prior could never be undone
+
+
+def _totals(demand: DemandIndex, measurements: Measurements, of_class: int) -> Array:
     """The counted trips from, and to, each zone; NaN where there is no such count."""
-    first = measurements.link_rows.shape[0]
-    rows = np.flatnonzero((measurements.kinds == "zone total") & measurements.counted)
+    rows = (measurements.zone_totals >= 0) & measurements.counted
+    rows &= measurements.class_rows[:, of_class]
+    if rows.any():  # totals of this class alone, if there are any, and else of the fewest others
+        rows &= (breadth := measurements.class_rows.sum(axis=1)) == breadth[rows].min()
     totals = np.full((2, len(demand.zones)), np.nan)
-    sums = measurements.pair_rows
-    for row in rows:
-        pairs = sums.indices[sums.indptr[row - first] : sums.indptr[row - first + 1]]
-        for side, codes in enumerate(demand.ends):
-            if pairs.size > 1 and np.ptp(codes[pairs]) == 0:
-                totals[side, codes[pairs[0]]] = measurements.count[row]
+    totals.flat[measurements.zone_totals[rows]] = measurements.count[rows]
     # A total may be wrong, and a zero in the prior could never be undone.
-    least = 1e-3 * np.nanmax(totals, initial=0.0) / totals.shape[1]
-    return np.maximum(totals[0], least), np.maximum(totals[1], least)
+    return np.maximum(totals, 1e-3 * np.nanmax(totals, initial=0.0) / totals.shape[1])
 
 
 def zone_sizes(sizes: VectorLike | pd.DataFrame, demand: DemandIndex) -> Array:

@@ -26,7 +26,7 @@ from netrecover.od.series.loads import pieces, spread_evenly
 from netrecover.od.series.single import recovery_of, score_of
 from netrecover.od.series.tables import Forecast, TimedFlows
 from netrecover.od.series.times import clock, find_times, following
-from netrecover.od.validation import geh
+from netrecover.od.yardstick import geh
 from netrecover.parallel import parallel_map
 from netrecover.summary import Summary, table_property
 
