@@ -13,7 +13,8 @@ from netrecover.arrays import Array
 from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
-from netrecover.report.view import Section, View, largest
+from netrecover.report.tables import largest, summary_table
+from netrecover.report.view import Section, View
 from netrecover.summary import format_value
 from netrecover.verdict import Finding, Grade, count
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_MARGINALS = 6
 _MAX_VALUES = 20
+_MAX_INTERVALS = 200
 _FEWEST_EFFECTIVE = 30
 
 
@@ -68,8 +70,14 @@ class DirichletView(BeliefsView):
         before = None if post.prior is None else post.prior.mean().reindex(chosen).rename("Prior")
         title = "The shares" if len(chosen) == len(post.outcomes) else "The largest shares"
         means = limits["mean"].rename(self.name)
-        chart = charts.dots(title, means, "Share", limits=limits, beside=before)
-        return Section("Shares", "Dots are means, and bars are 90% credible intervals.", [chart])
+        chart = charts.dot_plot(title, means, "Share", limits=limits, beside=before)
+        whole = (
+            post.intervals()
+            if len(post.outcomes) <= _MAX_INTERVALS
+            else post.mean().to_frame("mean")
+        )
+        text = "Dots are means, and bars are 90% credible intervals."
+        return Section("Shares", text, [chart], [summary_table("Shares", whole, "shares")])
 
     def marginals(self) -> Section:
         drawn = [self._density(outcome) for outcome in self._largest(_MAX_MARGINALS)]
@@ -125,7 +133,7 @@ class DiscreteView(BeliefsView):
         title += f" (the {_MAX_VALUES} likeliest values)" * (len(chances) > _MAX_VALUES)
         chances = chances.iloc[np.sort(largest(chances[self.name], _MAX_VALUES))]
         before = chances["Prior"] if post.prior is not None else None
-        return charts.dots(title, chances[self.name], "Probability", beside=before, reference=0)
+        return charts.dot_plot(title, chances[self.name], "Probability", beside=before, reference=0)
 
 
 def _in_bands(chances: pd.DataFrame) -> tuple[Array, dict[str, Array]]:

@@ -7,7 +7,8 @@ template as a field. So labels travel only as data, as `PlainText`, or through `
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from functools import cache
+from importlib.resources import files
 
 import numpy as np
 import pandas as pd
@@ -18,23 +19,13 @@ from netrecover.labels import show
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, RED, GREY, INK = "#0072b2", "#e69f00", "#b8390e", "#9aa3ab", "#1f2933"
-COLOURS = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", INK)
+SKY, PURPLE, PALE = "#56b4e9", "#cc79a7", "#b9c1c8"
+COLOURS = (BLUE, ORANGE, "#009e73", PURPLE, SKY, INK)
 WIDE = "wide"
 
 _FONT = "system-ui, sans-serif"
 _LONGEST_TICK = 26
-_TICK = """
-const size = Math.abs(tick), reach = Math.max(...ticks.map(Math.abs))
-if (size < 1e-9 * reach && ticks[0] <= 0) return "0"
-if (size >= 1e15 || size < 1e-4) return Number(tick.toPrecision(10)).toExponential()
-const notation = reach >= 1e6 ? "compact" : "standard"
-return tick.toLocaleString("en-US", {notation, maximumSignificantDigits: 10})
-"""
-_VALUE = """
-if (!isFinite(value)) return "none"
-if (value != 0 && Math.abs(value) < 1e-6) return value.toExponential(3)
-return value.toLocaleString("en-US", {maximumSignificantDigits: 5})
-"""
+_PHONE_CHARACTERS = 50
 
 
 def canvas(
@@ -82,9 +73,14 @@ def _style(axis: models.Axis, label: str) -> None:
         axis.formatter = number_ticks()
 
 
+@cache
+def _script(name: str) -> str:
+    return (files(__package__) / "web" / "bokeh" / f"{name}.js").read_text(encoding="utf-8")
+
+
 def number_ticks() -> models.TickFormatter:
     """Tick labels with thousands marks."""
-    return models.CustomJSTickFormatter(code=_TICK)
+    return models.CustomJSTickFormatter(code=_script("tick"))
 
 
 def names(labels: Iterable[Hashable]) -> list[str]:
@@ -104,7 +100,7 @@ def label_ticks(axes: models.Axis, labels: Sequence[str], most: int = 30) -> Non
     axes.ticker = models.FixedTicker(ticks=list(ticks))
     axes.formatter = models.CustomJSTickFormatter(
         args={"labels": [clip(labels[tick]) for tick in ticks], "step": ticks.step},
-        code="return labels[tick / step] ?? ''",
+        code=_script("label"),
     )
 
 
@@ -126,8 +122,11 @@ def hover(
     fields: Mapping[str, str],
     **options: object,
 ) -> None:
-    """Show these columns, under these captions, for the mark that the pointer is on."""
-    data, number = marks[0].data_source.data, models.CustomJSHover(code=_VALUE)
+    """Show these columns, under these captions, for the mark under the pointer.
+
+    The page gives the same to touch and to the keyboard, and lists them as the chart's values.
+    """
+    data, number = marks[0].data_source.data, models.CustomJSHover(code=_script("value"))
     numeric = {column for column in fields.values() if isinstance(data[column], np.ndarray)}
     tooltips = [
         (caption, f"@{column}" + "{custom}" * (column in numeric))
@@ -138,7 +137,7 @@ def hover(
     chart.add_tools(models.HoverTool(renderers=list(marks), **options))
 
 
-def legend(chart: models.Plot, entries: Mapping[str, Any], columns: int = 3) -> None:
+def legend(chart: models.Plot, entries: Mapping[str, models.GlyphRenderer]) -> None:
     """A key above the chart, where it hides no mark. A click on an entry hides its marks."""
     items = [
         models.LegendItem(label={"value": clip(name)}, renderers=[marks], index=_last(marks))
@@ -146,7 +145,7 @@ def legend(chart: models.Plot, entries: Mapping[str, Any], columns: int = 3) -> 
     ]
     key = models.Legend(
         items=items,
-        ncols=columns,
+        ncols=max(1, _PHONE_CHARACTERS // (6 + max(len(clip(name)) for name in entries))),
         location="top_left",
         click_policy="hide",
         border_line_color=None,

@@ -11,6 +11,7 @@ from netrecover.summary import Result
 # By name, so that one report does not import every kind of result.
 VIEWS = {
     "FlowEstimate": "flows:FlowView",
+    "FlowPeriods": "periods:PeriodsView",
     "FlowSeries": "series:SeriesView",
     "Forecast": "series:ForecastView",
     "Recovery": "recoveries:RecoveryView",

@@ -18,6 +18,7 @@ from netrecover.report.canvas import (
     GREY,
     INK,
     ORANGE,
+    PURPLE,
     RED,
     canvas,
     hover,
@@ -26,13 +27,19 @@ from netrecover.report.canvas import (
     names,
     source,
 )
-from netrecover.report.view import largest
+from netrecover.report.tables import largest
 
 MAX_POINTS = 3000
 _BINS = 40
 
 
-def against(
+def leading_to(key: str, chart: models.Plot) -> models.Plot:
+    """Let each mark lead to the row of its name in the table with this key."""
+    chart.tags.append({"table": key})
+    return chart
+
+
+def scatter(
     title: str,
     x: pd.Series,
     y: ArrayLike,
@@ -42,7 +49,7 @@ def against(
     """Points that lie on the diagonal where `y` equals `x`. `flagged` names masks of odd ones."""
     across, up = x.to_numpy(dtype=float), np.asarray(y, dtype=float)
     known = np.flatnonzero(np.isfinite(across) & np.isfinite(up))
-    shown = known[_telling(abs(up[known] - across[known]))]
+    shown = known[_thinned(abs(up[known] - across[known]))]
     if shown.size < known.size:
         title += f" ({shown.size:,} of {known.size:,}, with the farthest off)"
     both = np.concatenate([across[shown], up[shown]]) if shown.size else np.zeros(1)
@@ -54,7 +61,12 @@ def against(
     odd = {name: np.asarray(mask)[shown] for name, mask in (flagged or {}).items()}
     usual = ~np.any([np.zeros(shown.size, dtype=bool), *odd.values()], axis=0)
     size, alpha = (7, 0.7) if shown.size < 300 else (4, 0.4)
-    styles = [(BLUE, "circle", size, alpha), (RED, "triangle", 11, 0.9), (ORANGE, "square", 9, 0.9)]
+    styles = [
+        (BLUE, "circle", size, alpha),
+        (RED, "triangle", 11, 0.9),
+        (PURPLE, "square", 9, 0.9),
+        (ORANGE, "diamond", 11, 0.9),
+    ]
     marks = {}
     for (name, mask), (colour, marker, size, alpha) in zip(
         ({"The rest": usual} | odd).items(), styles, strict=False
@@ -71,7 +83,7 @@ def against(
     return chart
 
 
-def _telling(gaps: Array) -> Positions:
+def _thinned(gaps: Array) -> Positions:
     """All positions, or those of the greatest gaps and a fixed random sample of the rest."""
     if gaps.size <= MAX_POINTS:
         return np.arange(gaps.size)
@@ -79,7 +91,7 @@ def _telling(gaps: Array) -> Positions:
     return np.union1d(sample, largest(gaps, MAX_POINTS // 10))
 
 
-def dots(
+def dot_plot(
     title: str,
     values: pd.Series,
     axis: str,
@@ -94,7 +106,7 @@ def dots(
     """
     chart, rows = _rows(title, values, axis, keyed=beside is not None)
     columns = {"value": values.astype(float), "row": rows, "name": names(values.index)}
-    fields = {"Name": "name", "Value": "value"}
+    fields = {"Name": "name", axis if beside is None else str(values.name): "value"}
     if reference is not None:
         chart.scatter([reference], [0], alpha=0)  # A span alone would not widen the axis.
         chart.vspan(x=reference, color=GREY, line_dash="dashed")
@@ -102,7 +114,7 @@ def dots(
         lower, upper = (limits[end].to_numpy(dtype=float) for end in ("lower", "upper"))
         _whiskers(chart, rows, values.to_numpy(dtype=float), lower, upper)
         columns |= {"lower": lower, "upper": upper}
-        fields |= {"From": "lower", "To": "upper"}
+        fields |= {"Lower": "lower", "Upper": "upper"}
     if beside is not None:
         columns["beside"], fields[str(beside.name)] = beside.astype(float), "beside"
     data = source(**columns)
@@ -144,7 +156,9 @@ def _rows(
     return chart, np.arange(size, dtype=float)
 
 
-def lines(title: str, table: pd.DataFrame, axes: tuple[str, str], **options: object) -> models.Plot:
+def lines(
+    title: str, table: pd.DataFrame, axes: tuple[str, str], thin: bool = True, **options: object
+) -> models.Plot:
     """A line per column, along an index of numbers, times or labels. Peaks survive thinning."""
     index, dated = table.index, isinstance(table.index, pd.DatetimeIndex)
     chart = canvas(title, *axes, x_axis_type="datetime" if dated else "linear", **options)
@@ -155,20 +169,26 @@ def lines(title: str, table: pd.DataFrame, axes: tuple[str, str], **options: obj
     else:
         along = np.arange(len(index), dtype=float)
         label_ticks(chart.xaxis, names(index), most=4)
+    chart.xaxis.ticker.update(desired_num_ticks=4)
     marks = {}
     for name, values, colour in zip(
         names(table.columns), table.to_numpy(dtype=float).T, cycle(COLOURS), strict=False
     ):
-        kept = _peaks(values)
-        data = source(x=along[kept], y=values[kept])
+        kept = _peaks(values) if thin else np.arange(values.size)
+        when = along[kept] if index.dtype.kind == "f" else names(index[kept])
+        data = source(x=along[kept], y=values[kept], when=when, name=[name] * kept.size)
         width = 2 if kept.size < 500 else 1.2
         marks[name] = chart.line("x", "y", source=data, color=colour, line_width=width)
         if kept.size <= 30:
             points = chart.scatter("x", "y", source=data, color=colour, size=5)
             marks[name].js_link("visible", points, "visible")
-            hover(chart, [points], {axes[1]: "y"})
-    if len(marks) > 1:
-        legend(chart, marks, columns=2)
+    fields, several = {axes[0]: "when", axes[1]: "y"}, len(marks) > 1
+    if marks:
+        fields = {"Name": "name"} | fields if several else fields
+        mode = "mouse" if several else "vline"
+        hover(chart, list(marks.values()), fields, mode=mode, line_policy="nearest")
+    if several:
+        legend(chart, marks)
     return chart
 
 
@@ -197,7 +217,7 @@ def mark(chart: models.Plot, x: float, name: str) -> models.Plot:
 
 
 def columns(
-    title: str, edges: Array, heights: Mapping[str, Any], axes: tuple[str, str]
+    title: str, edges: Array, heights: Mapping[str, ArrayLike], axes: tuple[str, str]
 ) -> models.Plot:
     """Bars over bands. The first set is filled, and a second is drawn over it in outline."""
     chart = canvas(title, *axes, y_range=models.DataRange1d(start=0))
@@ -205,11 +225,14 @@ def columns(
         {"fill_color": BLUE, "fill_alpha": 0.65, "line_color": "white"},
         {"fill_color": None, "line_color": INK, "line_width": 1.2},
     ]
-    marks = {}
-    for (name, values), style in zip(heights.items(), styles, strict=False):
-        data = source(left=edges[:-1], right=edges[1:], top=np.asarray(values, dtype=float))
-        marks[name] = chart.quad("left", "right", "top", 0, source=data, **style)
-    hover(chart, list(marks.values())[:1], {"From": "left", "To": "right", axes[1]: "top"})
+    fields = {name: f"top{number}" for number, name in enumerate(heights)}
+    tops = {fields[name]: np.asarray(values, dtype=float) for name, values in heights.items()}
+    data = source(left=edges[:-1], right=edges[1:], **tops)
+    marks = {
+        name: chart.quad("left", "right", top, 0, source=data, **style)
+        for (name, top), style in zip(fields.items(), styles, strict=False)
+    }
+    hover(chart, list(marks.values())[:1], {"From": "left", "To": "right"} | fields)
     if len(marks) > 1:
         legend(chart, marks)
     return chart

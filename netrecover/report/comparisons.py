@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
+from netrecover.report.tables import DataTable, heading, summary_table
 from netrecover.report.view import Section, View
 from netrecover.verdict import Finding, Grade
 
@@ -24,9 +25,8 @@ class ComparisonView(View):
     result: Comparison
     parts = ("scores", "paths")
 
-    @property
-    def summary_tables(self) -> Mapping[str, pd.DataFrame]:
-        return {}
+    def summary_tables(self) -> list[DataTable]:
+        return []
 
     def findings(self) -> Iterator[Finding]:
         table = self.result.table
@@ -45,37 +45,40 @@ class ComparisonView(View):
         if len(scored := table[np.isfinite(table["score"])]):
             score, error = scored["score"], scored["score_se"]
             limits = pd.DataFrame({"lower": score - error, "upper": score + error})
-            drawn.append(charts.dots("Out-of-sample score", score, "Score", limits=limits))
+            drawn.append(charts.dot_plot("Out-of-sample score", score, "Score", limits=limits))
             text = (
                 "A lower score is better; a bar is one standard error. All divergences are scored "
                 "on the same data, so a difference can be clear even where the bars overlap."
             )
         if "true_error" in table:
-            drawn.append(charts.dots("Error against the truth", table["true_error"], "Error"))
+            drawn.append(charts.dot_plot("Error against the truth", table["true_error"], "Error"))
         elif not drawn:
-            drawn.append(charts.dots("Distance from the prior", table["distance"], "Divergence"))
-        tables = {"Divergences": self.summary.tables["Divergences"].rename(columns=_heading)}
+            drawn.append(
+                charts.dot_plot("Distance from the prior", table["distance"], "Divergence")
+            )
+        listed = self.summary.tables["Divergences"].rename(columns={"score_se": "its std error"})
+        tables = [summary_table("Divergences", listed, "divergences")]
         return Section("Scores", text, drawn, tables)
 
     def paths(self) -> Section | None:
         comparison = self.result
         if len(comparison.fits) < 2:
             return None
-        moving = comparison.sensitive(10)
-        rows = comparison.estimates.index.get_indexer(moving.index[:_MAX_PATHS])
+        moving = comparison.sensitive(_MAX_PATHS)
+        rows = comparison.estimates.index.get_indexer(moving.index)
         estimates = comparison.estimates.iloc[rows]
         gammas = comparison.table["gamma"].reindex(estimates.columns)
         drawn = []
         for label, values in estimates.iterrows():
             title = clip(show(label), 60)
             if gammas.isna().any():
-                drawn.append(charts.dots(title, values, "Estimate"))
+                drawn.append(charts.dot_plot(title, values, "Estimate"))
             else:
                 path = values.set_axis(gammas).sort_index().to_frame()
                 drawn.append(charts.lines(title, path, ("Gamma", "Estimate"), height=220))
         text = "These estimates depend most on the divergence. Each axis spans only its own range."
-        return Section("Estimates across gamma", text, drawn, {"Their ranges": moving})
-
-
-def _heading(column: str) -> str:
-    return column.replace("_se", "'s error").replace("_", " ")
+        every = comparison.estimates
+        every = every.assign(Range=every.max(axis=1) - every.min(axis=1))
+        every = every.rename_axis(index=list(map(heading, every.index.names)))
+        tables = [DataTable("Estimates", every, order_by="Range", source="comparison.estimates")]
+        return Section("Estimates across gamma", text, drawn, tables)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, ClassVar
 import pandas as pd
 
 from netrecover.report import charts
-from netrecover.report.view import MAX_ROWS, Section, View
+from netrecover.report.tables import summary_table
+from netrecover.report.view import Section, View
 from netrecover.summary import format_value
 from netrecover.verdict import Finding, Grade, count, graded, percent, relative_miss
 
@@ -76,7 +77,7 @@ class EnsembleView(View):
             name = column.removeprefix("expected_")
             title = name.replace("_", " ").capitalize()
             if name in table:
-                drawn.append(charts.against(title, table[column], table[name], _AXES))
+                drawn.append(charts.scatter(title, table[column], table[name], _AXES))
             else:
                 drawn.append(charts.histogram(title, table[column], ("Expected", "Nodes")))
         text = "No edges were given, or the network is too large to compare with them here."
@@ -85,7 +86,9 @@ class EnsembleView(View):
                 "Each point is a node. What the model preserves lies on the dashed line; points "
                 "off it show structure that the model does not explain."
             )
-        return Section("Observed against expected", text, drawn)
+        return Section(
+            "Observed against expected", text, drawn, [summary_table("Nodes", table, "nodes")]
+        )
 
     def edges(self) -> Section | None:
         null = self.result
@@ -96,10 +99,9 @@ class EnsembleView(View):
         edges = null.edge_pvalues().set_index(["source", "target"])
         heavy = edges["significant"]
         flagged = {"Significant": heavy}
-        chart = charts.against("Edge weights", edges["expected"], edges["weight"], _AXES, flagged)
+        chart = charts.scatter("Edge weights", edges["expected"], edges["weight"], _AXES, flagged)
         text = (
             f"Of {count(len(edges), 'edge')}, {heavy.sum():,} weigh more than the model explains, "
             "at a false discovery rate of 5%."
         )
-        listed = edges[heavy].drop(columns="significant").head(MAX_ROWS)
-        return Section("Heavy edges", text, [chart], {"The most significant edges": listed})
+        return Section("Heavy edges", text, [chart], [summary_table("Edges", edges, "edges")])

@@ -2,63 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
+from netrecover.od.findings import HEADLINES
+from netrecover.od.result import FlowEstimate
 from netrecover.report import charts, matrices, uncertainty
-from netrecover.report.flow_findings import flow_findings
-from netrecover.report.maps import map_section
-from netrecover.report.view import Finding, Grade, Section, View, count, in_step, largest, percent
-from netrecover.report.yardsticks import Yardstick
-
-if TYPE_CHECKING:
-    from netrecover.od.result import FlowEstimate
-
-_MAX_FLAGGED = 200
-_STATUS = {"suspect": "left out as broken", "unused": "no route passes"}
+from netrecover.report.flow_data import STATUS, FlowData
+from netrecover.report.pair_tables import trip_ends
+from netrecover.report.tables import DataTable, largest
+from netrecover.report.view import Section, View, map_section
+from netrecover.verdict import Finding, Grade, count, percent
 
 
 class FlowView(View):
     result: FlowEstimate
-    parts = ("map", "fit", "suspects", "matrix", "lengths", "uncertainty", "validation")
-    verdicts: ClassVar = {
-        Grade.GOOD: "The flows agree with the counts.",
-        Grade.DOUBTFUL: "Use these flows with care.",
-        Grade.POOR: "Do not rely on these flows as they stand.",
-    }
-
-    @property
-    def summary_tables(self) -> Mapping[str, pd.DataFrame]:
-        return {n: in_step(t) for n, t in self.summary.tables.items() if [*t] == ["prior", "flow"]}
+    parts: ClassVar[tuple[str, ...]] = (
+        *("map", "fit", "suspects", "links", "matrix"),
+        *("lengths", "uncertainty", "validation"),
+    )
+    verdicts = HEADLINES
 
     @cached_property
-    def counts(self) -> pd.DataFrame:
-        """The measurements that have a value. A total would dwarf the rest."""
-        counts = self.result.counts
-        return counts[counts["kind"] != "total"].dropna(subset="count")
+    def data(self) -> FlowData:
+        return FlowData(self.result)
 
-    @cached_property
-    def yardstick(self) -> Yardstick:
-        hours = self.result.period_hours
-        return Yardstick.of(self.result.routing, self.counts["count"].to_numpy(), hours)
-
-    @cached_property
-    def too_dear(self) -> str:
-        return uncertainty.too_dear(len(self.result.counts), len(self.result.routing.pairs))
-
-    @cached_property
-    def intervals(self) -> pd.DataFrame:
-        """Of the largest flows."""
-        flows = self.result.x
-        return self.result.intervals(pairs=flows.index[largest(flows)])
+    def summary_tables(self) -> list[DataTable]:
+        """The sections hold the others whole."""
+        kept = ("Trips by class", "Roads whose cost changed most")
+        return [table for table in super().summary_tables() if table.caption in kept]
 
     def findings(self) -> Iterable[Finding]:
-        yield from flow_findings(self.result, self.yardstick)
-        if not self.too_dear and (reach := uncertainty.reach(self.intervals)) > 0.01:
+        yield from self.result.findings
+        if (intervals := self.data.intervals) is None:
+            return
+        if (reach := uncertainty.reach(intervals.iloc[largest(intervals["estimate"])])) > 0.01:
             yield Finding(
                 Grade.NOTE,
                 "Single flows are less sure than the traffic on links: the largest are known to "
@@ -66,62 +48,55 @@ class FlowView(View):
             )
 
     def map(self) -> Section:
-        od, links = self.result, self.result.links
-        misses = self.yardstick(links["flow"].to_numpy(), links["count"].to_numpy())
-        suspect = (od.counts["status"] == "suspect").to_numpy(dtype=float)
-        layers = self.yardstick.layers(
-            misses, (suspect * (od.count_links.sum(axis=1) == 1)) @ od.count_links > 0
+        return map_section(self.data.map(), "Wider links carry more flow.")
+
+    def fit(self) -> Section:
+        counts, table = self.data.counts, self.data.counts_table()
+        # A total of all trips would dwarf the rest.
+        counts = counts[counts["kind"] != "total"].dropna(subset="count")
+        flagged = {STATUS[name]: counts["status"] == name for name in ("suspect", "unused")}
+        used = self.data.used
+        pictures = (
+            ("The estimate's fit", counts, "flow", "Estimated flow", flagged),
+            ("The prior's fit", counts, "prior", "Prior flow", flagged),
+            ("Held-out fit of the counts used", used, "held_out", "Held-out prediction", None),
         )
-        values = {"Flow": links["flow"], "Count": links["count"], self.yardstick.name: misses}
-        text = f"Wider links carry more flow. {self.yardstick.meaning}"
-        return map_section(text, od.routing.network, links, values, od.routing.zones, layers)
-
-    def fit(self) -> Section | None:
-        counts = self.counts
-        if counts.empty:
-            return None
-        flagged = {name.capitalize(): counts["status"] == name for name in _STATUS}
+        drawn = [
+            charts.scatter(title, rows["count"], rows[column], ("Count", axis), marks)
+            for title, rows, column, axis, marks in pictures
+            if rows[column].notna().any()
+        ]
         text = "A point on the dashed line is a count that the flows reproduce."
-        title, axes = "Counts against fitted flows", ("Count", "Fitted flow")
-        drawn = [charts.against(title, counts["count"], counts["flow"], axes, flagged)]
-        if len(tried := counts[counts["status"] != "suspect"].dropna(subset="held_out")):
-            text += " The second chart is the sterner test: it predicts each count from the rest."
-            title, axes = "Counts in use against held-out predictions", ("Count", "Predicted flow")
-            drawn.append(charts.against(title, tried["count"], tried["held_out"], axes))
-        return Section("Fit to the counts", text, drawn)
+        if used["held_out"].notna().any():
+            text += " The held-out fit is the sterner test: it predicts each count from the others."
+        text += f" {self.data.yardstick.meaning}"
+        return Section("Fit to the counts", text, drawn, [self.data.fit_table(), table])
 
-    def suspects(self) -> Section | None:
-        counts = self.counts
-        if counts.empty:
-            return None
-        misses = self.yardstick(counts["flow"], counts["count"])
-        odd = counts["status"].isin(list(_STATUS))
-        flagged = self._worst(misses[odd], _MAX_FLAGGED)
-        tables = {
-            "Counts to check at their source": flagged.assign(
-                Finding=counts["status"].map(_STATUS).reindex(flagged.index)
-            ),
-            "The largest misses among the counts used": self._worst(misses[~odd & (misses > 1)], 8),
-        }
-        text = "No count was found to be broken, and a route passes each of them."
-        if odd.any():
-            text = f"{count(odd.sum(), 'count')} did not shape the estimate."
-        if odd.sum() > _MAX_FLAGGED:
-            text += f" The worst {_MAX_FLAGGED} are listed."
-        return Section("Suspect counts", text, tables=tables)
+    def suspects(self) -> Section:
+        table = self.data.checks_table()
+        text = "No count looks broken or conflicts with others, and a route passes each of them."
+        if number := len(table.frame):
+            text = f"Check {count(number, 'count')} at the source, or the network there."
+        return Section("Counts to check", text, tables=[table])
 
-    def _worst(self, misses: pd.Series, most: int) -> pd.DataFrame:
-        worst = misses.iloc[largest(misses, most)]
-        table = in_step(self.counts[["count", "flow"]].reindex(worst.index))
-        table.columns = pd.Index(["Count", "Flow"])
-        table[self.yardstick.name] = [f"{miss:,.1f}" for miss in worst]
-        return table.rename_axis("Place")
+    def links(self) -> Section:
+        table, drawn = self.data.links_table(), []
+        text = "The flow on every link, from the estimate and from the prior."
+        if self.data.costs:
+            text += (
+                " The learned cost is the cost that best explains the counts. Where it is far from "
+                "the given one, check the link's speed, length and junction delay."
+            )
+            frame, axes = table.frame, ("Given cost", "Learned cost")
+            drawn.append(charts.scatter("Link costs", *(frame[axis] for axis in axes), axes))
+        return Section("Link flows and costs" if drawn else "Link flows", text, drawn, [table])
 
     def matrix(self) -> Section:
-        od = self.result
-        remark = "No prior was given, so the one shown is the pattern that was assumed."
-        assumed = not od.prior_given
-        return matrices.matrix_section("The matrix", od.x, od.prior, remark * assumed)
+        od, text = self.result, matrices.MEANING
+        if not od.prior_given:
+            text += " No prior was given, so the one shown is the pattern that was assumed."
+        tables = [self.data.pairs_table(), self.data.zones_table()]
+        return Section("The matrix", text, matrices.matrix_charts(od.x, od.prior), tables)
 
     def lengths(self) -> Section | None:
         bands, measure = self.result.trip_lengths, self.result.length_measure
@@ -132,7 +107,7 @@ class FlowView(View):
         trips = {"Estimate": bands["flow"], "Prior": bands["prior"]}
         shares = {name: 100 * values / (values.sum() or 1.0) for name, values in trips.items()}
         return Section(
-            "Trip lengths",
+            "Trip length distribution",
             "Fitting to counts should not turn long trips into short ones, or the reverse.",
             [
                 charts.columns("Trips by length", edges, trips, (axis, "Trips")),
@@ -141,33 +116,45 @@ class FlowView(View):
         )
 
     def uncertainty(self) -> Section:
-        if self.too_dear:
-            return Section("Uncertainty", self.too_dear)
-        prior, origins = self.result.prior, self.result.intervals(sums="origins")
-        busiest = largest(origins["estimate"])
-        of_pairs = prior.iloc[largest(self.result.x)]
-        of_origins = np.bincount(prior.index.codes[0], prior, len(origins))[busiest]
-        origins = origins.iloc[busiest]
-        drawn = [
-            uncertainty.interval_chart("The largest flows", self.intervals, of_pairs, "Flow"),
-            uncertainty.interval_chart("The largest origins", origins, of_origins, "Flow"),
-        ]
-        return Section("Uncertainty", uncertainty.MEANING, drawn)
+        return uncertainty_section(self.data)
 
     def validation(self) -> Section | None:
         checks = self.result.validation
-        if not self.yardstick.by_geh:
+        if not self.data.yardstick.by_geh:
             checks = checks.loc[[name for name in checks.index if not _for_hourly_traffic(name)]]
         if checks.empty:
             return None
-        verdicts = ["" if pd.isna(met) else "met" if met else "NOT MET" for met in checks["met"]]
-        table = checks.drop(columns="met").round(3).assign(result=verdicts)
-        table = table.rename(columns=str.capitalize).rename_axis("Check")
+        columns = {"prior": "Prior", "on_given_costs": "On the given costs", "value": "Estimate"}
+        if not self.data.costs:
+            del columns["on_given_costs"]
+        table = (
+            checks.reindex(columns=list(columns)).dropna(axis=1, how="all").rename(columns=columns)
+        )
+        table = table.round(3).rename_axis("Check").assign(Guideline=checks["guideline"])
+        table["Result"] = [
+            "" if pd.isna(met) else "met" if met else "NOT MET" for met in checks["met"]
+        ]
         text = (
             "The checks of the UK's TAG unit M3.1: the fit of the re-assigned matrix, and how far "
             "it moved from the prior. The guidelines are meant for hourly road traffic."
         )
-        return Section("Validation", text, tables={"Checks": table})
+        return Section("Validation", text, tables=[DataTable("Checks", table)])
+
+
+def uncertainty_section(data: FlowData) -> Section:
+    """The intervals of the largest flows and of the largest origins."""
+    if data.intervals is None:
+        return Section("Uncertainty", data.too_costly)
+    pictures = (
+        ("The largest flows", "pairs", data.intervals, data.od.prior.to_numpy()),
+        ("The largest origins", "zones", data.zone_intervals[0], trip_ends(data.od.prior, 0)),
+    )
+    drawn = []
+    for title, key, intervals, prior in pictures:
+        top = largest(intervals["estimate"])
+        chart = uncertainty.interval_chart(title, intervals.iloc[top], prior[top], "Flow")
+        drawn.append(charts.leading_to(key, chart))
+    return Section("Uncertainty", uncertainty.MEANING, drawn)
 
 
 def _for_hourly_traffic(check: str) -> bool:

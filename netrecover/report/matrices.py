@@ -8,9 +8,11 @@ from bokeh import models, palettes
 
 from netrecover.arrays import Array, Positions
 from netrecover.labels import show
-from netrecover.report.canvas import canvas, hover, label_ticks, number_ticks, source
-from netrecover.report.charts import against
-from netrecover.report.view import Section, in_step, largest
+from netrecover.report.canvas import canvas, hover, label_ticks, names, number_ticks, source
+from netrecover.report.charts import leading_to, scatter
+from netrecover.report.pair_tables import trip_ends
+
+MEANING = "Darker cells hold more. In the change, blue is a rise and orange a fall."
 
 _MAX_BLOCKS = 60
 _ZONES = ("Origin", "Destination")
@@ -25,12 +27,12 @@ def heat_map(
     mean: bool = False,
     sides: tuple[str, str] = _ZONES,
 ) -> models.Plot:
-    """The cells of a Series by (origin, destination). Many zones are shown in blocks."""
+    """A Series by its first two levels, such as origin and destination. Many go in blocks."""
     (row, origins), (column, destinations) = (
         _blocks(level, codes)
-        for level, codes in zip(cells.index.levels, cells.index.codes, strict=True)
+        for level, codes in zip(cells.index.levels[:2], cells.index.codes, strict=False)
     )
-    if (len(origins), len(destinations)) != cells.index.levshape:
+    if (len(origins), len(destinations)) != cells.index.levshape[:2]:
         title += f", {'averaged' if mean else 'summed'} in blocks"
     block = row * len(destinations) + column
     sums = np.bincount(block, cells.to_numpy()).astype(float)
@@ -38,19 +40,14 @@ def heat_map(
         sums /= np.maximum(np.bincount(block), 1)
     filled = np.flatnonzero(sums)
     row, column = np.divmod(filled.astype(np.int32), len(destinations))
-    data = source(
-        row=row,
-        column=column,
-        value=sums[filled],
-        origin=[origins[place] for place in row],
-        destination=[destinations[place] for place in column],
-    )
+    ends = [origins[place] for place in row], [destinations[place] for place in column]
+    data = source(row=row, column=column, value=sums[filled], name=names(zip(*ends, strict=True)))
     across, down = (-0.5, len(destinations) - 0.5), (len(origins) - 0.5, -0.5)
     chart = canvas(title, sides[1], sides[0], height=420, x_range=across, y_range=down)
     scale = _scale(sums[filled], signed)
     colour = {"field": "value", "transform": scale}
     drawn = chart.rect("column", "row", 1, 1, source=data, color=colour, line_width=0.5)
-    hover(chart, [drawn], {sides[0]: "origin", sides[1]: "destination", "Value": "value"})
+    hover(chart, [drawn], {"->".join(sides): "name", "Value": "value"})
     label_ticks(chart.xaxis, destinations, most=15)
     label_ticks(chart.yaxis, origins, most=20)
     chart.xaxis.major_label_orientation = 1.0
@@ -70,7 +67,7 @@ def _blocks(labels: pd.Index, codes: Positions) -> tuple[Positions, list[str]]:
 
 def _scale(values: Array, signed: bool) -> models.ColorMapper:
     top = float(abs(values).max(initial=0.0)) or 1.0
-    if signed:
+    if signed or (values < 0).any():
         return models.LinearColorMapper(_DIVERGING, low=-top, high=top)
     if values.size and top > 30 * np.median(values):
         least = max(float(np.quantile(values, 0.05)), 1e-4 * top)
@@ -78,37 +75,16 @@ def _scale(values: Array, signed: bool) -> models.ColorMapper:
     return models.LinearColorMapper(_DARKENING, low=0, high=top)
 
 
-def matrix_section(
-    heading: str,
-    flows: pd.Series,
-    prior: pd.Series,
-    remark: str = "",
-    sides: tuple[str, str] = _ZONES,
-) -> Section:
+def matrix_charts(
+    cells: pd.Series, prior: pd.Series, sides: tuple[str, str] = _ZONES
+) -> list[models.Plot]:
     """The matrix, its change, and its cells and row totals against the prior's."""
-    zones, origins = flows.index.levels[0], flows.index.codes[0]
-    before, after = (np.bincount(origins, cells, len(zones)) for cells in (prior, flows))
-    used = ((prior > 0) | (flows > 0)).to_numpy()
-    axes = ("Prior", "Estimate")
-    drawn = [
-        heat_map("The estimate", flows, sides=sides),
-        heat_map("Change from the prior", flows - prior.to_numpy(), signed=True, sides=sides),
-        against("Each cell, before and after", prior[used], flows[used], axes),
-        against(
-            f"Each {sides[0].lower()}'s total, before and after",
-            pd.Series(before, zones),
-            after,
-            axes,
-        ),
+    zones, used = cells.index.levels[0], ((prior != 0) | (cells != 0)).to_numpy()
+    axes, before = ("Prior", "Estimate"), pd.Series(trip_ends(prior, 0), zones)
+    totals = scatter(f"{sides[0]} totals against the prior's", before, trip_ends(cells, 0), axes)
+    return [
+        heat_map("The estimate", cells, sides=sides),
+        heat_map("Change from the prior", cells - prior.to_numpy(), signed=True, sides=sides),
+        scatter("Cells against the prior's", prior[used], cells[used], axes),
+        leading_to("zones", totals),
     ]
-    text = "Darker cells hold more. In the change, blue is a rise and orange a fall. " + remark
-    changes = _largest_changes(flows, prior).rename_axis(list(sides))
-    return Section(heading, text, drawn, {"The largest changes": changes})
-
-
-def _largest_changes(flows: pd.Series, prior: pd.Series) -> pd.DataFrame:
-    """The cells that moved most."""
-    top = largest(abs(flows.to_numpy() - prior.to_numpy()), 10)
-    table = pd.DataFrame({"Prior": prior.iloc[top], "Estimate": flows.iloc[top]})
-    table["Change"] = table["Estimate"] - table["Prior"]
-    return in_step(table)

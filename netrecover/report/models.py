@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -15,7 +15,8 @@ from netrecover.labels import show
 from netrecover.mpd.model.linear import WEAK_F
 from netrecover.report import charts
 from netrecover.report.canvas import clip
-from netrecover.report.view import Section, View, largest, p_value
+from netrecover.report.tables import DataTable, largest, summary_table
+from netrecover.report.view import Section, View, p_value
 from netrecover.verdict import Finding, Grade, blemish, count, graded, percent
 
 if TYPE_CHECKING:
@@ -37,9 +38,8 @@ class ModelView(View):
         Grade.POOR: "Do not rely on these estimates as they stand.",
     }
 
-    @property
-    def summary_tables(self) -> Mapping[str, pd.DataFrame]:
-        return {name: table for name, table in self.summary.tables.items() if name != "Parameters"}
+    def summary_tables(self) -> list[DataTable]:
+        return [table for table in super().summary_tables() if table.caption != "Parameters"]
 
     @cached_property
     def fits(self) -> dict[float, MpdFit]:
@@ -81,16 +81,20 @@ class ModelView(View):
         limits, errors = model.conf_int().iloc[rows], model.std_errors.iloc[rows]
         pictures = {
             "Estimates": (model.params.iloc[rows], limits, "Estimate"),
-            "In standard errors": (model.tstats.iloc[rows], limits.div(errors, axis=0), "T-stat"),
+            "In standard errors": (
+                model.tstats.iloc[rows],
+                limits.div(errors, axis=0),
+                "t statistic",
+            ),
         }
         drawn = [
-            charts.dots(title, values, axis, limits=ends, reference=0)
+            charts.dot_plot(title, values, axis, limits=ends, reference=0)
             for title, (values, ends, axis) in pictures.items()
         ]
         text = "The bars are 95% intervals. One that crosses the dashed line includes zero."
         if rows.size < len(model.params):
             text += f" The charts show the {rows.size} estimates that differ most clearly from it."
-        tables = {"Parameters": self.summary.tables["Parameters"]}
+        tables = [summary_table("Coefficients", model.to_frame(), "coefficients")]
         return Section("Estimates", text, drawn, tables)
 
     def paths(self) -> Section | None:
@@ -131,13 +135,13 @@ class FitView(ModelView):
     parts = ("coefficients", "paths", "probabilities")
 
     @property
-    def too_dear(self) -> bool:
+    def too_costly(self) -> bool:
         fit = self.result
         return fit.nobs * (len(fit.params) + fit.overid.df) > MAX_CELLS_FOR_PATHS
 
     @cached_property
     def fits(self) -> dict[float, MpdFit]:
-        if self.too_dear or not self.result.overid.df:
+        if self.too_costly or not self.result.overid.df:
             return {}
         path = zip(GAMMAS, refit_path(self.result, GAMMAS), strict=True)
         return {gamma: candidate.fit for gamma, candidate in path if candidate.fit is not None}
@@ -163,7 +167,7 @@ class FitView(ModelView):
             )
 
     def paths(self) -> Section | None:
-        if self.too_dear and self.result.overid.df:
+        if self.too_costly and self.result.overid.df:
             text = "Refitting this many rows would take too long here; netrecover compare does it."
             return Section("Coefficients across gamma", text)
         return super().paths()
@@ -176,7 +180,7 @@ class FitView(ModelView):
         farthest = weights.iloc[largest((weights - 1).abs(), 12)]
         drawn = [
             charts.histogram("All rows", weights, (axis, "Rows")),
-            charts.dots("The rows that are reweighted most", farthest, axis, reference=1),
+            charts.dot_plot("The rows that are reweighted most", farthest, axis, reference=1),
         ]
         text = "The fit reweights the rows until the moments hold. A row far from 1 sits badly "
         return Section("Implied probabilities", text + "with the model.", drawn)
@@ -208,7 +212,9 @@ class CombinationView(ModelView):
         mix = self.result
         drawn = [
             charts.bars("Weights", self._by_name(mix.weights), "Weight"),
-            charts.dots("Estimated risks", self._by_name(mix.risks), "Risk", reference=mix.risk),
+            charts.dot_plot(
+                "Estimated risks", self._by_name(mix.risks), "Risk", reference=mix.risk
+            ),
         ]
         text = "The weights minimise the estimated risk. The dashed line is the combination's."
         return Section("Candidates", text, drawn)

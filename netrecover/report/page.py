@@ -6,8 +6,10 @@ import datetime
 from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
+import pandas as pd
 from bokeh import models
 from bokeh.document import Document
 from bokeh.resources import Resources
@@ -18,8 +20,12 @@ from netrecover.formats.output import staged
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.report.canvas import WIDE
 from netrecover.report.catalogue import view_of
-from netrecover.report.record import input_table, spell_settings
-from netrecover.summary import Result, format_value, table_html
+from netrecover.report.charts import lines
+from netrecover.report.payload import pack
+from netrecover.report.record import default_title, input_table, spell_settings
+from netrecover.report.tables import DataTable
+from netrecover.report.view import View
+from netrecover.summary import Result, format_value
 from netrecover.verdict import Grade
 
 
@@ -46,7 +52,7 @@ def write_report(
     settings
         The options to record, by name.
     title
-        The page's heading. By default it names the kind of result.
+        The page's heading. By default it names the kind of result and the inputs.
 
     Examples
     --------
@@ -62,25 +68,51 @@ def write_report(
     view = view_of(result)
     given = {role: file for role, file in (inputs or {}).items() if file is not None}
     with staged(protect=given.values()) as stage:
-        draft, recorded = stage(path), input_table(given)
-        findings = sorted(view.findings(), key=lambda finding: -finding.grade)
-        grade = findings[0].grade if findings else Grade.NOTE
-        sections = list(view.sections())
-        charts = [chart for section in sections for chart in section.charts]
-        page = _template().render(
-            title=view.summary.title if title is None else title,
-            view=view,
-            grade=grade,
-            findings=findings,
-            sections=sections,
-            figures={chart.id: _figure(chart, number) for number, chart in enumerate(charts)},
-            library=Resources("inline", components=["bokeh"], log_level="warn").js_raw,
-            inputs=recorded,
-            settings=spell_settings(settings or {}),
-            version=__version__,
-            date=datetime.date.today(),
-        )
+        draft, recorded = stage(path), DataTable("Files", input_table(given))
+        title = default_title(view.summary.title, given) if title is None else title
+        page = _render(view, title, recorded, spell_settings(settings or {}))
         draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _render(view: View, title: str, inputs: DataTable, settings: Mapping[str, str]) -> str:
+    findings = sorted(view.findings(), key=lambda finding: -finding.grade)
+    sections, summary_tables = list(view.sections()), view.summary_tables()
+    tables = [table for section in sections for table in section.tables]
+    tables = [table for table in (*tables, *summary_tables, inputs) if len(table.frame)]
+    by_key = {table.key: table for table in tables if table.key}
+    network = next((section.map for section in sections if section.map), None)
+    history = None if network is None or network.times is None else _history_chart(network.times)
+    charts = [history] if history else []
+    charts += [chart for section in sections for chart in section.charts]
+    figures = {chart.id: _figure(chart, number) for number, chart in enumerate(charts)}
+    data = {
+        "tables": [table.encode(by_key) for table in tables],
+        "map": network and network.encode(),
+    }
+    return _template().render(
+        title=title,
+        view=view,
+        grade=findings[0].grade if findings else Grade.NOTE,
+        findings=findings,
+        sections=sections,
+        summary_tables=summary_tables,
+        table_numbers={id(table): number for number, table in enumerate(tables)},
+        history=history,
+        figures=figures,
+        data=pack(data),
+        charts=pack([figure["item"] for figure in figures.values()]),
+        library=Resources("inline", components=["bokeh"], log_level="warn").js_raw * bool(charts),
+        inputs=inputs,
+        settings=settings,
+        version=__version__,
+        date=datetime.date.today(),
+    )
+
+
+def _history_chart(times: pd.Index) -> models.Plot:
+    """An empty chart of two lines, which web/history.js fills with whatever is looked up."""
+    blank = pd.DataFrame(0.0, times, ["first", "second"])
+    return lines("", blank, ("Time", "Flow"), thin=False, height=260, wide=True)
 
 
 def _figure(chart: models.Plot, number: int) -> dict[str, Any]:
@@ -90,15 +122,26 @@ def _figure(chart: models.Plot, number: int) -> dict[str, Any]:
     document = Document()
     document.add_root(chart)
     item = {"target_id": f"c{number}", "root_id": chart.id, "doc": document.to_json(deferred=False)}
-    return {"caption": caption, "wide": WIDE in chart.tags, "item": item}
+    leads = {
+        name: value for tag in chart.tags if isinstance(tag, dict) for name, value in tag.items()
+    }
+    return {"caption": caption, "wide": WIDE in chart.tags, "leads": leads, "item": item}
 
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"table": table_html, "value": format_value}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    folder = files(__package__)
-    environment.globals["style"] = (folder / "page.css").read_text(encoding="utf-8")
-    return environment.from_string((folder / "page.html").read_text(encoding="utf-8"))
+    environment.filters |= {"value": format_value}
+    folder = files(__package__) / "web"
+    texts = {
+        file.name: file.read_text(encoding="utf-8") for file in folder.iterdir() if file.is_file()
+    }
+    # An import map of data URLs lets the scripts stay modules inside the one file.
+    modules = {
+        name.removesuffix(".js"): "data:text/javascript;charset=utf-8," + quote(text, safe=" ")
+        for name, text in texts.items()
+        if name.endswith(".js")
+    }
+    environment.globals |= {"style": texts["page.css"], "modules": modules, "id": id}
+    return environment.from_string(texts["page.html"])

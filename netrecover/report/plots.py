@@ -11,6 +11,8 @@ from bokeh.models import Column, Plot, Row
 from netrecover.errors import InputError
 from netrecover.report.canvas import WIDE
 from netrecover.report.catalogue import view_of
+from netrecover.report.map_chart import map_chart
+from netrecover.report.view import Section
 from netrecover.summary import Result
 
 
@@ -36,11 +38,17 @@ def plot(result: Result, *parts: str) -> Column:
     if unknown := [part for part in parts if part not in view.parts]:
         raise InputError(f"There is no plot {unknown[0]!r}. Choose from {', '.join(view.parts)}.")
     sections = list(view.sections(parts))
-    rows = [line for section in sections for line in _rows(section.charts)]
+    rows = [line for section in sections for line in _rows(_charts(section))]
     if not rows:
         reasons = " ".join(section.text for section in sections) or "It does not apply here."
         raise InputError(f"There is nothing to plot. {reasons}")
     return column(rows, sizing_mode="stretch_width", max_width=1040)
+
+
+def _charts(section: Section) -> Sequence[Plot]:
+    if section.map is None or section.map.shown is None:
+        return section.charts
+    return [map_chart(section.map, section.map.shown), *section.charts]
 
 
 def _rows(charts: Sequence[Plot]) -> list[Row]:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath, files_of, reading, split_choice
+from netrecover.labels import listing
 from netrecover.summary import format_value
 
 
@@ -27,6 +28,12 @@ def input_table(inputs: Mapping[str, FilePath]) -> pd.DataFrame:
             name = file.name + (f":{choice}" if choice and file == path else "")
             rows.append((role, name, file.stat().st_size, digest))
     return pd.DataFrame(rows, columns=["Input", "File", "Bytes", "SHA-256"])
+
+
+def default_title(kind: str, inputs: Mapping[str, FilePath]) -> str:
+    """The kind of result and the names of its inputs, without the folders that hold them."""
+    given = dict.fromkeys(split_choice(file)[0].absolute().name for file in inputs.values())
+    return f"{kind} from {listing(given, 4)}" if given else kind
 
 
 def spell_settings(settings: Mapping[str, Any]) -> dict[str, str]:

@@ -11,7 +11,8 @@ import pandas as pd
 
 from netrecover.labels import listing
 from netrecover.report import charts, matrices, uncertainty
-from netrecover.report.view import Section, View, largest
+from netrecover.report.tables import DataTable, heading, largest
+from netrecover.report.view import Section, View
 from netrecover.verdict import Finding, Grade, count, graded, percent, relative_miss
 
 if TYPE_CHECKING:
@@ -29,15 +30,22 @@ class RecoveryView(View):
     @cached_property
     def top(self) -> pd.Series:
         """The largest unknowns, in their own order."""
-        return self.result.x.iloc[np.sort(largest(self.result.x))]
+        return self.result.x.iloc[np.sort(largest(self.result.x.abs()))]
 
     @cached_property
-    def too_dear(self) -> str:
-        return uncertainty.too_dear(len(self.result.rows), len(self.result.columns))
+    def too_costly(self) -> str:
+        return uncertainty.too_costly(len(self.result.rows), len(self.result.columns))
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
-        return self.result.intervals(unknowns=self.top.index)
+        return self.result.intervals()
+
+    @property
+    def top_intervals(self) -> pd.DataFrame:
+        return self.intervals.iloc[np.sort(largest(self.result.x.abs()))]
+
+    def summary_tables(self) -> list[DataTable]:
+        return []
 
     def findings(self) -> Iterator[Finding]:
         fit, problem, rows = self.result, self.result.problem, len(self.result.rows)
@@ -58,9 +66,9 @@ class RecoveryView(View):
         elif fit.rank is not None:
             text = f"The data leave {free - fit.rank:,} of {free:,} directions open"
             yield Finding(Grade.NOTE, f"{text}, and the prior settles those.")
-        if self.too_dear and not determined:
+        if self.too_costly and not determined:
             yield Finding(Grade.DOUBTFUL, "The problem is too large to check its precision here.")
-        elif not self.too_dear and (reach := uncertainty.reach(self.intervals)) > 1e-6:
+        elif not self.too_costly and (reach := uncertainty.reach(self.top_intervals)) > 1e-6:
             which = "unknowns" if len(self.top) == len(fit.columns) else "largest unknowns"
             text = f"The {which} are known to about ±{percent(reach)} (90% intervals)."
             yield Finding(graded(reach, 0.25), text)
@@ -69,36 +77,47 @@ class RecoveryView(View):
         fit = self.result
         drawn = [
             charts.bars(self._title("unknowns"), self.top, "Estimate"),
-            charts.against(
-                "Each unknown, before and after", fit.prior, fit.x, ("Prior", "Estimate")
-            ),
+            charts.scatter("Unknowns against the prior", fit.prior, fit.x, ("Prior", "Estimate")),
         ]
         text = "A point off the dashed line is an unknown that the measurements moved."
-        return Section("The answer", text, drawn)
+        frame = pd.DataFrame({"Estimate": fit.x, "Prior": fit.prior.to_numpy()})
+        if not self.too_costly:
+            frame = frame.assign(**uncertainty.interval_columns(self.intervals))
+        frame = frame.rename_axis(index=[heading(n) or "Unknown" for n in frame.index.names])
+        table = DataTable("Unknowns", frame, "unknowns", list(frame), source="the result's x")
+        return Section("The answer", text, drawn, [table])
 
     def uncertainty(self) -> Section:
         fit = self.result
-        if self.too_dear:
-            return Section("Uncertainty", self.too_dear)
-        prior = fit.prior.iloc[np.sort(largest(fit.x))]
+        if self.too_costly:
+            return Section("Uncertainty", self.too_costly)
+        prior = fit.prior.iloc[np.sort(largest(fit.x.abs()))]
         title, text = self._title("unknowns, with 90% intervals"), uncertainty.MEANING
-        drawn = [uncertainty.interval_chart(title, self.intervals, prior, "Value")]
+        drawn = [uncertainty.interval_chart(title, self.top_intervals, prior, "Value")]
         if (len(fit.rows) + 1) * len(fit.columns) <= _MAX_CELLS_FOR_BOUNDS:
             limits = fit.bounds(self.top.index)
-            drawn.append(charts.dots("What the data alone allow", self.top, "Value", limits=limits))
+            drawn.append(
+                charts.dot_plot("What the data alone allow", self.top, "Value", limits=limits)
+            )
             text += " The second chart holds for any prior."
-        return Section("Uncertainty", text, drawn)
+        return Section("Uncertainty", text, [charts.leading_to("unknowns", c) for c in drawn])
 
     def fit(self) -> Section | None:
         fitted, residuals = self.result.fitted, self.result.residuals
         if residuals.count() < 2:
             return None
         axes = ("Measured", "Fitted")
-        drawn = [charts.against("Measured against fitted", fitted + residuals, fitted, axes)]
+        drawn = [charts.scatter("Measured against fitted", fitted + residuals, fitted, axes)]
         if self.result.problem.noisy.any():
             worst = residuals.iloc[largest(residuals.abs(), 12)].dropna()
-            drawn.append(charts.bars("The largest misses", worst, "Measured less fitted"))
-        return Section("Fit", "A point on the dashed line is a measurement that is met.", drawn)
+            drawn.append(charts.bars("The largest residuals", worst, "Measured less fitted"))
+        frame = pd.DataFrame(
+            {"Measured": fitted + residuals, "Fitted": fitted, "Residual": residuals}
+        )
+        frame = frame.rename_axis(index=[heading(n) or "Measurement" for n in frame.index.names])
+        table = DataTable("Measurements", frame, "measurements", list(frame))
+        text = "A point on the dashed line is a measurement that is met."
+        return Section("Fit", text, drawn, [table])
 
     def _title(self, what: str) -> str:
         return f"The {'largest ' * (len(self.top) < len(self.result.columns))}{what}"
@@ -111,9 +130,8 @@ class BalanceView(View):
         Grade.GOOD: "The table meets its totals, and keeps the prior's pattern."
     }
 
-    @property
-    def summary_tables(self) -> dict[str, pd.DataFrame]:
-        return {}
+    def summary_tables(self) -> list[DataTable]:
+        return []
 
     def findings(self) -> Iterator[Finding]:
         cells, totals = self.result.changes, len(self.result.residuals)
@@ -132,6 +150,13 @@ class BalanceView(View):
 
     def matrix(self) -> Section:
         cells = self.result.changes
-        return matrices.matrix_section(
-            "The table", cells["flow"], cells["prior"], sides=("Row", "Column")
+        sides = ("Row", "Column")
+        frame = (
+            cells[["flow", "prior"]]
+            .set_axis(["Estimate", "Prior"], axis=1)
+            .rename_axis(list(sides))
         )
+        frame["Change"] = frame["Estimate"] - frame["Prior"]
+        table = DataTable("Cells", frame, "cells", list(frame), "Estimate", "the result's changes")
+        drawn = matrices.matrix_charts(frame["Estimate"], frame["Prior"], sides)
+        return Section("The table", matrices.MEANING, drawn, [table])

@@ -12,9 +12,13 @@ import pandas as pd
 from netrecover.arrays import Array
 from netrecover.labels import as_index, listing, show
 from netrecover.report import charts, matrices
-from netrecover.report.canvas import BLUE, ORANGE, RED
-from netrecover.report.maps import Layers, map_section
-from netrecover.report.view import Section, View, largest
+from netrecover.report.canvas import BLUE, ORANGE, PALE, RED
+from netrecover.report.maps import Style, Theme, plain_theme
+from netrecover.report.pair_tables import pairs_table, zones_table
+from netrecover.report.roads import Roads
+from netrecover.report.tables import DataTable, Places, largest
+from netrecover.report.view import Section, View, map_section
+from netrecover.routing.loading import Loading
 from netrecover.routing.routing import Routing
 from netrecover.summary import format_value
 from netrecover.verdict import Finding, Grade, blemish, graded, percent
@@ -23,8 +27,16 @@ if TYPE_CHECKING:
     from netrecover.routing.paths.result import PathEnsemble
 
 
+_DELAY_KEY = (
+    Style("Under 10%", PALE),
+    Style("10% to 50%", BLUE),
+    Style("50% to 100%", ORANGE),
+    Style("100% or more", RED),
+)
+
+
 class RoutingView(View):
-    parts = ("map", "links", "costs")
+    parts: ClassVar[tuple[str, ...]] = ("map", "links", "costs")
     verdicts: ClassVar = {
         Grade.GOOD: "The routes pass the checks below.",
         Grade.DOUBTFUL: "Check the network before you use these routes.",
@@ -41,6 +53,13 @@ class RoutingView(View):
         return None
 
     @cached_property
+    def roads(self) -> Roads:
+        return Roads(self.routing, self.routing.zones)
+
+    def summary_tables(self) -> list[DataTable]:
+        return []
+
+    @cached_property
     def load(self) -> pd.Series:
         """Each link's flow or, without a demand, the number of pairs whose routes use it."""
         routing = self.routing
@@ -50,6 +69,11 @@ class RoutingView(View):
             return routing.flows.rename("Flow")
         pairs = routing.link_flows(np.ones(len(routing.pairs)))
         return pd.Series(pairs, routing.links, name="Pairs")
+
+    @cached_property
+    def totals(self) -> pd.Series:
+        """`load`, summed over any classes."""
+        return pd.Series(self.roads.by_frame(self.load)[0], self.roads.labels)
 
     def findings(self) -> Iterator[Finding]:
         routing, lost = self.routing, ~self.routing.routed
@@ -68,57 +92,65 @@ class RoutingView(View):
                 f"The relative gap from equilibrium is {routing.gap:.2g}; under 0.0001 is usual.",
             )
         if len(self.load):
-            busiest = self.load.iloc[largest(self.load, 1)]
+            busiest = self.totals.iloc[largest(self.totals, 1)]
             text = f"The busiest link is {show(busiest.index[0])}"
             amount = f"{str(self.load.name).lower()}: {format_value(busiest.iloc[0])}"
             yield Finding(Grade.NOTE, f"{text} ({amount}).")
 
+    def themes(self) -> list[Theme]:
+        name, load = str(self.load.name), self.roads.by_frame(self.load)
+        if self.routing.method != "equilibrium":
+            return [plain_theme(name, load)]
+        styles = np.digitize(self.delays, [10, 50, 100])
+        return [Theme("Delay over the free-flow time", _DELAY_KEY, styles, name, load)]
+
+    @cached_property
+    def delays(self) -> Array:
+        """How much longer each link takes at equilibrium than when it is empty, in percent."""
+        free, times = self.routing.network.time, self.roads.by_class(self.routing.times)[0]
+        timed = (free > 0) & (free < np.inf)
+        return 100 * (np.divide(times, free, np.ones(free.size), where=timed) - 1)
+
     def map(self) -> Section:
-        routing, values, layers = self.routing, {str(self.load.name): self.load}, None
         text = "Wider links carry more flow."
         if self.load.name == "Pairs":
             text = "Wider links are on the routes of more pairs."
-        if routing.method == "equilibrium":
-            free = routing.network.time
-            timed = (free > 0) & (free < np.inf)
-            ratio = np.divide(routing.times.to_numpy(), free, np.ones(free.size), where=timed)
-            values["Delay, %"], layers = 100 * (ratio - 1), _delays(ratio)
-            text += " Colours show how much longer a link takes than when it is empty."
-        links, zones = routing.link_table, routing.zones
-        return map_section(text, routing.network, links, values, zones, layers, "Delay under 10%")
+        return map_section(self.roads.map(self.themes()), text)
 
     def links(self) -> Section:
         axis = str(self.load.name)
         drawn = [
-            charts.bars("The busiest links", self.load.iloc[largest(self.load, 12)], axis),
-            charts.histogram("All links", self.load, (axis, "Links")),
+            charts.bars("The busiest links", self.totals.iloc[largest(self.totals, 12)], axis),
+            charts.histogram("All links", self.totals, (axis, "Links")),
         ]
         text = "The flows are those of the demand on these routes."
         if axis == "Pairs":
             text = "A pair counts on a link by the share of its trips that pass there."
-        return Section("Use of the links", text, drawn)
+        routing, roads, others = self.routing, self.roads, {}
+        if routing.network is not None and not roads.classes:
+            others["Cost"] = routing.link_costs
+        if routing.method == "equilibrium":
+            others |= {"Free-flow time": routing.network.time, "Delay, %": self.delays}
+        table = roads.table(roads.columns(axis, self.load), others, "routing.load, or --output")
+        return Section("Use of the links", text, drawn, [table])
 
-    def costs(self) -> Section | None:
-        costs = self.routing.costs
-        costs = costs[np.isfinite(costs)]
-        if costs.empty:
-            return None
-        drawn = [
-            charts.histogram("Pairs by the cost of their routes", costs, ("Cost", "Pairs")),
-            matrices.heat_map("The cost between zones", costs, mean=True),
-        ]
-        return Section("Costs", "Each pair's cost is the mean over its routes.", drawn)
-
-
-def _delays(ratio: Array) -> Layers:
-    return {
-        "10% to 50%": ((ratio >= 1.1) & (ratio < 1.5), BLUE),
-        "50% to 100%": ((ratio >= 1.5) & (ratio < 2), ORANGE),
-        "100% or more": (ratio >= 2, RED),
-    }
+    def costs(self) -> Section:
+        routing, costs = self.routing, self.routing.costs
+        trips = {} if self.trips is None else {"Trips": self.trips}
+        tables = [pairs_table(routing.pairs, trips, "routing.costs, or --skims", Cost=costs)]
+        if trips:
+            tables.append(zones_table(pd.Series(self.trips, routing.pairs)))
+        drawn = []
+        if len(costs := costs[np.isfinite(costs)]):
+            drawn.append(charts.histogram("Pairs by route cost", costs, ("Cost", "Pairs")))
+            drawn.append(matrices.heat_map("The cost between zones (skim)", costs, mean=True))
+        return Section("Costs", "Each pair's cost is the mean over its routes.", drawn, tables)
 
 
 class LoadingView(RoutingView):
+    result: Loading
+    parts = ("map", "selected", "links", "costs")
+
     @property
     def routing(self) -> Routing:
         return self.result.routing
@@ -127,10 +159,43 @@ class LoadingView(RoutingView):
     def trips(self) -> Array | None:
         return self.result.trips
 
+    @property
+    def chosen(self) -> tuple[str, ...]:
+        return getattr(self.result, "selected_links", ())
+
+    def themes(self) -> list[Theme]:
+        if self.result.selected is None:
+            return super().themes()
+        chosen = np.zeros(len(self.routing.links))
+        chosen[self.routing.find_links(*self.chosen)] = 1
+        key = [Style("", PALE), Style(listing(self.chosen), RED, "triangle")]
+        name, sizes = str(self.load.name), self.roads.by_frame(self.load)
+        styles = self.roads.by_frame(chosen) > 0
+        return [Theme("Selected links", key, styles, name, sizes), *super().themes()]
+
+    def selected(self) -> Section | None:
+        if (selected := self.result.selected) is None:
+            return None
+        pairs, links = self.routing.pairs, listing(self.chosen)
+        frame = selected.set_index(list(pairs.names))
+        places = Places(table="pairs", rows=pairs.get_indexer(frame.index))
+        frame = frame.rename(columns=str.title).rename_axis(index=str.title)
+        table = DataTable(
+            f"Pairs that use {links}", frame, amounts=["Flow"], source="--selected", places=places
+        )
+        text = "The share is that of a pair's trips that pass there, and the flow is their number."
+        return Section(f"Select link: {links}", text, tables=[table])
+
 
 class PathView(View):
     result: PathEnsemble
     parts = ("map", "links")
+
+    @cached_property
+    def roads(self) -> Roads:
+        paths, network = self.result, self.result.network
+        ends = network.nodes.isin(as_index([paths.source, paths.target]))
+        return Roads(network, network.zone_labels[ends].unique())
 
     def findings(self) -> Iterator[Finding]:
         paths = self.result
@@ -146,12 +211,11 @@ class PathView(View):
         yield Finding(Grade.NOTE, f"The choice is as open as one among {spread} equal routes.")
 
     def map(self) -> Section:
-        paths, network = self.result, self.result.network
-        uses = paths.edge_probabilities.to_numpy()
-        ends = network.zone_labels[network.nodes.isin(as_index([paths.source, paths.target]))]
-        layers = {"1% of trips or more": (uses >= 0.01, BLUE)}
-        text, values = "Wider links are used by more trips.", {"Uses per trip": uses}
-        return map_section(text, network, network.link_table, values, ends, layers, "Others")
+        uses = self.result.edge_probabilities.to_numpy()
+        key = [Style("Under 1% of trips", PALE), Style("1% or more", BLUE)]
+        theme = Theme("Use", key, uses >= 0.01, "Uses per trip", uses)
+        text = "Wider links are used by more trips."
+        return map_section(self.roads.map([theme]), text)
 
     def links(self) -> Section:
         uses, best = self.result.edge_probabilities, self.result.likeliest(8)
@@ -161,4 +225,5 @@ class PathView(View):
             charts.bars("The most used links", uses.iloc[largest(uses, 12)], "Uses per trip"),
             charts.bars("The likeliest routes", chances, "Probability"),
         ]
-        return Section("Links and routes", "Point at a bar for its full name.", drawn)
+        table = self.roads.table({"Uses per trip": uses}, {}, "the result's edge_probabilities")
+        return Section("Links and routes", "Choose a bar for its full name.", drawn, [table])

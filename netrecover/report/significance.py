@@ -69,7 +69,7 @@ class IntervalView(View):
         middles = limits.where(np.isfinite(limits)).mean(axis=1).fillna(0.0)
         middles.index = pd.Index([f"Piece {n + 1}" for n in range(len(limits))])
         axis = show(self.result.parameter)
-        chart = charts.dots("The values that are not rejected", middles, axis, limits=limits)
+        chart = charts.dot_plot("The values that are not rejected", middles, axis, limits=limits)
         text = "A bar that leaves the chart has no end. A dot is not an estimate."
         return Section("The confidence set", text, [chart])
 

@@ -1,32 +1,33 @@
-"""What a report says of a result: findings, and sections of charts and tables."""
+"""What a report says of a result: findings, and sections of charts, tables and the map."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
-import numpy as np
-import pandas as pd
 from bokeh.models import Plot
-from numpy.typing import ArrayLike
 
-from netrecover.arrays import Positions
+from netrecover.report.maps import NetworkMap
+from netrecover.report.tables import DataTable, summary_table
 from netrecover.summary import Result, Summary
-from netrecover.verdict import Finding, Grade, blemish, count, graded, percent, relative_miss  # noqa: F401
-
-MAX_ROWS = 15
+from netrecover.verdict import Finding, Grade
 
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, how to read what follows, and the charts and tables."""
+    """A heading, how to read what follows, and the charts and tables.
+
+    A chart's marks lead to the rows of the section's first table with a key, unless
+    `charts.leading_to` names another.
+    """
 
     heading: str
     text: str
     charts: Sequence[Plot] = ()
-    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    tables: Sequence[DataTable] = ()
+    map: NetworkMap | None = None
 
 
 class View:
@@ -54,10 +55,9 @@ class View:
     def summary(self) -> Summary:
         return self.result.summary()
 
-    @property
-    def summary_tables(self) -> Mapping[str, pd.DataFrame]:
+    def summary_tables(self) -> list[DataTable]:
         """The summary's tables, less any that the sections give in more detail."""
-        return self.summary.tables
+        return [summary_table(*named) for named in self.summary.tables.items()]
 
     def findings(self) -> Iterable[Finding]:
         """The reasons for the verdict. The worst of their grades is the verdict's."""
@@ -68,20 +68,11 @@ class View:
         return filter(None, (getattr(self, part)() for part in parts or self.parts))
 
 
-def largest(values: ArrayLike, most: int = MAX_ROWS) -> Positions:
-    """The positions of the greatest values, greatest first. NaN comes last."""
-    keys = -np.asarray(values, dtype=float)
-    chosen = np.arange(keys.size) if keys.size <= most else np.argpartition(keys, most)[:most]
-    return chosen[np.lexsort((chosen, keys[chosen]))]
-
-
-def in_step(table: pd.DataFrame) -> pd.DataFrame:
-    """Amounts in one unit as text, all with the same decimals, so that their digits line up."""
-    top = np.nanmax(abs(table.to_numpy(dtype=float)), initial=0.0)
-    if not 1e-4 < top < 1e12:
-        return table
-    decimals = max(0, 3 - int(np.floor(np.log10(top))))
-    return table.map(lambda value: f"{value:z,.{decimals}f}", na_action="ignore")
+def map_section(network: NetworkMap, text: str, tables: Sequence[DataTable] = ()) -> Section:
+    """The map, with what it means and what it leaves out."""
+    if network.layout is None:
+        return Section("Look up", network.remark, tables=tables, map=network)
+    return Section("The network", f"{text} {network.remark}".strip(), tables=tables, map=network)
 
 
 def p_value(value: float) -> str:

@@ -8,7 +8,7 @@ import pandas as pd
 
 import netrecover as nr
 
-DATA = Path(__file__).parents[2] / "data"
+DATA = Path(__file__).resolve().parents[2] / "data"
 
 
 def town(counts=None, **options):
@@ -16,6 +16,25 @@ def town(counts=None, **options):
     counts = nr.read_counts(folder / "counts.csv") if counts is None else counts
     options = {"prior": nr.read_demand(folder / "prior.csv")} | options
     return nr.recover_od(nr.read_network(folder / "links.csv"), counts, **options)
+
+
+def city(side=30):
+    """A grid of bent streets with 225 zones, 50,400 pairs and 120 counts."""
+    rng = np.random.default_rng(0)
+    graph = nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side).to_directed())
+    graph.graph["coordinate_unit"] = "metres"
+    for node in graph:
+        x, y = divmod(node, side)
+        graph.add_node(node, x=400.0 * x, y=400.0 * y, zone=x % 2 == y % 2 == 0)
+    for tail, head, edge in graph.edges(data=True):
+        (x0, y0), (x1, y1) = (400.0 * np.array(divmod(node, side)) for node in (tail, head))
+        bend = f"{(x0 + x1) / 2 + 30} {(y0 + y1) / 2 + 30}"
+        edge.update(weight=rng.uniform(1, 2), geometry=f"LINESTRING ({x0} {y0}, {bend}, {x1} {y1})")
+    routing = nr.route(graph, "shortest")
+    prior = 20 * np.exp(-routing.costs / 8)
+    growth = rng.lognormal(0.2, 0.2, len(routing.zones))[routing.pairs.codes[0]]
+    counts = routing.load(prior * growth).query("flow > 100").sample(120, random_state=0)
+    return nr.recover_od(routing, counts.rename(columns={"flow": "count"}), prior)
 
 
 def wheel(name, placed=False):

@@ -21,9 +21,9 @@ FILES = {
     "totals.csv": "zone,total\na,10\nb,12\n",
 }
 RUNS = {
-    "od links.csv counts.csv --prior trips.csv": "Counts against fitted flows",
+    "od links.csv counts.csv --prior trips.csv": "Fit to the counts",
     "od links.csv loads.csv": "Flows over time",
-    "route links.csv --demand trips.csv": "Flow on each link",
+    "route links.csv --demand trips.csv": "The busiest links",
     "recover A.csv y.csv": "What the data alone allow",
     "mpd sample.csv 'y ~ [w ~ z1 + z2]'": "Implied probabilities",
     "mpd sample.csv 'y ~ [w ~ z1 + z2]' --combine": "Candidates",

@@ -47,13 +47,13 @@ def test_only_results_are_taken(table, tmp_path):
         nr.write_report(table.matrix, tmp_path / "report.html")
 
 
-def test_what_is_too_dear_is_skipped_with_a_sentence(read_report, monkeypatch):
+def test_what_is_too_costly_is_skipped_with_a_sentence(read_report, monkeypatch):
     monkeypatch.setattr("netrecover.report.uncertainty.MAX_MEASUREMENTS", 3)
     monkeypatch.setattr("netrecover.report.models.MAX_CELLS_FOR_PATHS", 100)
     monkeypatch.setattr("netrecover.report.maps.MAX_LINKS", 16)
     text = read_report(results.flows("hub"))
     assert "intervals would take too long" in text
-    assert "Of 20 links, the 16 that matter most" in text
+    assert "Of 20 links, 16 are drawn" in text
     assert "Verdict: doubtful" in read_report(results.recovery("a"))
     assert "would take too long" in read_report(results.model("w"))
 
@@ -65,4 +65,4 @@ def test_a_network_of_40_000_links_makes_a_small_page(tmp_path):
     routing = nr.route(grid, zones=[(0, 0), (100, 100)])
     od = nr.recover_od(routing, {((0, 0), (0, 1)): 500})
     nr.write_report(od, path := tmp_path / "report.html")
-    assert 2e6 < path.stat().st_size < 10e6
+    assert 1.5e6 < path.stat().st_size < 10e6

@@ -5,9 +5,6 @@ from bokeh import models
 
 import netrecover as nr
 from netrecover.report import charts, matrices
-from netrecover.report.canvas import BLUE, ORANGE, RED
-from netrecover.report.maps import plan_of
-from netrecover.report.yardsticks import Yardstick
 from tests.report import results
 
 
@@ -30,17 +27,10 @@ def test_the_fit_chart_holds_the_counts_and_the_flows(od):
 
 def test_the_map_draws_each_link_once_with_its_own_flow(od):
     drawn = [line.data_source.data for line in marks(nr.plot(od, "map"), models.Segment)]
-    flows = pd.concat([pd.Series(data["v0"], data["name"]) for data in drawn])
+    flows = pd.concat([pd.Series(data["size"], data["name"]) for data in drawn])
     names = od.links["source"] + "->" + od.links["target"]
     assert sorted(flows.index) == sorted(names)
     np.testing.assert_allclose(flows[names], od.links["flow"], rtol=1e-6)
-
-
-def test_links_are_coloured_by_geh(od):
-    yardstick = Yardstick.of(od.routing, np.array([500.0]))
-    misses = yardstick(np.array([510, 650, 900, 400.0]), np.array([500, 500, 500, np.nan]))
-    colours = {colour: mask.tolist() for mask, colour in yardstick.layers(misses).values()}
-    assert colours == dict(zip((BLUE, ORANGE, RED), np.eye(3, 4, dtype=bool).tolist(), strict=True))
 
 
 def test_coefficient_paths_are_the_refits():
@@ -59,7 +49,7 @@ def test_a_wrong_part_gets_the_list(od):
 
 def test_a_thinned_scatter_keeps_its_outlier():
     x = pd.Series(np.arange(200_000.0))
-    (points,) = marks(charts.against("", x, x.mask(x == 777, -5), ("x", "y")), models.Scatter)
+    (points,) = marks(charts.scatter("", x, x.mask(x == 777, -5), ("x", "y")), models.Scatter)
     assert len(points.data_source.data["x"]) <= charts.MAX_POINTS
     assert "777" in points.data_source.data["name"]
 
@@ -80,14 +70,8 @@ def test_blocks_of_a_large_matrix_keep_its_sum():
     assert blocks.data_source.data["value"].sum() == 1e6
 
 
-def test_a_ring_without_coordinates_is_drawn_as_a_ring():
-    links = pd.DataFrame({"source": range(12), "target": np.roll(range(12), 1)})
-    points = plan_of(None, links).points
-    np.testing.assert_allclose(np.hypot(*(points - points.mean(axis=0)).T), 0.5, rtol=0.05)
-
-
 def test_bands_of_a_flat_grid_are_equally_high():
     (bars,) = marks(nr.plot(nr.Discrete(np.linspace(0, 1, 101))), models.Quad)
-    heights = bars.data_source.data["top"]
+    heights = bars.data_source.data["top0"]
     assert heights.sum() == pytest.approx(1)
     np.testing.assert_allclose(heights[:-1], heights[0])

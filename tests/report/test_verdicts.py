@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import netrecover as nr
-from netrecover.report.view import percent
+from netrecover.verdict import percent
 from tests.report import results
 
 
@@ -18,6 +18,7 @@ def undrawn(monkeypatch):
         lambda chart, _: {
             "caption": chart.title.text.text,
             "wide": False,
+            "leads": {},
             "item": {"target_id": 0},
         },
     )
@@ -37,7 +38,12 @@ def test_the_town_is_good_and_its_figures_are_those_of_the_fit(town, read_report
     assert f"missed by {miss:.1%} on average" in text
     assert f"Left out as broken: {len(town.suspects)} of {len(town.counts)} counts" in text
     assert text.count("NOT MET") == town.validation["met"].eq(False).sum()
-    for heading in ("Suspect counts", "Change from the prior", "Trip lengths", "Uncertainty"):
+    for heading in (
+        "Counts to check",
+        "Change from the prior",
+        "Trip length distribution",
+        "Uncertainty",
+    ):
         assert heading in text
 
 

@@ -1,0 +1,7 @@
+// The body of a bokeh tick formatter for numbers. Bokeh supplies `tick` and `ticks`.
+const size = Math.abs(tick)
+const reach = Math.max(...ticks.map(Math.abs))
+if (size < 1e-9 * reach && ticks[0] <= 0) return "0"
+if (size >= 1e15 || size < 1e-4) return Number(tick.toPrecision(10)).toExponential()
+const notation = reach >= 1e6 ? "compact" : "standard"
+return tick.toLocaleString("en-US", { notation, maximumSignificantDigits: 10 })
