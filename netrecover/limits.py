@@ -1,7 +1,5 @@
 """Limits on size, checked before memory is taken. docs/limits.md explains each."""
 
-import psutil
-
 from netrecover.errors import InputError
 
 LIMITS = {
@@ -19,14 +17,19 @@ LIMITS = {
 }
 
 
-def check_size(kind: str, size: float, what: str) -> None:
-    """Refuse `what` (a file or an argument) if it has more of `kind` than the limit."""
+def check_size(kind: str, size: float, what: str, bytes_each: float = 0) -> None:
+    """Refuse `what` if it has more of `kind` than the limit, or than fit in memory."""
     if size > LIMITS[kind]:
         raise InputError(f"{what} has {size:,.0f} {kind}; the limit is {LIMITS[kind]:,}.")
+    check_memory(size * bytes_each, what)
 
 
 def check_memory(size: float, what: str) -> None:
     """Refuse `what` (a job) if it needs `size` more bytes than the machine has available."""
+    if size < 1e8:  # and so most commands never wait for the import
+        return
+    import psutil
+
     available = psutil.virtual_memory().available
     if size > available:
         raise InputError(

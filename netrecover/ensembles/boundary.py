@@ -134,7 +134,7 @@ def _forced(
     usable = (sizes > 0) & (sent > 0)[:, None] & (taken > 0)
     if barred is not None:
         usable &= ~barred
-    check_size("links", usable.sum(), "The flow between classes that finds the forced pairs")
+    check_size("links", usable.sum(), "The flow between classes that finds forced pairs", 100)
     row, column = np.nonzero(usable)
     totals = sent * pairs.rows.counts, taken * pairs.columns.counts
     flow = send(row, column, *totals, sizes[usable] if capped else None)

@@ -20,7 +20,7 @@ from netrecover.ensembles.sampling import EdgeSampler
 from netrecover.ensembles.significance import Alternative, EnsembleTest, run_test
 from netrecover.ensembles.validation import edge_table, projection_table
 from netrecover.errors import InputError
-from netrecover.limits import check_size
+from netrecover.limits import check_memory, check_size
 from netrecover.parallel import Progress
 from netrecover.summary import Result, Summary
 
@@ -110,7 +110,7 @@ class Ensemble(Result):
 
     def pair_table(self) -> pd.DataFrame:
         """Each pair that may be joined: `source, target, probability[, expected_weight]`."""
-        check_size("pairs", self._observed.pair_count, "The table of all pairs")
+        check_size("pairs", self._observed.pair_count, "The table of all pairs", bytes_each=110)
         chances = self.probabilities().to_numpy()
         row, column = np.nonzero(np.triu(chances) if self.kind == "undirected" else chances)
         table = self._observed.ends(row, column) | {"probability": chances[row, column]}
@@ -189,6 +189,7 @@ class Ensemble(Result):
         """An exact draw as a networkx graph on all the nodes, or a list of `n` of them."""
         if n is not None and not (isinstance(n, int | np.integer) and n >= 0):
             raise InputError(f"The number of samples must be a whole number, not {n!r}.")
+        check_memory(340 * (n or 1) * self.expected_edges(), "Sampling as networkx graphs")
         random = np.random.default_rng(seed)
         return self._draw(random) if n is None else [self._draw(random) for _ in range(n)]
 
@@ -317,7 +318,7 @@ class Ensemble(Result):
 
     def _matrix(self, quantity: PairFunction) -> pd.DataFrame:
         rows, columns = self._model.pairs.rows.member, self._model.pairs.columns.member
-        check_size("dense cells", len(rows) * len(columns), "The matrix of all pairs")
+        check_size("dense cells", len(rows) * len(columns), "The matrix of all pairs", 16)
         matrix = self._model.by_class(quantity)[np.ix_(rows, columns)]
         if self.kind != "bipartite":
             np.fill_diagonal(matrix, 0.0)

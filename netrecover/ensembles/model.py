@@ -10,6 +10,7 @@ import numpy as np
 from netrecover.arrays import Array, Mask
 from netrecover.ensembles.laws import Law, ReciprocalLaw
 from netrecover.ensembles.pairs import ClassPairs, Tile
+from netrecover.limits import check_memory
 from netrecover.parallel import in_threads
 
 PairFunction = Callable[[Array, Mask | None], Array]
@@ -44,6 +45,7 @@ class DyadModel:
 
     def by_class(self, quantity: PairFunction) -> Array:
         """A quantity on every pair of classes."""
+        check_memory(32 * np.prod(self.pairs.shape), "A statistic over all pairs of classes")
         return np.vstack(in_threads(lambda tile: self.on_tile(quantity, tile), self.pairs.strips()))
 
     def node_sums(self, quantity: PairFunction) -> tuple[Array, Array]:

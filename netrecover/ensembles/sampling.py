@@ -31,7 +31,7 @@ class EdgeSampler:
         self.cells = self.rows.sizes[self.first] * self.columns.sizes[self.second]
         self.bound = bound[self.first, self.second]
         self.bound[self.bound > 0.5] = 1.0
-        check_size("links", float(self.cells @ self.bound) / 4, "A sample")
+        check_size("links", float(self.cells @ self.bound) / 4, "A sample", bytes_each=600)
 
     def draw(self, random: np.random.Generator) -> tuple[Positions, Positions, Array | None]:
         """The row, column and weight of each edge. Weights are None in a binary model."""

@@ -98,7 +98,7 @@ def conflict(observed: ObservedNetwork, pairs: ClassPairs, what: str) -> boundar
 
 def _within_limit(pairs: ClassPairs, statistics: int) -> ClassPairs:
     cells = np.prod(pairs.shape) * statistics * (statistics + 1) / (4 if pairs.mirror else 2)
-    check_size("dense cells", cells, "The Hessian over nodes with distinct statistics")
+    check_size("dense cells", cells, "The Hessian over nodes with distinct statistics", 16)
     return pairs
 
 

@@ -42,7 +42,7 @@ def projection_table(
     if side:
         edges, chance, near, far, labels = edges.T, chance.T.copy(), far, near, observed.columns
     paths = min(np.square(edges.sum(axis=0)).sum(), len(labels) ** 2)
-    check_size("pairs", paths / 2, "The projection")
+    check_size("pairs", paths / 2, "The projection", bytes_each=180)
     shared = sp.triu(edges @ edges.T, 1)
     counts = shared.data.astype(np.intp)
 

@@ -310,6 +310,11 @@ def _with_links(
             f"{roads.name(a)} and {roads.name(b)}"
             for a, b in zip(link[dual], other[dual], strict=True)
         ]
+        # A second survey of a site is another sum, and so another group.
+        keys = table.filter(["time", "period", "class"]).assign(group=groups)
+        earlier = keys.groupby(list(keys), dropna=False).cumcount().to_numpy()
+        for row in np.flatnonzero(dual & (earlier > 0)):
+            groups[row] += f" (count {earlier[row] + 1})"
         table = table.assign(group=groups, two_way=table["two_way"].to_numpy() & ~dual)
     rows = np.concatenate([np.flatnonzero(kept), np.flatnonzero(dual)])
     order = np.argsort(rows, kind="stable")

@@ -72,5 +72,5 @@ def check_draws(n: float, width: int) -> int:
     """A number of draws, of `width` numbers each."""
     if not (isinstance(n, Integral) or (isinstance(n, float) and n.is_integer())) or n < 0:
         raise InputError(f"n must be a whole number, and not negative; it is {n!r}.")
-    check_size("dense cells", int(n) * width, "The sample")
+    check_size("dense cells", int(n) * width, "The sample", bytes_each=17)
     return int(n)

@@ -84,7 +84,7 @@ class Dirichlet(Beliefs):
             labels = pd.RangeIndex(as_numbers(concentration, "concentration").size)
         if len(labels) < 2:
             raise InputError("A Dirichlet needs a concentration for each of two or more outcomes.")
-        check_size("shares", len(labels), "The Dirichlet")
+        check_size("shares", len(labels), "The Dirichlet", bytes_each=1800)
         check_unique(labels, "The Dirichlet")
         a = amounts(concentration, labels, "concentration")
         if (small := a < _MIN_CONCENTRATION).any():
@@ -210,7 +210,7 @@ class Dirichlet(Beliefs):
     def cov(self, f: Functions | None = None) -> pd.DataFrame:
         """The covariances of the shares, or of `f . theta` for each column of `f`."""
         if f is None:
-            check_size("dense cells", len(self.outcomes) ** 2, "The covariance matrix")
+            check_size("dense cells", len(self.outcomes) ** 2, "The covariance matrix", 10)
             labels, matrix = self.outcomes, self._tilted.outcome_covariance()
         else:
             moments = read_moments(self._space, f, 0.0)

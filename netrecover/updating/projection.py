@@ -23,6 +23,7 @@ from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
 from netrecover.labels import listing
+from netrecover.limits import check_memory
 from netrecover.updating.blocks import Block, Blocks, merge_blocks, normalised, terms_by_block
 from netrecover.updating.moments import Moments
 from netrecover.updating.reweighting import reweight
@@ -88,6 +89,9 @@ class MomentProblem:
         """The same by the general solver, with the problem that it was given."""
         least, most = self.span
         count = len(self.moments)
+        check_memory(
+            sum(200 * len(p.impossible) + 24 * p.values.size for p in self._pieces), "The update"
+        )
         target, lower, upper = self._limits()
         flipped = np.where(np.isnan(target), lower >= most, 2 * target > least + most)
         origin, sign = np.where(flipped, most, least), np.where(flipped, -1.0, 1.0)

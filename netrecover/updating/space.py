@@ -69,7 +69,7 @@ class OutcomeSpace:
         what = "The joint table" if len(axes) > 1 else "The table"
         size = self.size(axes)
         check_size("outcomes", min(size, 10**100), what)
-        check_size("dense cells", size * width, what)
+        check_size("dense cells", size * width, what, bytes_each=17)
         return size
 
     @cached_property
