@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import sys
+import zlib
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import cache, cached_property, update_wrapper
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -23,7 +26,7 @@ class kernel:  # named as a decorator
         self._function = function
         update_wrapper(self, function)
 
-    def __call__(self, *arguments: object) -> Any:
+    def __call__(self, *arguments: object) -> Any:  # noqa: ANN401 (whatever the function gives)
         return self.compiled(*arguments)
 
     @classmethod
@@ -46,20 +49,67 @@ class kernel:  # named as a decorator
 
     @cached_property
     def compiled(self) -> Callable[..., Any]:
+        return self._compile(callable_from_python=True)
+
+    @cached_property
+    def inner(self) -> Callable[..., Any]:
+        """The form that other kernels call. It needs no wrapper for Python, nor a cache."""
+        return self._compile(callable_from_python=False)
+
+    def _compile(self, callable_from_python: bool) -> Callable[..., Any]:
         import numba
 
-        function = self._calling("compiled")
+        _announce_compilation()
+        function = self._calling("inner")
+        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        if not callable_from_python:
+            return numba.njit(no_cpython_wrapper=True, forceinline=True, **options)(function)
+        # numba's cache notices edits only in a kernel's own file, but goes by the kernel's name.
+        if others := self._files() - {self._function.__code__.co_filename}:
+            sources = b"".join(Path(name).read_bytes() for name in sorted(others))
+            function.__qualname__ += f"_{zlib.crc32(sources):08x}"
         try:
-            return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+            return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # no cache folder is writable
-            return numba.njit(nogil=True, error_model="numpy")(function)
+            return numba.njit(**options)(function)
+
+    def _callees(self) -> dict[str, kernel]:
+        named = {
+            name: self._function.__globals__.get(name) for name in self._function.__code__.co_names
+        }
+        return {name: value for name, value in named.items() if isinstance(value, kernel)}
+
+    def _files(self) -> set[str]:
+        """The source files of this kernel and of all that it calls."""
+        called = (callee._files() for callee in self._callees().values())
+        return {self._function.__code__.co_filename}.union(*called)
 
     def _calling(self, form: str) -> Callable[..., Any]:
         """A copy of the function in which the kernels that it calls take the given form."""
         source = self._function
-        names = dict(source.__globals__)
-        for name in source.__code__.co_names:
-            if isinstance(names.get(name), kernel):
-                names[name] = getattr(names[name], form)
+        names = source.__globals__ | {name: getattr(k, form) for name, k in self._callees().items()}
         copy = FunctionType(source.__code__, names, source.__name__, source.__defaults__)
         return update_wrapper(copy, source)
+
+
+@cache
+def _announce_compilation() -> None:
+    """Say so when the first kernel is not found in numba's cache, since a pause follows."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        given = False
+
+        def on_start(self, compiling: event.Event) -> None:
+            module = compiling.data["dispatcher"].py_func.__module__ or ""
+            if not self.given and module.startswith(__package__):
+                self.given = True
+                logging.getLogger(__package__).warning(
+                    "netrecover is compiling its inner loops for this machine. "
+                    "That takes some seconds, and is kept for later runs."
+                )
+
+        def on_end(self, compiling: event.Event) -> None:
+            pass
+
+    event.register("numba:compile", Notice())

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,24 +14,21 @@ from numpy.typing import NDArray
 
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.errors import InputError
-from netrecover.labels import as_index, check_unique, listing, locate, show
+from netrecover.labels import as_index, listing, locate
 from netrecover.limits import check_size
-
-Ids = NDArray[np.int32]
-
-_LINK_DEFAULTS = {"weight": 1, "length": 0, "toll": 0} | dict.fromkeys(
-    ["capacity", "b", "power"], math.nan
+from netrecover.routing.attributes import (
+    Graph,
+    check_costs,
+    check_number,
+    in_order,
+    link_index,
+    link_table,
+    link_values,
+    node_values,
+    read_edges,
 )
-
-
-class Graph(Protocol):
-    """Any graph of networkx, which has no types of its own."""
-
-    @property
-    def nodes(self) -> Mapping[Any, Mapping[str, Any]]: ...
-    def adjacency(self) -> Iterable[tuple[Any, Any]]: ...
-    def is_directed(self) -> bool: ...
-    def is_multigraph(self) -> bool: ...
+from netrecover.routing.search_graph import Ids, SearchGraph
+from netrecover.routing.turns import CARS, Turns
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,10 +48,24 @@ class Network:
     links, link_table
         The links' labels: `source`, `target`, and `key` if any are parallel. The table adds
         the `link` ids, if the graph has them.
-    time, length, toll, capacity, b, power
-        The edge attributes, with `time` from `weight`. The last three are NaN where missing.
+    time, length, toll, capacity, b, power, akcelik_j
+        The edge attributes, with `time` from `weight`. The last four are NaN where missing.
+    vdf
+        Per link, the name of its delay curve in lower case, or "".
+    allowed_uses, geometry
+        Per link: the set of classes that may use it (None for all), and its line as the graph
+        has it. Either is None altogether if no link has the attribute.
+    given
+        The names of the edge attributes that the graph has.
+    time_unit, coordinate_unit
+        The units of `time` and of `x` and `y`, as `graph.graph` states them.
+    turns, searched
+        The turn rules, and the graph that obeys them, on which routes are found.
     fixed_cost
-        The weighted length and toll.
+        The length and the toll, times `length_weight` and `toll_weight`.
+    pcu, class_names
+        Of the class that this network is for: one vehicle's passenger car units, and the names
+        that it goes by. Traffic that is not split into classes obeys the rules for cars.
     """
 
     nodes: pd.Index
@@ -76,15 +85,36 @@ class Network:
     capacity: Array
     b: Array
     power: Array
+    akcelik_j: Array
+    vdf: NDArray[np.str_]
+    allowed_uses: list[frozenset[str] | None] | None
+    geometry: list[object] | None
+    given: frozenset[str]
+    time_unit: str
+    coordinate_unit: str | None
+    turns: Turns
+    searched: SearchGraph
     fixed_cost: Array
+    length_weight: float = 0.0
+    toll_weight: float = 0.0
+    pcu: float = 1.0
+    class_names: frozenset[str] = CARS
 
     @classmethod
     def from_graph(
-        cls, graph: NetworkLike, length_weight: float = 0, toll_weight: float = 0
+        cls,
+        graph: NetworkLike,
+        length_weight: float = 0,
+        toll_weight: float = 0,
+        *,
+        by_class: bool = False,
     ) -> Network:
-        """Read any networkx graph. A link costs its `weight` plus weighted `length` and `toll`."""
+        """Read any networkx graph. A link costs its `weight` plus weighted `length` and `toll`.
+
+        With `by_class`, the links that are closed to cars are read too.
+        """
         if isinstance(graph, Network):
-            return graph
+            return graph.weighted(length_weight or None, toll_weight or None)
         if not hasattr(graph, "is_multigraph"):
             raise InputError(
                 f"Routing needs a networkx graph, not {type(graph).__name__}. "
@@ -92,20 +122,53 @@ class Network:
             )
         check_size("nodes", len(graph.nodes), "The network")
         nodes = as_index(in_order(graph.nodes))
-        tail, head, keys, edges = _edges(graph, nodes)
+        tail, head, keys, edges = read_edges(graph, nodes)
         links = link_index(nodes, tail, head, keys)
-        values = _link_values(edges, links, {"length": length_weight, "toll": toll_weight})
+        at_nodes = node_values([graph.nodes[node] for node in nodes], nodes)
+        table = link_table(links, edges)
+        turns = Turns.read(graph.graph.get("turns"), nodes, tail, head, table)
         return cls(
             nodes=nodes,
-            **_node_values([graph.nodes[node] for node in nodes], nodes),
+            **at_nodes,
             directed=graph.is_directed(),
             tail=tail,
             head=head,
             links=links,
-            link_table=_link_table(links, edges),
-            time=values.pop("weight"),
-            **values,
+            link_table=table,
+            **link_values(edges, links),
+            time_unit=graph.graph.get("time_unit", "minutes"),
+            coordinate_unit=graph.graph.get("coordinate_unit"),
+            turns=turns,
+            searched=SearchGraph.of(tail, head, at_nodes["through"], *turns.penalties(CARS)),
+            fixed_cost=np.zeros(tail.size),
+        ).weighted(length_weight, toll_weight)
+
+    def weighted(self, length_weight: float | None, toll_weight: float | None) -> Network:
+        """The network with other costs per unit of length and of toll. None keeps a weight."""
+        if length_weight is None and toll_weight is None:
+            return self
+        fixed, weights = np.zeros(self.tail.size), []
+        for name, wanted in {"length": length_weight, "toll": toll_weight}.items():
+            option = f"{name}_weight"
+            weight = getattr(self, option) if wanted is None else check_number(wanted, option)
+            if weight and name not in self.given:
+                raise InputError(f"{option} is {weight:g}, but no link has a {name}.")
+            if weight:
+                check_costs(getattr(self, name), name, self.links)
+                fixed += weight * getattr(self, name)
+            weights.append(weight)
+        return replace(self, fixed_cost=fixed, length_weight=weights[0], toll_weight=weights[1])
+
+    def with_times(self, times: Array) -> Network:
+        """The same links and turns, with other free-flow times."""
+        return replace(self, time=times)
+
+    def with_turns(self, first: Positions, second: Positions, penalty: Array) -> Network:
+        """The network with further penalties, each from a `first` link on to its `second`."""
+        rules: Iterable[Any] = map(
+            np.append, self.turns.penalties(self.class_names), (first, second, penalty)
         )
+        return replace(self, searched=SearchGraph.of(self.tail, self.head, self.through, *rules))
 
     def __repr__(self) -> str:
         return f"<Network: {len(self.nodes):,} nodes, {len(self.links):,} links>"
@@ -117,28 +180,19 @@ class Network:
 
     @cached_property
     def congestible(self) -> Mask:
-        """The links that have a positive capacity and both delay parameters."""
-        return (self.capacity > 0) & np.isfinite(self.b) & np.isfinite(self.power)
+        """The links that have a positive capacity, and a named curve or both BPR parameters."""
+        return (self.capacity > 0) & (
+            (self.vdf != "") | (np.isfinite(self.b) & np.isfinite(self.power))
+        )
 
     @property
     def has_delays(self) -> bool:
         """Whether traffic can slow any link."""
-        return bool((self.congestible & (self.b > 0)).any())
+        return bool((self.congestible & ~(self.b <= 0)).any())
 
-    @cached_property
-    def first_out(self) -> Ids:
-        """The links out of node `v` are those from `first_out[v]` up to `first_out[v + 1]`."""
-        return group_starts(self.tail, len(self.nodes)).astype(np.int32)
-
-    @cached_property
-    def incoming(self) -> Ids:
-        """The links in the order of their heads."""
-        return np.argsort(self.head, kind="stable").astype(np.int32)
-
-    @cached_property
-    def first_in(self) -> Ids:
-        """Where each node's links start in `incoming`."""
-        return group_starts(self.head, len(self.nodes)).astype(np.int32)
+    def utilisation(self, flows: Array, period_hours: float = 1.0) -> Array:
+        """Flow over capacity, with links along the last axis. NaN where there is no capacity."""
+        return flows / np.where(self.capacity > 0, self.capacity * period_hours, np.nan)
 
     def locate_zones(self, zones: Iterable[Hashable]) -> Positions:
         """The node of each zone. A marked zone's id wins over an ordinary node's equal label."""
@@ -194,141 +248,3 @@ def adjacency(
     columns = (pd.arrays.SparseArray.from_spmatrix(matrix[:, [j]]) for j in range(len(nodes)))
     frame = pd.DataFrame(dict(enumerate(columns)), dtype=kind)
     return frame.set_axis(nodes.rename("source")).set_axis(nodes.rename("target"), axis=1)
-
-
-def link_attribute(graph: Graph, name: str) -> Array:
-    """A non-negative edge attribute, in the order of the graph's `Network`; 0 where missing."""
-    nodes = as_index(in_order(graph.nodes))
-    tail, head, keys, edges = _edges(graph, nodes)
-    if not any(name in edge for edge in edges):
-        raise InputError(f"No link has the attribute {name!r}.")
-    values = _numbers(edges, name, 0)
-    _check_costs(
-        np.where(values < np.inf, values, -1), name, edges, link_index(nodes, tail, head, keys)
-    )
-    return values
-
-
-def check_number(value: object, name: str, *, positive: bool = False) -> float:
-    """An option as a float, if it is finite and at least 0, or above 0 if `positive`."""
-    if not (isinstance(value, Real) and 0 <= float(value) < math.inf) or (positive and not value):
-        wanted = "above 0" if positive else "of at least 0"
-        raise InputError(f"{name} must be a finite number {wanted}, not {value!r}.")
-    return float(value)
-
-
-def in_order(labels: Iterable[Hashable]) -> list[Any]:
-    """Labels of any types, in an order that depends on nothing but the labels."""
-    labels = list(labels)
-    try:
-        return sorted(labels)  # type: ignore[type-var]
-    except TypeError:
-        return sorted(labels, key=lambda v: (0, v) if isinstance(v, Real) else (1, repr(v)))
-
-
-def group_starts(groups: NDArray[np.integer], count: int) -> NDArray[np.int64]:
-    """Where each group would start if the entries were sorted by group, and where the last ends."""
-    return np.append(0, np.cumsum(np.bincount(groups, minlength=count)))
-
-
-def _edges(graph: Graph, nodes: pd.Index) -> tuple[Ids, Ids, list[Any], list[Mapping[str, Any]]]:
-    """Each link's tail, head, key and attributes. Adjacency lists undirected edges both ways."""
-    position = {node: place for place, node in enumerate(nodes)}
-    rows = dict(graph.adjacency())
-    neighbours = [rows[node] for node in nodes]
-    tail = np.repeat(np.arange(len(nodes), dtype=np.int32), [len(row) for row in neighbours])
-    check_size("links", tail.size, "The network")
-    if not tail.size:
-        raise InputError("The network has no links.")
-    head = np.array([position[node] for row in neighbours for node in row], dtype=np.int32)
-    edges = [edge for row in neighbours for edge in row.values()]
-    keys = []
-    if graph.is_multigraph():
-        tail, head = np.repeat([tail, head], [len(bundle) for bundle in edges], axis=1)
-        ordered = [(key, bundle[key]) for bundle in edges for key in in_order(bundle)]
-        keys, edges = [key for key, _ in ordered], [edge for _, edge in ordered]
-    order = np.lexsort((head, tail)).tolist()
-    return tail[order], head[order], keys and [keys[i] for i in order], [edges[i] for i in order]
-
-
-def link_index(nodes: pd.Index, tail: NDArray, head: NDArray, keys: list[Any]) -> pd.MultiIndex:
-    """Links as `(source, target)`, with their keys too if any are parallel."""
-    levels, codes, names = [nodes, nodes], [tail, head], ["source", "target"]
-    if keys and not pd.Index(tail.astype(np.int64) * len(nodes) + head).is_unique:
-        level = as_index(in_order(set(keys)))
-        levels, names = [*levels, level], [*names, "key"]
-        codes = [*codes, level.get_indexer(as_index(keys))]
-    return pd.MultiIndex(levels, codes, names=names, verify_integrity=False)
-
-
-def _link_table(links: pd.MultiIndex, edges: list[Mapping[str, Any]]) -> pd.DataFrame:
-    table = links.to_frame(index=False)
-    ids = [edge.get("link") for edge in edges]
-    if (missing := ids.count(None)) < len(ids):
-        table["link"] = pd.Series(ids, dtype=object if missing else None)
-    return table
-
-
-def _link_values(
-    edges: list[Mapping[str, Any]], links: pd.Index, weights: Mapping[str, float]
-) -> dict[str, Any]:
-    present = set().union(*edges)
-    values = {
-        name: _numbers(edges, name, default) if name in present else np.full(len(edges), default)
-        for name, default in _LINK_DEFAULTS.items()
-    }
-    values = {name: column.astype(float) for name, column in values.items()}
-    _check_costs(values["weight"], "weight", edges, links)
-    values["fixed_cost"] = np.zeros(len(edges))
-    for name, weight in weights.items():
-        weight = check_number(weight, f"{name}_weight")
-        if weight and name not in present:
-            raise InputError(f"{name}_weight is {weight:g}, but no link has a {name}.")
-        if weight:
-            _check_costs(values[name], name, edges, links)
-            values["fixed_cost"] += weight * values[name]
-    return values
-
-
-def _check_costs(values: Array, name: str, edges: list[Mapping[str, Any]], links: pd.Index) -> None:
-    if (bad := np.flatnonzero(~(values >= 0))).size:
-        others = f" ({bad.size - 1:,} more like it)" if bad.size > 1 else ""
-        raise InputError(
-            f"The {name} of link {show(links[bad[0]])} must be a number of at least 0, "
-            f"not {edges[bad[0]][name]}{others}."
-        )
-
-
-def _node_values(attributes: list[Mapping[str, Any]], nodes: pd.Index) -> dict[str, Any]:
-    marked = np.flatnonzero(_flags(attributes, "zone", False, nodes))
-    labels = list(nodes)
-    for place in marked:
-        if not pd.isna(label := attributes[place].get("zone_id")):
-            labels[place] = label
-    zone_labels = as_index(labels)
-    check_unique(zone_labels[marked], "The network's zone_id")
-    return {
-        "zone_labels": zone_labels,
-        "marked": marked,
-        "through": _flags(attributes, "through", True, nodes),
-        "x": _numbers(attributes, "x", math.nan),
-        "y": _numbers(attributes, "y", math.nan),
-    }
-
-
-def _flags(attributes: list[Mapping[str, Any]], name: str, default: bool, nodes: pd.Index) -> Mask:
-    flags = _numbers(attributes, name, default)
-    # Text such as "False" would otherwise pass for true, or be ignored.
-    for place in np.flatnonzero(np.isnan(flags)):
-        if isinstance(text := attributes[place][name], str):
-            raise InputError(f"Node {show(nodes[place])} has {name}={text!r}; use True or False.")
-    return np.nan_to_num(flags, nan=default) != 0
-
-
-def _numbers(attributes: Sequence[Mapping[str, Any]], name: str, default: float) -> Array:
-    """An attribute as floats: NaN where it is not a number, as another tool's `b` may not be."""
-    values = [row.get(name, default) for row in attributes]
-    try:
-        return np.fromiter(values, float, len(values))
-    except (TypeError, ValueError):
-        return pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").to_numpy(float)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sized
-from typing import TypeAlias
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,17 @@ from netrecover.arrays import Array, Positions
 from netrecover.columns import demand_table, standardise
 from netrecover.errors import InputError
 from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate
-from netrecover.limits import check_size
-from netrecover.routing.network import Network, group_starts, in_order
+from netrecover.limits import check_memory, check_size
+from netrecover.routing.attributes import in_order
+from netrecover.routing.network import Network
+from netrecover.routing.search_graph import group_starts
+from netrecover.summary import Result
 from netrecover.synonyms import DEMAND
 
 TripsLike: TypeAlias = DemandLike | MatrixLike
 ZonesLike: TypeAlias = Iterable[Hashable]
+
+_BYTES_PER_PAIR = 48
 
 
 def pair_index(zones: pd.Index, origins: NDArray, destinations: NDArray) -> pd.MultiIndex:
@@ -46,7 +52,10 @@ def label_pairs(origins: Iterable[Hashable], destinations: Iterable[Hashable]) -
 
 
 def choose_pairs(
-    network: Network, zones: ZonesLike | None = None, pairs: PairsLike | None = None
+    network: Network,
+    zones: ZonesLike | None = None,
+    pairs: PairsLike | None = None,
+    classes: int = 1,
 ) -> pd.MultiIndex:
     """The listed pairs, or else all pairs of distinct zones, in the network's own labels.
 
@@ -56,6 +65,7 @@ def choose_pairs(
         nodes = _zone_nodes(network, zones, np.arange(len(network.nodes)))
         count = nodes.size
         check_size("pairs", count * (count - 1), "A table of all zones")
+        check_memory(_BYTES_PER_PAIR * classes * count**2, f"Routing all pairs of {count:,} zones")
         origins: NDArray = np.repeat(np.arange(count, dtype=np.int16), count - 1)
         destinations: NDArray = np.tile(np.arange(count - 1, dtype=np.int16), count)
         destinations += destinations >= origins
@@ -76,6 +86,8 @@ def by_destination(pairs: pd.MultiIndex) -> tuple[Positions, NDArray[np.int64]]:
 
 def demand_vector(demand: TripsLike, pairs: pd.MultiIndex) -> Array:
     """The trips of each pair. Trips of any other pair are refused, unless they stay in a zone."""
+    if pairs.nlevels == 3:
+        return _class_vector(demand, pairs)
     given = _as_array(demand)
     if isinstance(given, np.ndarray) and given.shape == pairs.levshape:
         ends = np.indices(given.shape).reshape(2, -1)
@@ -86,19 +98,106 @@ def demand_vector(demand: TripsLike, pairs: pd.MultiIndex) -> Array:
             raise InputError(f"The demand is negative or not finite for {listing(pairs[bad])}.")
         return trips
     listed, trips = _demand_pairs(given)
+    return np.bincount(_places(listed, trips, pairs) + 1, trips, len(pairs) + 1)[1:].astype(float)
+
+
+def demand_series(demand: object, pairs: pd.MultiIndex) -> tuple[pd.Index | None, Array]:
+    """The times of a demand in order, or None if it has just one; and a row of trips for each."""
+    # A series of estimates lies in a layer above, and is known by its table of times by pairs.
+    estimated = isinstance(demand, Result) and hasattr(demand, "times")
+    given = _as_array(demand.table if estimated else demand)  # type: ignore[attr-defined]
+    if isinstance(given, np.ndarray) or _is_dict_by_class(given):
+        return None, demand_vector(given, pairs)[None]
+    classes = list(pairs.levels[2]) if pairs.nlevels == 3 else None
+    table = demand_table(given, classes=classes) if classes else demand_table(given)
+    if "time" not in table or (table["time"].nunique() < 2 and not estimated):
+        return None, demand_vector(table, pairs)[None]
+    when, times = pd.factorize(table["time"], sort=not pd.api.types.is_string_dtype(table["time"]))
+    check_memory(16 * len(times) * len(pairs), f"Loading {len(times):,} times")
+    if classes:
+        parts = table.drop(columns="time").groupby(when)
+        return times, np.array([demand_vector(part, pairs) for _, part in parts])
+    listed = label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
+    flows, trips = table["flow"].to_numpy(float), np.zeros((len(times), len(pairs) + 1))
+    np.add.at(trips, (when, _places(listed, flows, pairs)), flows)
+    return times, trips[:, :-1]
+
+
+def _places(listed: pd.MultiIndex, trips: Array, pairs: pd.MultiIndex) -> Positions:
+    """Each listed pair's position, or -1 for one that needs no route."""
     found = locate(listed, pairs)
     lost = (found < 0) & (trips > 0) & (listed.codes[0] != listed.codes[1])
     if lost.any():
         raise InputError(
             f"The demand has {trips[lost].sum():,.6g} trips on pairs that the routing lacks: "
-            f"{listing(listed[lost])}."
+            f"{listing(listed[lost].unique())}."
         )
-    return np.bincount(found + 1, trips, len(pairs) + 1)[1:].astype(float)
+    return found
 
 
-def demand_zones(demand: TripsLike) -> pd.Index | None:
+def demand_zones(demand: TripsLike, classes: pd.Index | None = None) -> pd.Index | None:
     """The zones that a demand names, or None if it has no labels."""
-    return None if isinstance(_as_array(demand), np.ndarray) else _demand_pairs(demand)[0].levels[0]
+    parts = [demand] if classes is None else _by_class(demand, classes).values()
+    if not parts or any(isinstance(_as_array(part), np.ndarray) for part in parts):
+        return None
+    zones = [_demand_pairs(part)[0].levels[0] for part in parts]
+    return zones[0] if len(zones) == 1 else as_index(in_order(set().union(*zones)))
+
+
+def _class_vector(demand: TripsLike, pairs: pd.MultiIndex) -> Array:
+    """The trips of stacked pairs, class after class."""
+    classes = pairs.levels[2]
+    plain = pairs[: len(pairs) // len(classes)].droplevel(2)
+    trips = np.zeros((len(classes), len(plain)))
+    for number, part in _by_class(demand, classes).items():
+        try:
+            trips[number] = demand_vector(part, plain)
+        except InputError as error:
+            raise InputError(f"Class {classes[number]}: {error}") from None
+    return trips.ravel()
+
+
+def _by_class(demand: object, classes: pd.Index) -> dict[int, Any]:
+    """Each class's demand by its position: from a dict of demands, a table, or a stacked array."""
+    given = _as_array(demand)
+    if isinstance(given, np.ndarray):
+        if (
+            not given.ndim
+            or len(given) % len(classes)
+            or (given.ndim == 2 and len(given) != len(classes) > 1)
+        ):
+            raise InputError(
+                f"The demand needs a part for each class, but has shape {given.shape}."
+            )
+        whole = given.ndim == 1 or len(given) != len(classes)
+        return dict(enumerate(np.split(given, len(classes)) if whole else given))
+    if isinstance(given, Mapping) and _is_dict_by_class(given):
+        parts = list(given.items())
+    else:
+        table = demand_table(given, classes=list(classes))
+        if "class" not in table and len(classes) == 1:
+            return {0: table}
+        if "class" not in table or table["class"].isna().any():
+            raise InputError(
+                f"{table.attrs.get('source', 'The demand')} must say which trips belong to each of "
+                f"the classes {listing(classes)}: give it a column class, or a column for each."
+            )
+        groups = table.groupby("class", sort=False, observed=True)
+        parts = [(name, rows.drop(columns="class")) for name, rows in groups]
+    names = as_index(name for name, _ in parts)
+    found = locate(names, classes)
+    if (found < 0).any():
+        raise InputError(
+            f"The demand has the class {listing(names[found < 0])}, "
+            f"but the classes are {listing(classes)}."
+        )
+    check_unique(classes[found], "The demand")
+    return {number: part for number, (_, part) in zip(found, parts, strict=True)}
+
+
+def _is_dict_by_class(demand: object) -> bool:
+    """Whether this is a dict of whole demands, and not one of trips by pair."""
+    return isinstance(demand, Mapping) and not any(isinstance(v, Real) for v in demand.values())
 
 
 def _as_array(demand: object) -> object:

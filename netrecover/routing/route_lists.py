@@ -63,6 +63,11 @@ def from_routes(frame: pd.DataFrame, network: Network | None) -> tuple[GivenRout
         _check_ways(table, network, link, route, ends)
     share = _shares(table, pair)[route]
     hops = pd.DataFrame({"link": link, "route": route, "pair": pair[route], "share": share})
+    if network is not None:
+        arcs = network.searched.arcs_along(link, route)
+        banned = np.isin(np.arange(len(table)), route[arcs < 0])
+        refuse_rows(table, banned, "the route takes a turn that the network bans")
+        hops["penalty"] = network.searched.penalty[arcs]
     shares = sp.csc_array((share, (link, pair[route])), shape=(len(links), len(pairs)))
     shares.eliminate_zeros()
     return (links, link_table, pairs, network, shares), hops

@@ -16,7 +16,7 @@ from netrecover.routing.linearization import (
     on_fixed_routes,
     with_rerouting,
 )
-from netrecover.routing.route import route
+from netrecover.routing.route import fixed_routing
 from netrecover.routing.routing import Routing
 
 _USUAL_GAP = 1e-6
@@ -99,7 +99,7 @@ class FreeFlowRoutes(RouteModel):
         base = self.base
         assert base.network is not None
         network, theta = replace(base.network, time=times), getattr(base, "theta", None)
-        routes = route(network, base.method, base.zones, pairs=base.pairs, theta=theta)
+        routes = fixed_routing(network, network.cost, base.pairs, theta)
         return replace(self, base=routes)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -18,8 +18,9 @@ from netrecover.errors import InputError
 from netrecover.inverse.operators import Operator, as_operator
 from netrecover.labels import align, listing
 from netrecover.limits import check_size
+from netrecover.routing.attributes import check_number
 from netrecover.routing.network import Network, NetworkLike
-from netrecover.routing.pairs import TripsLike, demand_vector
+from netrecover.routing.pairs import TripsLike, demand_series, demand_vector
 from netrecover.routing.route_lists import from_routes, is_route_list
 from netrecover.routing.tables import find_links, from_shares
 from netrecover.summary import Result, Summary, table_property
@@ -92,6 +93,11 @@ class Routing(Result):
             np.full(len(self.links), np.nan) if self.network is None else self.network.cost.copy()
         )
 
+    @property
+    def link_times(self) -> Array:
+        """The same without the weighted length and toll."""
+        return self.link_costs if self.network is None else self.network.time.copy()
+
     @table_property
     def routed(self) -> Mask:
         """Whether each pair has a route. Trips inside a zone need none."""
@@ -106,7 +112,7 @@ class Routing(Result):
     @table_property
     def costs(self) -> pd.Series:
         """The mean cost of each pair's routes: infinite if it has none."""
-        return self._skim(self.link_costs, "cost")
+        return self._skim(self.link_costs, "cost") + self._turn_costs()
 
     def skim(
         self, values: Literal["cost", "weight", "length", "toll"] | VectorLike = "cost"
@@ -116,7 +122,8 @@ class Routing(Result):
         Parameters
         ----------
         values
-            "cost", "weight" (free-flow time), "length" or "toll"; or a value per link.
+            "cost", "weight" (free-flow time), "length" or "toll"; or a value per link. The first
+            two include the turn penalties.
         """
         if not isinstance(values, str):
             return self._skim(align(values, self.links, "values"), "value")
@@ -127,26 +134,58 @@ class Routing(Result):
             raise InputError(f"A routing table holds no {values}. Give it its network too.")
         if values == "cost":
             return self.costs
-        return self._skim(getattr(self.network, attribute[values]), values)
+        sums = self._skim(
+            np.resize(getattr(self.network, attribute[values]), len(self.links)), values
+        )
+        return sums + self._turn_costs() if values == "weight" else sums
 
-    def load(self, demand: TripsLike, *, skip_unrouted: bool = False) -> pd.DataFrame:
-        """The flow on every link.
+    def load(
+        self,
+        demand: TripsLike | Result,
+        *,
+        skip_unrouted: bool = False,
+        utilisation: bool = False,
+        period_hours: float | None = None,
+    ) -> pd.DataFrame:
+        """The flow on every link, or for a series on every link at every time.
 
         Parameters
         ----------
         demand
             A table of `origin, destination, flow`, a square matrix, a Series or dict by pair,
-            or an array in the order of `pairs` or, if square, of `zones`.
+            or an array in the order of `pairs` or, if square, of `zones`. A series is a long table
+            with a `time` column, a table with a row per time and a column per pair, or the result
+            of `recover_od` over time. Its routes are the same at all times.
         skip_unrouted
             Leave out trips between zones that no route joins, instead of refusing them.
+        utilisation
+            Add a column of flow over capacity, with all classes in car units. A series has it
+            whenever links have capacities.
+        period_hours
+            For utilisation: the hours that a flow covers, if capacities are hourly. By default
+            those of the equilibrium, or 1.
         """
-        trips = demand_vector(demand, self.pairs)
-        if not skip_unrouted and (lost := (trips > 0) & ~self.routed).any():
+        times, trips = demand_series(demand, self.pairs)
+        if not skip_unrouted and (lost := (trips.sum(axis=0) > 0) & ~self.routed).any():
             raise InputError(
-                f"No route joins {listing(self.pairs[lost])}, so {trips[lost].sum():,.6g} trips "
+                f"No route joins {listing(self.pairs[lost])}, so {trips[:, lost].sum():,.6g} trips "
                 "cannot be loaded. Mend the network, or skip unrouted trips."
             )
-        return self.link_table.assign(flow=self.link_flows(trips))
+        table = self.link_table
+        load: Callable[[Array], Array] = self.link_flows
+        if times is not None:
+            load = self.operator(sp.eye_array(len(self.links))).forward
+            table = table.iloc[np.tile(np.arange(len(table)), len(times))].reset_index(drop=True)
+            table.insert(0, "time", times.repeat(len(self.links)))
+        flows = np.array([load(row) for row in trips])
+        table["flow"] = flows.ravel()
+        if period_hours is not None:
+            check_number(period_hours, "period_hours", positive=True)
+        if utilisation or times is not None:
+            shares = self._utilisation(flows, period_hours).ravel()
+            if utilisation or not np.isnan(shares).all():
+                table["utilisation"] = shares
+        return table
 
     def select_link(
         self, link: Hashable | Iterable[Hashable], demand: TripsLike | None = None
@@ -195,7 +234,8 @@ class Routing(Result):
             return pd.DataFrame(self._matrix.toarray(), index=self.links, columns=self.pairs)
         entries = self._matrix.tocsr().tocoo()
         links = self.link_table.iloc[entries.row].reset_index(drop=True)
-        return links.join(self.pairs[entries.col].to_frame(index=False)).assign(share=entries.data)
+        pairs = self.pairs[entries.col].to_frame(index=False)
+        return links.join(pairs[["origin", "destination"]]).assign(share=entries.data)
 
     def link_flows(self, trips: Array) -> Array:
         """`matrix @ trips`."""
@@ -238,7 +278,8 @@ class Routing(Result):
 
     def summary(self) -> Summary:
         """The size of the routing, and the pairs that no route joins."""
-        facts = {"Zones": len(self.zones), "Pairs": len(self.pairs), "Links": len(self.links)}
+        facts: dict[str, object] = {"Zones": len(self.zones), "Pairs": len(self.pairs)}
+        facts["Links"] = len(self.links)
         facts["Links in use"] = int(np.count_nonzero(self.link_flows(np.ones(len(self.pairs)))))
         lost = self.unrouted
         notes = (
@@ -254,8 +295,17 @@ class Routing(Result):
         # A subclass defines either this or `matrix`.
         return self.matrix
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {}
+
+    def _turn_costs(self) -> Array | float:
+        """Each pair's mean sum of turn penalties."""
+        return 0.0
+
+    def _utilisation(self, flows: Array, period_hours: float | None) -> Array:
+        if self.network is None:
+            return np.full(flows.shape, np.nan)
+        return self.network.utilisation(self.network.pcu * flows, period_hours or 1.0)
 
     def _measure(self, link_rows: sp.csc_array, pair_rows: sp.csc_array) -> Operator:
         return as_operator(sp.vstack([link_rows @ self._matrix, pair_rows], format="csc"))
@@ -305,5 +355,9 @@ class ListedRouting(TableRouting):
         entries = found["share"], (found["index"], found["pair"])
         return sp.csr_array(entries, shape=(len(wanted), len(self.pairs)))
 
-    def _facts(self) -> dict[str, Any]:
+    def _turn_costs(self) -> Array:
+        paid = self._hops["share"] * self._hops.get("penalty", 0.0)
+        return np.bincount(self._hops["pair"], paid, len(self.pairs)).astype(float)
+
+    def _facts(self) -> dict[str, object]:
         return {"Routes": self._hops["route"].nunique()}

@@ -12,7 +12,8 @@ from netrecover.arrays import Positions
 from netrecover.columns import refuse_rows, routing_table
 from netrecover.errors import InputError
 from netrecover.labels import as_index, check_unique, listing, locate
-from netrecover.routing.network import Network, in_order, link_index
+from netrecover.routing.attributes import in_order, link_index
+from netrecover.routing.network import Network
 from netrecover.routing.pairs import choose_pairs, label_pairs, pair_index
 
 LINK_COLUMNS = ["source", "target", "key", "link"]

@@ -171,6 +171,17 @@ class PairOperator(Operator):
         self.shape = (distinct.shape[0], column_of.size)
         self.nonnegative = distinct.nonnegative
 
+    @classmethod
+    def side_by_side(cls, parts: list[PairOperator]) -> PairOperator:
+        """The operator with the columns of all these, which have the same rows."""
+        sweeps = [part.distinct for part in parts]
+        pieces = [piece for sweep in sweeps for piece in sweep.pieces]
+        largest = np.max([sweep.largest for sweep in sweeps], axis=0)
+        offsets = np.cumsum([0, *(sweep.shape[1] for sweep in sweeps[:-1])])
+        columns = [part.column_of + offset for part, offset in zip(parts, offsets, strict=True)]
+        nonnegative = all(sweep.nonnegative for sweep in sweeps)
+        return cls(SweepOperator(pieces, largest, nonnegative), np.concatenate(columns))
+
     def forward(self, x: Array) -> Array:
         return self.distinct.forward(self._summed(x))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from itertools import chain, count
+from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,17 @@ from numpy.typing import NDArray
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.compiled import kernel
 from netrecover.inverse.linalg.gram import unsigned
-from netrecover.limits import check_size
+from netrecover.limits import check_memory, check_size
 from netrecover.parallel import Progress, in_threads
-from netrecover.routing.bushes.routing import Bushes
-from netrecover.routing.bushes.shortest_paths import TIE, ShortestPaths
-from netrecover.routing.network import Ids, Network
+from netrecover.routing.bushes.routing import NO_BUSH, Bushes
+from netrecover.routing.bushes.shortest_paths import (
+    SEARCHES_PER_BUSH,
+    TIE,
+    ShortestPaths,
+    in_batches,
+)
 from netrecover.routing.pairs import by_destination
+from netrecover.routing.search_graph import Ids, SearchGraph
 
 # Far below TIE, so that no run of level links can win back a step towards the destination.
 _ROUNDING = 1e-13
@@ -26,78 +31,97 @@ _NEW, _OPEN, _DONE = range(3)
 
 
 def grow_bushes(
-    network: Network,
+    graph: SearchGraph,
     costs: Array,
+    zones: Positions,
     pairs: pd.MultiIndex,
     theta: float | None = None,
     progress: Progress | None = None,
+    known: list[tuple[Ids, Array]] | None = None,
 ) -> Bushes:
-    """The bushes of shortest routes, or of logit routes if `theta` is given."""
-    search = Dial(network, costs, theta)
-    zones = network.locate_zones(pairs.levels[0])
+    """The bushes of shortest routes at these arc costs, or of logit routes if `theta` is given.
+
+    `zones` holds each zone's node. Shortest routes follow the `known` bushes once they meet them.
+    """
     order, first_pair = by_destination(pairs)
     origins = np.split(zones.astype(np.uint32)[pairs.codes[0][order]], first_pair[1:-1])
+    served = np.flatnonzero(np.diff(first_pair))
     # The whole job decides whether to compile, not each small call.
-    kernel.worthwhile(3 * costs.size * sum(part.size > 0 for part in origins))
+    kernel.worthwhile(3 * costs.size * served.size)
+    # An equilibrium, which is where bushes are known, has already paid for the graph's shortcuts.
+    dial = Dial(graph, costs, theta, served.size * (1 if known is None else SEARCHES_PER_BUSH))
+    parts = [NO_BUSH] * zones.size if known is None else list(known)
+    batches = in_batches(served, graph)
     finished = count(1)
 
-    def grow(batch: Positions) -> list[tuple[Ids, Array]]:
-        grown = [search.bush(zones[zone], origins[zone]) for zone in batch]
-        foreseen = len(batches) * sum(links.size for links, _ in grown)
-        check_size("table cells", foreseen, "The routing, with a cell per destination and link,")
+    def grow(batch: Positions) -> None:
+        for zone, distance in zip(batch, dial.paths.table(zones[batch]), strict=True):
+            parts[zone] = dial.bush(zones[zone], origins[zone], distance, parts[zone])
+        if (done := next(finished)) == 1:
+            check_bush_memory(served.size * np.mean([parts[zone][0].size for zone in batch]))
         if progress:
-            progress("Finding routes", next(finished) / len(batches))
-        return grown
+            progress("Finding routes", done / len(batches))
 
-    batches = np.array_split(np.arange(zones.size), 1 + min(zones.size * costs.size // 10**5, 49))
-    links, shares = zip(*chain.from_iterable(in_threads(grow, batches)), strict=True)
-    starts = np.cumsum([0, *map(len, links)])
-    return Bushes(starts, np.concatenate(links), np.concatenate(shares))
+    in_threads(grow, batches[:1])
+    in_threads(grow, batches[1:])
+    return Bushes.joined(parts)
+
+
+def check_bush_memory(entries: float, size: int = 24) -> None:
+    """Refuse bushes whose entries, of `size` bytes each while they are built, cannot be held."""
+    check_size("table cells", entries, "The routing, with a cell per destination and link,")
+    check_memory(size * entries, f"A routing with about {entries:,.0f} entries in its bushes")
 
 
 class Dial:
     """Bushes at given costs: Dial's efficient links, or without `theta` the equal-cost paths."""
 
-    def __init__(self, network: Network, costs: Array, theta: float | None) -> None:
-        costs = np.where(network.tail == network.head, np.inf, costs)
-        tails, heads = unsigned(network.tail), unsigned(network.head)
-        cyclic, self.paths = _cyclic(network, costs), ShortestPaths(network, costs)
-        self.outward = unsigned(network.first_out), heads, costs, cyclic
-        self.through, self.has_cycles = network.through, cyclic.any()
+    def __init__(
+        self, graph: SearchGraph, costs: Array, theta: float | None, searches: int = 1
+    ) -> None:
+        costs = np.where(graph.tail == graph.head, np.inf, costs)
+        tails, heads, cyclic = unsigned(graph.tail), unsigned(graph.head), _cyclic(graph, costs)
+        self.graph, self.paths = graph, ShortestPaths(graph, costs, searches)
+        self.outward, self.has_cycles = (
+            (unsigned(graph.first_out), heads, costs, cyclic),
+            cyclic.any(),
+        )
         self.logit = (
             None if theta is None else (tails, heads, theta * np.nan_to_num(costs, posinf=0))
         )
 
-    def bush(self, root: int, origins: NDArray) -> tuple[Ids, Array]:
-        """The links that lead from `origins` to `root`, and their shares."""
-        if not origins.size:
-            return np.empty(0, np.int32), np.empty(0)
-        nodes, size = self.through.size, self.outward[1].size
-        distance, hops = self.paths.distances(root), np.empty(nodes, np.int32)
-        links, shares = np.empty(size, np.int32), np.empty(size)
+    def bush(
+        self, node: int, origins: NDArray, distance: Array, known: tuple[Ids, Array] = NO_BUSH
+    ) -> tuple[Ids, Array]:
+        """The arcs that lead from `origins` to `node`, after those `known`, and their shares."""
+        graph, distance = self.graph, np.ascontiguousarray(distance)
+        ends, hops = graph.ends(node), np.full(distance.size, -1, np.int32)
         if self.has_cycles:
-            _count_hops.sized(0)(self.paths.inward, self.through, root, distance, hops)
-        detours = self.logit is not None
-        used = _list_links.sized(0)(
-            self.outward, self.through, root, origins, (distance, hops), detours, links, shares
-        )
-        links, shares = links[:used].copy(), shares[:used].copy()
+            _count_hops.sized(0)(self.paths.inward, graph.through, ends, distance, hops)
+        onward, state = np.where(graph.through, distance, np.inf), np.zeros(hops.size, np.uint8)
+        onward[ends], state[ends] = 0.0, _DONE
+        old_arcs, old_shares = known
+        state[graph.tail[old_arcs]] = _DONE
+        arcs, shares = np.empty(graph.tail.size, np.int32), np.empty(graph.tail.size)
+        labels, detours = (distance, onward, hops, state), self.logit is not None
+        used = _list_links.sized(0)(self.outward, origins, labels, detours, arcs, shares)
+        arcs, shares = np.append(old_arcs, arcs[:used]), np.append(old_shares, shares[:used])
         if self.logit is not None:
-            _share_by_logit.sized(0)(*self.logit, nodes, links, shares)
-        return links, shares
+            _share_by_logit.sized(0)(*self.logit, np.zeros(hops.size), arcs, shares)
+        return arcs, shares
 
 
-def _cyclic(network: Network, costs: Array) -> Mask:
-    """The links that may lie on a cycle whose cost is lost in a route's."""
-    free = (costs <= 2 * TIE * costs[costs < np.inf].sum()) & network.through[network.head]
+def _cyclic(graph: SearchGraph, costs: Array) -> Mask:
+    """The arcs that may lie on a cycle whose cost is lost in a route's."""
+    free = (costs <= 2 * TIE * costs[costs < np.inf].sum()) & graph.through[graph.head]
     if not free.any():
         return free
     from scipy.sparse.csgraph import connected_components
 
-    ends = network.tail[free], network.head[free]
-    graph = sp.csr_array((np.ones(free.sum()), ends), shape=(len(network.nodes),) * 2)
-    _, component = connected_components(graph, connection="strong")
-    return free & (component[network.tail] == component[network.head])
+    ends = graph.tail[free], graph.head[free]
+    matrix = sp.csr_array((np.ones(free.sum()), ends), shape=(graph.node.size,) * 2)
+    _, component = connected_components(matrix, connection="strong")
+    return free & (component[graph.tail] == component[graph.head])
 
 
 @kernel
@@ -106,12 +130,15 @@ def _is_shortest(here: float, cost: float, there: float) -> bool:
 
 
 @kernel
-def _count_hops(inward: tuple, through: Mask, root: int, distance: Array, hops: NDArray) -> None:
-    """Fill in the fewest links that a shortest route from each node has."""
+def _count_hops(
+    inward: tuple, through: Mask, ends: NDArray, distance: Array, hops: NDArray
+) -> None:
+    """Fill in the fewest links that a shortest route from each node has. They start as -1."""
     first, tails, costs = inward
     queue = np.empty(hops.size + 1, np.uint32)
-    hops[:] = -1
-    queue[0], hops[root], done, found = root, 0, 0, 1
+    for place in range(ends.size):
+        queue[place], hops[ends[place]] = ends[place], 0
+    done, found = 0, ends.size
     while done < found:
         node = queue[np.uint32(done)]
         done += 1
@@ -125,14 +152,7 @@ def _count_hops(inward: tuple, through: Mask, root: int, distance: Array, hops: 
 
 @kernel
 def _list_links(
-    outward: tuple,
-    through: Mask,
-    root: int,
-    origins: NDArray,
-    measures: tuple,
-    detours: bool,
-    links: NDArray,
-    shares: Array,
+    outward: tuple, origins: NDArray, labels: tuple, detours: bool, links: NDArray, shares: Array
 ) -> int:
     """Fill in one bush with even shares, and return its size.
 
@@ -140,14 +160,11 @@ def _list_links(
     listed, which leaves out what no trip reaches. With `detours`, any link that leads closer
     is taken.
     """
-    (first, heads, costs, cyclic), (distance, hops) = outward, measures
-    onward = np.empty(distance.size)
-    for node in range(distance.size):
-        onward[node] = distance[node] if through[node] or node == root else np.inf
     # A node is new, open while its next hops are searched, or done.
-    state, stop = np.zeros(distance.size, np.uint8), np.empty(distance.size, np.uint32)
+    (first, heads, costs, cyclic), (distance, onward, hops, state) = outward, labels
+    stop = np.empty(distance.size, np.uint32)
     stack, chosen = np.empty(heads.size + 2, np.uint32), np.empty(heads.size, np.uint32)
-    state[root], used = _DONE, 0
+    used = 0
     for origin in origins:
         stack[1], depth = origin, int(distance[origin] < np.inf)
         while depth:
@@ -178,10 +195,13 @@ def _list_links(
 
 @kernel
 def _share_by_logit(
-    tails: NDArray, heads: NDArray, penalties: Array, nodes: int, links: NDArray, shares: Array
+    tails: NDArray, heads: NDArray, penalties: Array, utility: Array, links: NDArray, shares: Array
 ) -> None:
-    """Fill in the shares that weigh each route of a bush by `exp(-penalty)`."""
-    utility, start = np.zeros(nodes), 0  # the log of the summed weights of a node's routes
+    """Fill in the shares that weigh each route of a bush by `exp(-penalty)`.
+
+    `utility` starts as zeros, and becomes the log of the summed weights of each node's routes.
+    """
+    start = 0
     while start < links.size:
         node, stop, best, total = tails[links[start]], start, -np.inf, 0.0
         while stop < links.size and tails[links[stop]] == node:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
@@ -16,23 +19,38 @@ from netrecover.inverse.linalg.gram import unsigned
 from netrecover.inverse.operators import Operator, as_operator
 from netrecover.parallel import cores, in_threads
 from netrecover.routing.bushes.bush_operator import PairOperator, compressed_operator
-from netrecover.routing.network import Ids, Network
+from netrecover.routing.network import Network
 from netrecover.routing.pairs import by_destination
 from netrecover.routing.routing import Routing
+from netrecover.routing.search_graph import Ids
 
 _WORTH_SWEEPING = 50_000  # cells; a smaller matrix is quicker in full
 
+NO_BUSH = np.empty(0, np.int32), np.empty(0)
+"""The arcs and shares of a destination that nobody goes to."""
+
 
 class Bushes(NamedTuple):
-    """One acyclic bush per destination zone `z`, in `links[starts[z]:starts[z + 1]]`.
+    """One acyclic bush per destination zone `z`, in `arcs[starts[z]:starts[z + 1]]`.
 
-    The links are grouped by tail, and a link's head is the destination or the tail of an earlier
-    group. The `shares` of a group sum to 1.
+    The arcs are those of the network's searched graph, grouped by tail. An arc's head is at the
+    destination or is the tail of an earlier group. The `shares` of a group sum to 1.
     """
 
     starts: NDArray[np.int64]
-    links: Ids
+    arcs: Ids
     shares: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence[tuple[Ids, Array]]) -> Bushes:
+        """The bushes with these arcs and shares."""
+        arcs, shares = zip(NO_BUSH, *parts, strict=True)
+        return cls(np.cumsum(list(map(len, arcs))), np.concatenate(arcs), np.concatenate(shares))
+
+    def parts(self) -> list[tuple[Ids, Array]]:
+        """Each bush's arcs and shares."""
+        spans = pairwise(self.starts.tolist())
+        return [(self.arcs[start:stop], self.shares[start:stop]) for start, stop in spans]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,34 +59,75 @@ class BushRouting(Routing):
 
     network: Network
     bushes: Bushes
+    _link_costs: Array
+
+    @classmethod
+    def from_bushes(
+        cls,
+        network: Network,
+        pairs: pd.MultiIndex,
+        bushes: Bushes,
+        link_costs: Array | None = None,
+        method: str = "logit",
+        **fields: object,
+    ) -> Self:
+        """The routing of `bushes`, which met these `link_costs`. `fields` are a subclass's own."""
+        costs = network.cost if link_costs is None else link_costs
+        return cls(
+            method, network.links, network.link_table, pairs, network, bushes, costs, **fields
+        )
+
+    @property
+    def link_costs(self) -> Array:
+        return self._link_costs.copy()
+
+    @property
+    def link_times(self) -> Array:
+        fixed = self.network.fixed_cost
+        return np.subtract(self._link_costs, fixed, self.network.time.copy(), where=fixed < np.inf)
+
+    def link_flows(self, trips: Array) -> Array:
+        return self.network.searched.to_links @ self.arc_flows(trips)
+
+    def route_sums(self, values: Array) -> Array:
+        return self.arc_sums(np.asarray(values)[self.network.searched.link])
+
+    def arc_flows(self, trips: Array) -> Array:
+        """The flow on each arc of the searched graph."""
+        trips, load = np.require(trips, float, ["C", "W"]), _load.sized(self.bushes.arcs.size)
+        parts = in_threads(lambda zones: load(*self._arrays, zones, trips), self._batches)
+        return np.sum(parts, axis=0)
+
+    def arc_sums(self, values: Array) -> Array:
+        """Each pair's mean sum of a value per arc along its routes."""
+        values, sums = np.array(values, float), np.zeros(len(self.pairs))
+        add = _add_along.sized(self.bushes.arcs.size)
+        in_threads(lambda zones: add(*self._arrays, zones, values, sums), self._batches)
+        return sums
+
+    def turn_rows(self, first_links: Positions, second_links: Positions) -> sp.csr_array:
+        # Past a link, where traffic goes next depends on its destination alone.
+        count, (starts, arcs, shares), graph = len(first_links), self.bushes, self.network.searched
+        picked = sp.eye_array(len(self.links), format="csr")[first_links]
+        rows = self._swept(picked.tocsc()).columns().tocoo()
+        by_zone = sp.csr_array((shares, arcs, starts), shape=(len(self.zones), graph.link.size))
+        turns = graph.turn_arcs(np.asarray(first_links), np.asarray(second_links))
+        onward = by_zone[:, turns].toarray() * (turns >= 0)
+        data = rows.data * onward[self.pairs.codes[1][rows.col], rows.row]
+        matrix = sp.csr_array((data, rows.coords), shape=(count, len(self.pairs)))
+        matrix.eliminate_zeros()
+        return matrix
 
     @cached_property
     def _matrix(self) -> sp.csc_array:
         return self._swept(sp.eye_array(len(self.links), format="csc")).columns()
 
-    def link_flows(self, trips: Array) -> Array:
-        trips, load = np.ascontiguousarray(trips, float), _load.sized(self.bushes.links.size)
-        parts = in_threads(lambda zones: load(*self._arrays, zones, trips), self._batches)
-        return np.sum(parts, axis=0)
+    def _turn_costs(self) -> Array | float:
+        penalty = self.network.searched.penalty
+        return self.arc_sums(penalty) if penalty.any() else 0.0
 
-    def route_sums(self, values: Array) -> Array:
-        values, sums = np.array(values, float), np.zeros(len(self.pairs))
-        add = _add_along.sized(self.bushes.links.size)
-        in_threads(lambda zones: add(*self._arrays, zones, values, sums), self._batches)
-        return sums
-
-    def turn_rows(self, first_links: Positions, second_links: Positions) -> sp.csr_array:
-        # Where traffic goes next depends on its destination alone, not on where it came from.
-        count, (starts, links, shares) = len(first_links), self.bushes
-        picked = sp.eye_array(len(self.links), format="csr")[first_links]
-        rows = self._swept(picked.tocsc()).columns().tocoo()
-        by_zone = sp.csr_array((shares, links, starts), shape=(len(self.zones), len(self.links)))
-        meet = self.network.head[first_links] == self.network.tail[second_links]
-        onward = by_zone[:, second_links].toarray() * meet
-        data = rows.data * onward[self.pairs.codes[1][rows.col], rows.row]
-        turns = sp.csr_array((data, rows.coords), shape=(count, len(self.pairs)))
-        turns.eliminate_zeros()
-        return turns
+    def _facts(self) -> dict[str, object]:
+        return self.network.searched.rule_counts()
 
     def _measure(self, link_rows: sp.csc_array, pair_rows: sp.csc_array) -> Operator:
         swept = self._swept(link_rows, pair_rows)
@@ -79,23 +138,26 @@ class BushRouting(Routing):
         self, link_rows: sp.csc_array, pair_rows: sp.csc_array | None = None
     ) -> PairOperator:
         pair_rows = sp.csc_array((0, len(self.pairs))) if pair_rows is None else pair_rows
-        return compressed_operator(*self._arrays, link_rows, pair_rows)
+        return compressed_operator(
+            *self._arrays, link_rows[:, self.network.searched.link], pair_rows
+        )
 
     @cached_property
     def _arrays(self) -> tuple[tuple, tuple, tuple]:
         """The bushes, the graph and the pairs by destination, as the kernels take them."""
         network, (starts, links, shares) = self.network, self.bushes
+        graph = network.searched
         order, first_pair = by_destination(self.pairs)
         zones = network.locate_zones(self.zones).astype(np.uint32)
         return (
             (starts, unsigned(links), shares),
-            (unsigned(network.tail), unsigned(network.head), len(network.nodes)),
+            (unsigned(graph.tail), unsigned(graph.head), graph.node.size),
             (first_pair, order.astype(np.uint32), zones[self.pairs.codes[0][order]]),
         )
 
     @property
     def _batches(self) -> list[Positions]:
-        count = min(cores(), 1 + self.bushes.links.size // 200_000)
+        count = min(cores(), 1 + self.bushes.arcs.size // 200_000)
         return np.array_split(np.arange(len(self.zones)), count)
 
 

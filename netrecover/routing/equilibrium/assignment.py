@@ -1,22 +1,24 @@
-"""Dial's Algorithm B: update the bushes, then shift flow within them until costs are equal."""
+"""Dial's Algorithm B: extend the bushes, then shift flow within them until costs are equal."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from netrecover.arrays import Array, Positions
 from netrecover.compiled import kernel
 from netrecover.errors import ConvergenceError
+from netrecover.inverse.linalg.gram import unsigned
 from netrecover.inverse.solver.newton import StallMonitor
-from netrecover.limits import check_size
 from netrecover.parallel import Progress, in_threads
-from netrecover.routing.bushes.shortest_paths import ShortestPaths
-from netrecover.routing.delay_curves import Delays
-from netrecover.routing.equilibrium.bush_update import Batch, Entries, Roads, Trips
+from netrecover.routing.bushes.routing import Bushes
+from netrecover.routing.bushes.shortest_paths import SEARCHES_PER_BUSH, ShortestPaths, in_batches
+from netrecover.routing.delay_curves import FLOW, TIME, Delays
+from netrecover.routing.equilibrium.bush_update import Batch, Trips
+from netrecover.routing.equilibrium.choices import Choices
 from netrecover.routing.equilibrium.flow_shift import equalise
 from netrecover.routing.equilibrium.proportionality import likeliest_flows
 from netrecover.routing.network import Network
@@ -24,7 +26,6 @@ from netrecover.routing.network import Network
 LEAST_GAP = 1e-14
 """Below this a gap is lost in rounding."""
 
-_LINKS_PER_BATCH = 300_000
 _SWEEPS = 8
 _EXTRAPOLATIONS = 6
 # Sweeps end once the bushes' own excess cost is this share of the gap: new links then gain more.
@@ -36,130 +37,179 @@ _MARGIN = 0.2
 _LEAST_SHARE = 1e-6
 
 
+@dataclass(eq=False)
+class Traffic:
+    """One class's bushes, with their flows in passenger car units."""
+
+    network: Network
+    batches: list[Batch]
+
+    @classmethod
+    def of(cls, network: Network, nodes: Positions, trips: Trips, start: list[tuple]) -> Traffic:
+        """The `trips` to these nodes, loaded on the arcs and shares of each one's `start`."""
+
+        def batch(span: Positions) -> Batch:
+            first = trips.starts[span[0] : span[-1] + 2]
+            listed = slice(first[0], first[-1])
+            own = Trips(
+                first - first[0], trips.origins[listed], network.pcu * trips.amounts[listed]
+            )
+            starts, arcs, shares = Bushes.joined(start[span[0] : span[-1] + 1])
+            made = Batch(network.searched, nodes[span], own, starts, unsigned(arcs))
+            made.load(shares)
+            return made
+
+        kernel.worthwhile(nodes.size * network.tail.size)
+        return cls(network, in_threads(batch, in_batches(np.arange(nodes.size), network.searched)))
+
+    @property
+    def arc_flows(self) -> Array:
+        return sum(
+            (batch.totals for batch in self.batches), np.zeros(self.network.searched.link.size)
+        )
+
+    @property
+    def link_flows(self) -> Array:
+        return self.network.searched.to_links @ self.arc_flows
+
+    def arc_costs(self, times: Array) -> Array:
+        return self.network.searched.arc_costs(times + self.network.fixed_cost)
+
+    def total_cost(self, costs: Array) -> float:
+        flows = self.arc_flows
+        return float(flows[flows > 0] @ costs[flows > 0])
+
+    def search(self, costs: Array, slack: float | None = None) -> float:
+        """The relative gap at these arc costs. Given a `slack`, the bushes are extended too."""
+        searches = SEARCHES_PER_BUSH * sum(batch.nodes.size for batch in self.batches)
+        paths = ShortestPaths(self.network.searched, costs, searches)
+
+        def least_cost(batch: Batch) -> float:
+            distances = paths.table(batch.nodes)
+            if slack is not None:
+                batch.extend(distances, costs, slack)
+            return batch.least_cost(distances)
+
+        total, least = self.total_cost(costs), sum(in_threads(least_cost, self.batches))
+        return max(total - least, 0.0) / total if total else 0.0
+
+
 class Assignment:
-    """Trips on their way to equilibrium.
+    """The trips of all classes on their way to equilibrium.
+
+    A *priced link* is a link with one fixed cost: its weighted length and toll, and the penalty of
+    the turn on to it. Classes and turns that pay the same for a link share one.
 
     Attributes
     ----------
-    batches
-        The bushes of the destinations that have trips.
-    delays
-        The links, with their present flows and costs.
+    table
+        The links, with their present flows and times.
     iterations
-        How often the bushes have been grown and equalised.
+        How often flow has been shifted within the bushes.
     """
 
-    def __init__(self, network: Network, delays: Delays, roots: Positions, trips: Trips) -> None:
-        cells = roots.size * len(network.nodes)
-        check_size("table cells", cells, "The equilibrium, with a cell per destination and node,")
-        self.network, self.delays, self.roots, self.trips = network, delays, roots, trips
-        self.roads = Roads.of(network)
-        self.batches: list[Batch] = []
-        self.iterations = 0
-        count = min(roots.size, 1 + roots.size * network.tail.size // _LINKS_PER_BATCH)
-        self._spans = list(pairwise(np.linspace(0, roots.size, count + 1).astype(int)))
+    def __init__(self, classes: list[Traffic], delays: Delays, progress: Progress | None) -> None:
+        self.classes, self.delays, self.iterations = classes, delays, 0
+        self._progress, self._stage, self._done = progress, "Finding the equilibrium", 0.0
+        self._batches = [batch for traffic in classes for batch in traffic.batches]
+        links = [traffic.network.searched.link for traffic in classes]
+        fixed = [traffic.arc_costs(np.zeros(traffic.network.tail.size)) for traffic in classes]
+        prices, codes = np.unique(np.concatenate(fixed), return_inverse=True)
+        keys, priced = np.unique(
+            np.concatenate(links).astype(np.int64) * prices.size + codes, return_inverse=True
+        )
+        self._link, self._fixed = (
+            (keys // prices.size).astype(np.uint32),
+            prices[keys % prices.size],
+        )
+        by_class = np.split(priced.astype(np.uint32), np.cumsum(list(map(len, links)))[:-1])
+        self._priced = [
+            own for own, traffic in zip(by_class, classes, strict=True) for _ in traffic.batches
+        ]
+        self._trips = sum(batch.trips.amounts.sum() for batch in self._batches)
+        self._add_up()
 
-    def initialise(self, shares: Entries, costs: Array) -> None:
-        """Load the trips by the earlier `shares`, and by the shortest routes where those end."""
-        # A little is added so that links of no cost also lead to a nearer node.
-        search = self._search(costs + 1e-12 * (costs[costs < np.inf].sum() or 1))
+    def solve(self, target: float, first_times: Array | None, proportional: bool) -> list[float]:
+        """Reach a relative gap of `target` in every class, and give the gaps reached.
 
-        def batch(span: tuple[int, int]) -> Batch:
-            low, high = span
-            earlier, keys = Entries(shares.starts[low : high + 1], *shares[1:]), search(span)
-            for key, (begin, end) in zip(keys, pairwise(earlier.starts), strict=True):
-                key[self.roads.tails[shares.links[begin:end]]] = np.arange(begin - end, 0)
-            keys[np.arange(high - low), self.roots[low:high]] = -np.inf
-            trips = Trips(self.trips.starts[low : high + 1], *self.trips[1:])
-            orders = np.argsort(keys, axis=1).astype(np.uint32)
-            return Batch(self.roads, trips, orders, earlier).grown(costs)[0]
-
-        self.batches = in_threads(batch, self._spans)
-        self._load()
-
-    def solve(self, target: float, progress: Progress | None = None) -> float:
-        """Reach a relative gap of `target` with shares in proportion, and give the gap reached."""
-        for gap, idle in self._iterate(target, progress):
-            if gap <= (target if idle >= 5 else _MARGIN * target):
-                break
-        if progress:
-            progress("Sharing routes in proportion", 1.0)
-        self._make_proportional(gap, target)
-        if (gap := self.gap()) > target:
-            for bound, _ in self._iterate(target, None):
-                if bound <= target and (gap := self.gap()) <= target:
-                    break
-        return gap
-
-    def gap(self) -> float:
-        """The share of the total cost that trips would save on the shortest routes."""
-        search, (starts, origins, amounts) = self._search(self.delays.costs), self.trips
-
-        def cheapest(span: tuple[int, int]) -> float:
-            low, high = span
-            bush = np.repeat(np.arange(high - low), np.diff(starts[low : high + 1]))
-            listed = slice(starts[low], starts[high])
-            costs = search(span)[bush, origins[listed]]
-            return float(amounts[listed] @ np.where(costs < np.inf, costs, 0))
-
-        return self._relative(sum(in_threads(cheapest, self._spans)))
-
-    def entries(self) -> Entries:
-        """All the bushes, end to end."""
-        return Entries.joined([batch.entries for batch in self.batches])
-
-    def core(self) -> tuple[Entries, list[Positions]]:
-        """The entries on which trips have a choice, and their places in each batch."""
-        found = in_threads(Batch.core, self.batches)
-        return Entries.joined([core for core, _ in found]), [places for _, places in found]
-
-    def _iterate(self, target: float, progress: Progress | None) -> Iterator[tuple[float, int]]:
-        """Improve the flows for as long as the caller asks, giving the gap within the bushes.
-
-        The bushes may lack a shorter route, so that is a lower bound on the true gap. With it
-        comes the number of iterations since it last fell.
+        Trips that have no route yet start on the shortest at `first_times`, or at free flow.
         """
-        gaps, monitor = [], StallMonitor(_PATIENCE, 0.9)
+        warm = self.table[:, FLOW].any()
+        if any(batch.stranded for batch in self._batches):
+            self._route_stranded(self.table[:, TIME] if first_times is None else first_times)
+        if not self._total_cost():
+            return [0.0] * len(self.classes)
+        if warm:
+            self._equalise(_ENOUGH * target)
+        if proportional:
+            gap = self._iterate(target, _MARGIN * target)
+            self._report("Sharing routes in proportion", 1.0)
+            self._make_proportional(gap, target)
+        else:
+            self._iterate(target, target)
+        while max(gaps := self._gaps()) > target:
+            self._equalise(_ENOUGH * max(gaps))
+            self._iterate(target, target)
+        return gaps
+
+    def _route_stranded(self, times: Array) -> None:
+        self._report("Finding routes", 0.0)
+        for traffic in self.classes:
+            costs = traffic.arc_costs(times)
+            # A little is added so that arcs of no cost also lead to a nearer vertex.
+            traffic.search(costs + 1e-12 * (costs[costs < np.inf].sum() or 1), 0.0)
+        choices = Choices.of(self._batches, self._priced)
+        self._load(choices, choices.shares(choices.flows))
+
+    def _iterate(self, target: float, aim: float) -> float:
+        """Improve the flows until the gap is at most `aim`, or `target` if progress is slow."""
+        monitor, first = StallMonitor(_PATIENCE, 0.9), None
         while True:
-            gaps.append(self._relative(self._grow(self.delays.costs)))
-            stalled = monitor.stalled(gaps[-1])
-            yield gaps[-1], monitor.idle
-            if stalled:
+            gap = self._extend(target, 0.0)
+            if monitor.stalled(gap) or self.iterations > 50 * _PATIENCE:
                 raise ConvergenceError(
-                    f"The equilibrium did not converge: its relative gap stays at {self.gap():.1e} "
+                    f"The equilibrium did not converge: its relative gap stays at {gap:.1e} "
                     f"after {self.iterations:,} iterations. Ask for a larger gap, or check that "
                     "the capacities are in the units and for the period of the demand."
                 )
-            if progress:
-                done = np.interp(-np.log(min(gaps)), -np.log([gaps[0], _MARGIN * target]), [0, 1])
-                progress(f"Finding the equilibrium (gap {gaps[-1]:.0e})", float(done))
-            self._equalise(_ENOUGH * gaps[-1] * self.delays.total_cost())
+            if gap <= (target if monitor.idle >= 5 else aim):
+                return gap
+            first = first or gap
+            done = np.interp(-np.log(gap), -np.log([first, aim]), [0, 1])
+            self._report(f"Finding the equilibrium (gap {gap:.0e})", float(done))
+            self._equalise(_ENOUGH * gap)
 
-    def _grow(self, costs: Array, slack: float = 0.0) -> float:
-        """Renew the bushes, and give the cost of all trips on the cheapest routes in them."""
-        # With slack, a link of no cost must not hide a tie behind its tail.
-        lengths = np.maximum(costs, slack)
-        grown = in_threads(lambda batch: batch.sorted(lengths).grown(costs, slack), self.batches)
-        self.batches = [batch for batch, _ in grown]
-        return sum(cheapest for _, cheapest in grown)
+    def _extend(self, target: float, slack: float) -> float:
+        """Add the shortest routes to the bushes, and give the worst class's gap."""
+        # Arcs of no cost get a little, so that following the shortest exits leads round no cycle.
+        least = max(1e-3 * target, LEAST_GAP) * self._total_cost() / self._trips
+        costs = (np.maximum(own.arc_costs(self.table[:, TIME]), least) for own in self.classes)
+        return max(own.search(cost, slack) for own, cost in zip(self.classes, costs, strict=True))
+
+    def _gaps(self) -> list[float]:
+        return [traffic.search(traffic.arc_costs(self.table[:, TIME])) for traffic in self.classes]
 
     def _equalise(self, enough: float) -> None:
-        """Shift flow within the bushes until their own excess cost is at most `enough`."""
-        core, places = self.core()
-        given = *core, *self.roads[:2], self.roads.through.size, self.delays.table, enough
-        sweep = partial(equalise.sized(core.links.size * _SWEEPS), *given, _SWEEPS)
+        """Shift flow within the bushes until their own relative gap is at most `enough`."""
+        choices, enough = Choices.of(self._batches, self._priced), enough * self._total_cost()
+        flows, links = choices.flows.copy(), choices.links
+        graph = choices.first, choices.heads, self._link[links], self._fixed[links]
+        sweep = partial(
+            equalise.sized(flows.size * _SWEEPS), graph, flows, self.table, enough, _SWEEPS
+        )
         excess = sweep()
         for _ in range(_EXTRAPOLATIONS):
-            before = core.flows.copy()
+            self._report()
+            before = flows.copy()
             if excess <= enough or (excess := sweep()) <= enough:
                 break
-            excess = self._extrapolate(places, core.flows, core.flows - before, sweep, excess)
-        self._put(places, core.flows)
+            excess = self._extrapolate(choices, flows, flows - before, sweep, excess)
+        self._load(choices, choices.shares(flows))
         self.iterations += 1
 
     def _extrapolate(
         self,
-        places: list[Positions],
+        choices: Choices,
         flows: Array,
         drift: Array,
         sweep: Callable[[], float],
@@ -170,56 +220,56 @@ class Assignment:
         Two pairs that share a jammed link can only trade places on it in tiny turns, and might
         need millions of sweeps to finish the trade. Gives the excess cost that is left.
         """
-        start = best = flows.copy()
-        least, totals = self.delays.objective(), self.delays.flows
+        links, fixed, table = self._link[choices.links], self._fixed[choices.links], self.table
+        start, best, totals = flows.copy(), (flows.copy(), table.copy()), table[:, FLOW].copy()
+        least = self.delays.integral(totals) + fixed @ flows
         for length in 4.0 ** np.arange(1, 25):
-            self._put(places, np.maximum(start + length * drift, 0))
-            flows[:] = np.concatenate(
-                [batch.entries.flows[at] for batch, at in zip(self.batches, places, strict=True)]
-            )
-            left, objective = sweep(), self.delays.objective()
+            flows[:] = choices.loaded(choices.shares(np.maximum(start + length * drift, 0)))
+            table[:] = self.delays.table(totals + np.bincount(links, flows - start, totals.size))
+            left = sweep()
+            objective = self.delays.integral(table[:, FLOW]) + fixed @ flows
             if objective > least * (1 + LEAST_GAP):
                 break
             # Near the end a gain is lost in the objective's rounding, but not in the excess.
             if objective < least * (1 - LEAST_GAP) or left < excess:
-                best, least, totals, excess = flows.copy(), objective, self.delays.flows, left
-        flows[:] = best
-        self.delays.carry(totals)
+                best, least, excess = (flows.copy(), table.copy()), objective, left
+        flows[:], table[:] = best
         return excess
 
     def _make_proportional(self, gap: float, target: float) -> None:
         """Spread the trips in proportion over all routes that the present `gap` leaves tied."""
-        costs, trip_cost = self.delays.costs, self.delays.total_cost() / self.trips.amounts.sum()
+        trip_cost = self._total_cost() / self._trips
         # The gap bounds the error in the objective, which is quadratic in that of the costs.
         slack = 0.3 * trip_cost * np.sqrt(max(gap, LEAST_GAP))
-        if slack == 0:
-            return
-        self._grow(costs, slack)
-        # A link need keep its flow only as closely as its cost depends on it.
-        give = self.delays.room(0.01 * target * trip_cost)
-        core, places = self.core()
-        if core.links.size:
-            tolerance = max(3 * target, 1e-8)
-            flows = likeliest_flows(core, self.roads, costs * (5 / slack), give, tolerance)
-            self._put(places, flows, _LEAST_SHARE)
+        self._extend(target, slack)
+        choices = Choices.of(self._batches, self._priced)
+        if choices.flows.size:
+            costs = self.table[self._link, TIME] + self._fixed
+            # A link need keep its flow only as closely as its cost depends on it.
+            give = self.delays.room(self.table[:, FLOW], 0.01 * target * trip_cost)[self._link]
+            flows = likeliest_flows(choices, costs * (5 / slack), give, max(3 * target, 1e-8))
+            self._load(choices, choices.shares(flows, _LEAST_SHARE))
 
-    def _put(self, places: list[Positions], flows: Array, least_share: float = 0.0) -> None:
-        """Load the trips in the proportions of new `flows` for the core."""
-        parts = np.split(flows, np.cumsum([place.size for place in places])[:-1])
-        for batch, place, part in zip(self.batches, places, parts, strict=True):
-            batch.entries.flows[place] = part
-        self._load(least_share)
+    def _load(self, choices: Choices, shares: Array) -> None:
+        """Load the trips again, with new shares where they have a choice."""
 
-    def _load(self, least_share: float = 0.0) -> None:
-        parts = in_threads(lambda batch: batch.load(least_share), self.batches)
-        self.delays.carry(sum(parts, np.zeros(self.roads.tails.size)))
+        def load(job: tuple[Batch, tuple]) -> None:
+            batch, (places, entries) = job
+            batch.flows[:] = 1.0
+            batch.flows[places] = shares[entries]
+            batch.load(batch.flows)
 
-    def _relative(self, cheapest: float) -> float:
-        total = self.delays.total_cost()
-        return max(float(total - cheapest) / total, 0.0) if total else 0.0
+        in_threads(load, zip(self._batches, choices.members, strict=True))
+        self._add_up()
 
-    def _search(self, costs: Array) -> Callable[[tuple[int, int]], Array]:
-        """A function that gives the least cost from every node to each root of a span."""
-        paths = ShortestPaths(self.network, costs)
-        kernel.worthwhile(self.roots.size * costs.size)
-        return lambda span: np.array([paths.distances(root) for root in self.roots[slice(*span)]])
+    def _add_up(self) -> None:
+        self.table = self.delays.table(np.sum([own.link_flows for own in self.classes], axis=0))
+
+    def _total_cost(self) -> float:
+        return sum(own.total_cost(own.arc_costs(self.table[:, TIME])) for own in self.classes)
+
+    def _report(self, stage: str = "", done: float = 0.0) -> None:
+        """Tell of progress. Without arguments, say the same again, to show that work goes on."""
+        self._stage, self._done = stage or self._stage, max(self._done, done)
+        if self._progress:
+            self._progress(self._stage, self._done)

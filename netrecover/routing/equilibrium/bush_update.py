@@ -1,36 +1,27 @@
-"""The bushes of an assignment while they change: growing, pruning and loading them.
+"""The bushes of an assignment while they change: loading, pruning and extending them.
 
-A bush lists its links node by node, nearest to the destination first, so that a sweep from the
-front finds costs and a sweep from the back loads trips.
+A bush lists its arcs vertex by vertex, nearest to the destination first, so that a sweep from the
+front finds costs and a sweep from the back loads trips. It holds only what its trips can reach.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Positions
 from netrecover.compiled import kernel
 from netrecover.inverse.linalg.gram import unsigned
-from netrecover.routing.network import Network
+from netrecover.routing.bushes.routing import Bushes
+from netrecover.routing.search_graph import SearchGraph
 
-
-class Roads(NamedTuple):
-    """The network. Links `first[v]` up to `first[v + 1]` leave node `v`."""
-
-    tails: NDArray[np.uint32]
-    heads: NDArray[np.uint32]
-    first: NDArray[np.uint32]
-    through: NDArray[np.bool_]
-
-    @classmethod
-    def of(cls, network: Network) -> Roads:
-        tails, heads, first = map(unsigned, (network.tail, network.head, network.first_out))
-        return cls(tails, heads, first, network.through)
+_NEW, _OPEN, _DONE, _LISTED = range(4)
+_ROUNDING = 2e-15
+# Added to each flow, so that a product of many small shares cannot underflow and cut a route off.
+LEAST_FLOW = 1e-200
 
 
 class Trips(NamedTuple):
@@ -41,231 +32,206 @@ class Trips(NamedTuple):
     amounts: Array
 
 
-class Entries(NamedTuple):
-    """Links with their flows. Those of bush `k` are at `starts[k]:starts[k + 1]`."""
-
-    starts: NDArray[np.int64]
-    links: NDArray[np.uint32]
-    flows: Array
-
-    @classmethod
-    def joined(cls, parts: list[Entries]) -> Entries:
-        none = cls(np.zeros(1, np.int64), np.empty(0, np.uint32), np.empty(0))
-        starts, links, flows = zip(none, *parts, strict=True)
-        sizes = np.concatenate([[0], *map(np.diff, starts)])
-        return cls(np.cumsum(sizes), np.concatenate(links), np.concatenate(flows))
-
-    def split(self, size: int) -> list[Entries]:
-        """Runs of whole bushes, each with about `size` entries."""
-        cuts = np.searchsorted(self.starts, np.arange(0, self.links.size, size))
-        parts = []
-        for low, high in pairwise(np.union1d(cuts, [self.starts.size - 1])):
-            starts = self.starts[low : high + 1]
-            listed = slice(starts[0], starts[-1])
-            parts.append(Entries(starts - starts[0], self.links[listed], self.flows[listed]))
-        return parts
-
-
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Batch:
-    """The bushes of a few destinations: as many as one thread takes at a time.
+    """The bushes of one class to some destinations: as many as one thread takes at a time.
 
     Attributes
     ----------
-    orders
-        A row of nodes per bush. The destination is first, and every link leads to an earlier node.
+    nodes
+        Each bush's destination.
+    starts, arcs, flows
+        The bushes' entries. Those of bush `k` are at `starts[k]:starts[k + 1]`.
+    totals
+        The flow on each arc of the graph.
+    stranded
+        The trips that start outside their bush.
     """
 
-    roads: Roads
+    graph: SearchGraph
+    nodes: Positions
     trips: Trips
-    orders: NDArray[np.uint32]
-    entries: Entries
+    starts: NDArray[np.int64]
+    arcs: NDArray[np.uint32]
+    flows: Array = field(init=False)
+    totals: Array = field(init=False)
+    stranded: float = field(init=False)
 
-    def sorted(self, costs: Array) -> Batch:
-        """With nodes in the order of their dearest used route, which lets shortcuts in."""
-        depths = np.empty(self.orders.shape)
-        _depths.sized(self._work)(*self._arrays[:2], self.orders, costs, depths)
-        # Stable, so that links of no cost keep their direction.
-        moves = np.argsort(depths, axis=1, kind="stable")
-        return replace(self, orders=np.take_along_axis(self.orders, moves, axis=1))
+    def load(self, shares: Array) -> None:
+        """Send the trips down the bushes by these shares of the entries, which become the flows."""
+        self.flows, self.totals = shares, np.zeros(self.graph.tail.size)
+        self.stranded = _load.sized(self.work)(*self.arrays, self.totals)
 
-    def grown(self, costs: Array, slack: float = 0.0) -> tuple[Batch, float]:
-        """With the links in use, each node's best exit, and those within `slack` of the best.
+    def extend(self, distances: Array, costs: Array, slack: float) -> None:
+        """Drop the unused arcs, and add the shortest routes and those within `slack` of them."""
+        graph, room = self.graph, self.nodes.size * self.graph.tail.size
+        new = np.zeros_like(self.starts), np.empty(room, np.uint32), np.empty(room)
+        vertices = unsigned(graph.first_out), graph.through, graph.node, self.nodes
+        # With slack, an arc of no cost must not hide a tie behind its tail.
+        prices = np.ascontiguousarray(distances), costs, np.maximum(costs, slack), slack
+        _extend.sized(self.work)(*self.arrays, vertices, prices, new)
+        self.starts, size = new[0], new[0][-1]
+        self.arcs, self.flows = new[1][:size].copy(), new[2][:size].copy()
 
-        Also gives what the trips would cost on the cheapest routes of the new bushes.
-        """
-        room = len(self.orders) * self.roads.tails.size
-        starts = np.zeros(len(self.orders) + 1, np.int64)
-        links, flows = np.empty(room, np.uint32), np.empty(room)
-        new = starts, links, flows
-        cheapest = _grow.sized(self._work)(*self._arrays, self.orders, costs, slack, new)
-        entries = Entries(starts, links[: starts[-1]].copy(), flows[: starts[-1]].copy())
-        return replace(self, entries=entries), cheapest
+    def least_cost(self, distances: Array) -> float:
+        """What the trips that have a route would cost on the shortest ones."""
+        starts, origins, amounts = self.trips
+        costs = distances[np.repeat(np.arange(self.nodes.size), np.diff(starts)), origins]
+        return float(amounts @ np.where(costs < np.inf, costs, 0))
 
-    def load(self, least_share: float = 0.0) -> Array:
-        """Send the trips down the bushes in the present proportions, and give the link flows.
-
-        An exit that has less than `least_share` of its node's flow loses it to the others.
-        """
-        totals = np.zeros(self.roads.tails.size)
-        _load.sized(self._work)(*self._arrays, least_share, totals)
-        return totals
-
-    def core(self) -> tuple[Entries, NDArray[np.int64]]:
-        """The links on which trips have a choice, and their places among the entries."""
-        starts = np.zeros(len(self.orders) + 1, np.int64)
-        places = np.empty(self.entries.links.size, np.int64)
-        _find_cores.sized(self._work)(*self._arrays, starts, places)
-        places = places[: starts[-1]].copy()
-        return Entries(starts, self.entries.links[places], self.entries.flows[places]), places
+    def in_use(self) -> Bushes:
+        """The arcs that have flow, with their shares."""
+        starts, arcs, shares = map(np.zeros_like, (self.starts, self.arcs, self.flows))
+        _list_shares.sized(self.work)(*self.arrays[:2], (starts, arcs, shares))
+        return Bushes(starts, arcs[: starts[-1]].view(np.int32), shares[: starts[-1]])
 
     @property
-    def _arrays(self) -> tuple[tuple, tuple, tuple]:
-        return tuple(self.entries), tuple(self.roads), tuple(self.trips)
+    def arrays(self) -> tuple[tuple, tuple, tuple]:
+        """The entries, the graph and the trips, as the kernels take them."""
+        graph = unsigned(self.graph.tail), unsigned(self.graph.head), self.graph.node.size
+        return (self.starts, self.arcs, self.flows), graph, tuple(self.trips)
 
     @property
-    def _work(self) -> int:
-        return len(self.orders) * self.roads.tails.size
+    def work(self) -> int:
+        return self.nodes.size * self.graph.tail.size
 
 
 @kernel
-def _depths(entries: tuple, roads: tuple, orders: NDArray, costs: Array, depths: Array) -> None:
-    (starts, links, flows), (tails, heads, _, through) = entries, roads
-    nodes = orders.shape[1]
-    depth = np.zeros(nodes)
-    for bush in range(orders.shape[0]):
-        depth[:] = np.inf
-        depth[orders[bush, 0]] = 0.0
-        used = -1  # the last node seen to have flow
-        for entry in range(starts[bush], starts[bush + 1]):
-            link = links[entry]
-            node, cost = tails[link], costs[link] + depth[heads[link]]
-            if flows[entry] > 0:
-                depth[node] = max(depth[node], cost) if used == node else cost
-                used = node
-            elif used != node:
-                depth[node] = min(depth[node], cost)
-        depths[bush, 0] = 0.0
-        for place in range(1, nodes):
-            node = orders[bush, place]
-            depths[bush, place] = depth[node] if through[node] else np.inf
-
-
-@kernel
-def _grow(
-    entries: tuple,
-    roads: tuple,
-    trips: tuple,
-    orders: NDArray,
-    costs: Array,
-    slack: float,
-    new: tuple,
-) -> float:
-    (old_starts, old_links, old_flows), (tails, heads, first, through) = entries, roads
-    (trip_starts, origins, amounts), (starts, links, flows) = trips, new
-    nodes = orders.shape[1]
-    # `onward` stays infinite at nodes that come later in the order, or may not be passed.
-    least, onward, carried = np.zeros(nodes), np.zeros(nodes), np.zeros(tails.size)
-    size, cheapest = 0, 0.0
-    for bush in range(orders.shape[0]):
-        for entry in range(old_starts[bush], old_starts[bush + 1]):
-            carried[old_links[entry]] = old_flows[entry]
-        onward[:] = np.inf
-        onward[orders[bush, 0]] = 0.0
-        for place in range(1, nodes):
-            node = orders[bush, place]
-            low, best = np.inf, -1
-            for link in range(first[node], first[node + 1]):
-                cost = costs[link] + onward[heads[link]]
-                best = link if cost < low else best
-                low = min(cost, low)
-            for link in range(first[node], first[node + 1]):
-                near = costs[link] + onward[heads[link]] < low + slack
-                # Written always and kept if wanted: a branch here cannot be predicted.
-                links[size], flows[size] = link, carried[link]
-                size += (link == best) | (carried[link] > 0) | near
-                carried[link] = 0.0
-            least[node] = low
-            if through[node]:
-                onward[node] = low
-        starts[bush + 1] = size
-        for trip in range(trip_starts[bush], trip_starts[bush + 1]):
-            if least[origins[trip]] < np.inf:
-                cheapest += amounts[trip] * least[origins[trip]]
-    return cheapest
-
-
-@kernel
-def _load(entries: tuple, roads: tuple, trips: tuple, least_share: float, totals: Array) -> None:
-    (starts, links, flows), (tails, heads, _, through) = entries, roads
-    (trip_starts, origins, amounts), nodes = trips, through.size
-    passing = np.zeros(nodes)
+def _load(entries: tuple, graph: tuple, trips: tuple, totals: Array) -> float:
+    (starts, arcs, flows), (tails, heads, size), (first, origins, amounts) = entries, graph, trips
+    passing, left, stranded = np.empty(size), np.empty(size), 0.0
     for bush in range(starts.size - 1):
-        passing[:] = 0.0
-        for trip in range(trip_starts[bush], trip_starts[bush + 1]):
-            passing[origins[trip]] += amounts[trip]
-        end = starts[bush + 1]
-        while end > starts[bush]:
-            begin = end - 1
-            node, before = tails[links[begin]], flows[begin]
-            while begin > starts[bush] and tails[links[begin - 1]] == node:
-                begin -= 1
-                before += flows[begin]
-            if begin + 1 == end or before <= 0:
-                flows[begin] = passing[node]
-            else:
-                kept = 0.0
-                for entry in range(begin, end):
-                    flows[entry] *= flows[entry] >= least_share * before
-                    kept += flows[entry]
-                for entry in range(begin, end):
-                    flows[entry] = passing[node] * (flows[entry] / kept)
-            for entry in range(begin, end):
-                passing[heads[links[entry]]] += flows[entry]
-                totals[links[entry]] += flows[entry]
-            end = begin
+        for vertex in range(size):
+            passing[vertex], left[vertex] = 0.0, 1.0
+        for trip in range(first[bush], first[bush + 1]):
+            passing[origins[trip]] = amounts[trip]
+        for back in range(starts[bush + 1] - starts[bush]):
+            entry = np.uint64(starts[bush + 1] - 1 - back)
+            arc = arcs[entry]
+            flow = passing[tails[arc]] * flows[entry]
+            flow += LEAST_FLOW * (flow > 0)
+            flows[entry], left[tails[arc]] = flow, 0.0
+            passing[heads[arc]] += flow
+            totals[arc] += flow
+        for trip in range(first[bush], first[bush + 1]):
+            stranded += amounts[trip] * left[origins[trip]]
+    return stranded
 
 
 @kernel
-def _find_cores(
-    entries: tuple, roads: tuple, trips: tuple, core_starts: NDArray, places: NDArray
+def _extend(
+    entries: tuple, graph: tuple, trips: tuple, vertices: tuple, prices: tuple, new: tuple
 ) -> None:
-    """List the entries between each fork that trips reach and the node where its routes rejoin.
+    """Write the `new` bushes: the used arcs, and shorter routes that branch off them.
 
-    Here a node goes by its rank in the bush. `rejoin` is the first node on all its routes: its
-    immediate post-dominator.
+    As in Algorithm B, the `longest` used route from a vertex orders the vertices, and a new route
+    must lead down that order. So no cycle can form. An unused vertex ranks with its highest head.
     """
-    (starts, links, _), (tails, heads, _, through) = entries, roads
-    (trip_starts, origins, _), nodes = trips, through.size
-    rank, rejoin = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
-    until, exits = np.zeros(nodes, np.int64), np.zeros(nodes, np.int64)
-    size = 0
-    for bush in range(starts.size - 1):
-        rank[:] = 0
-        count = 0
-        for entry in range(starts[bush], starts[bush + 1]):
-            node, other = tails[links[entry]], rank[heads[links[entry]]]
-            if rank[node] == 0:
-                count += 1
-                rank[node], rejoin[count], exits[count] = count, other, 0
-            exits[count] += 1
-            while other != rejoin[count]:
-                if other > rejoin[count]:
-                    other = rejoin[other]
-                else:
-                    rejoin[count] = rejoin[rejoin[count]]
+    (starts, arcs, flows), (tails, heads, size), (first_trip, origins, _) = entries, graph, trips
+    (first, through, node, roots), (distances, costs, lengths, slack) = vertices, prices
+    new_starts, new_arcs, new_flows = new
+    onward, longest, bound = np.empty(size), np.empty(size), np.empty(size)
+    state, tight = np.empty(size, np.uint8), np.empty(size, np.uint8)
+    best, order = np.empty(size, np.uint32), np.empty(size, np.uint32)
+    # A vertex's exits are those of the pool from its `begin` up to its `end`.
+    begin, end = np.empty(size, np.uint32), np.empty(size, np.uint32)
+    pool, pool_flows = np.empty(2 * tails.size + 1, np.uint32), np.empty(2 * tails.size + 1)
+    stack, listed = np.empty(tails.size + 2, np.uint32), 0
+    for bush in range(roots.size):
+        distance, root = distances[bush], roots[bush]
+        for vertex in range(size):
+            arrived = node[vertex] == root
+            onward[vertex] = distance[vertex] if through[vertex] or arrived else np.inf
+            longest[vertex] = 0.0 if arrived else np.inf
+            state[vertex], tight[vertex] = _LISTED * arrived, 0
 
-        # Some trips' choice stays open until this rank. Past `nodes`, no trips come this way.
-        until[:] = nodes + 1
-        for trip in range(trip_starts[bush], trip_starts[bush + 1]):
-            until[rank[origins[trip]]] = nodes
-        for entry in range(starts[bush + 1] - 1, starts[bush] - 1, -1):
-            here, there = rank[tails[links[entry]]], rank[heads[links[entry]]]
-            if exits[here] > 1 and until[here] <= nodes:
-                until[here] = min(until[here], rejoin[here])
-            until[there] = min(until[there], until[here])
+        pooled, count, last = 0, 0, size
+        for entry in range(np.uint64(starts[bush]), np.uint64(starts[bush + 1])):
+            if flows[entry] > 0:
+                arc = arcs[entry]
+                tail, head = tails[arc], heads[arc]
+                reach = lengths[arc] + longest[head]
+                if tail != last:
+                    order[np.uint32(count)], begin[tail], state[tail] = tail, pooled, _DONE
+                    longest[tail], last, count = reach, np.int64(tail), count + 1
+                longest[tail] = max(longest[tail], reach)
+                tight[tail] |= costs[arc] + onward[head] <= distance[tail] * (1 + _ROUNDING)
+                pool[np.uint32(pooled)], pool_flows[np.uint32(pooled)] = arc, flows[entry]
+                pooled += 1
+                end[tail] = pooled
+        for trip in range(first_trip[bush], first_trip[bush + 1]):
+            if state[origins[trip]] == _NEW and distance[origins[trip]] < np.inf:
+                order[count], count = origins[trip], count + 1
+
+        # Depth first from each vertex that lacks a shortest exit, through the unused vertices.
+        for place in range(count):
+            start = order[place]
+            if tight[start] and slack == 0:
+                continue
+            stack[0], state[start], depth = start, _NEW, 1
+            while depth:
+                top = stack[np.uint32(depth - 1)]
+                if state[top] == _NEW:
+                    state[top], least, choice = _OPEN, np.inf, first[top]
+                    for arc in range(first[top], first[top + 1]):
+                        cost = costs[arc] + onward[heads[arc]]
+                        choice, least = arc if cost < least else choice, min(cost, least)
+                    best[top], bound[top] = choice, least + slack
+                    for arc in range(first[top], first[top + 1]):
+                        near = (arc == choice) | (costs[arc] + onward[heads[arc]] < least + slack)
+                        stack[np.uint32(depth)] = heads[arc]
+                        depth += near & (state[heads[arc]] == _NEW)
+                    continue
+                depth -= 1
+                if state[top] != _OPEN:
+                    continue
+                used, low, highest = longest[top] < np.inf, pooled, -1.0
+                limit = longest[top] if through[top] else np.inf
+                if used:
+                    for entry in range(begin[top], end[top]):
+                        pool[pooled], pool_flows[pooled] = pool[entry], pool_flows[entry]
+                        pooled += 1
+                for arc in range(first[top], first[top + 1]):
+                    head = heads[arc]
+                    near = (arc == best[top]) | (costs[arc] + onward[head] < bound[top])
+                    if near and longest[head] < limit:
+                        for entry in range(low, pooled):
+                            near &= pool[entry] != arc
+                        pool[pooled], pool_flows[pooled] = arc, 0.0
+                        pooled, highest = pooled + near, max(highest, longest[head])
+                state[top], begin[top], end[top] = _DONE, low, pooled
+                if not used and highest >= 0:
+                    longest[top] = highest
+
+        # The old order mostly holds. A vertex with a new exit waits for that exit's head.
+        for place in range(count):
+            stack[0], depth = order[place], 1
+            while depth:
+                top, waiting = stack[np.uint32(depth - 1)], depth
+                if state[top] != _LISTED:
+                    for entry in range(begin[top], end[top]):
+                        if state[heads[pool[entry]]] != _LISTED:
+                            stack[np.uint32(depth)], depth = heads[pool[entry]], depth + 1
+                    if depth > waiting:
+                        continue
+                    for entry in range(begin[top], end[top]):
+                        new_arcs[np.uint64(listed)] = pool[entry]
+                        new_flows[np.uint64(listed)], listed = pool_flows[entry], listed + 1
+                state[top], depth = _LISTED, depth - 1
+        new_starts[bush + 1] = listed
+
+
+@kernel
+def _list_shares(entries: tuple, graph: tuple, listed: tuple) -> None:
+    (starts, arcs, flows), (tails, _, size), (new_starts, new_arcs, shares) = entries, graph, listed
+    passing, count = np.empty(size), 0
+    for bush in range(starts.size - 1):
+        for vertex in range(size):
+            passing[vertex] = 0.0
         for entry in range(starts[bush], starts[bush + 1]):
-            here = rank[tails[links[entry]]]
-            places[size] = entry
-            size += until[here] < here
-        core_starts[bush + 1] = size
+            passing[tails[arcs[entry]]] += flows[entry]
+        for entry in range(starts[bush], starts[bush + 1]):
+            if flows[entry] > 0:
+                new_arcs[count] = arcs[entry]
+                shares[count], count = flows[entry] / passing[tails[arcs[entry]]], count + 1
+        new_starts[bush + 1] = count

@@ -19,13 +19,15 @@ from netrecover.inverse.recover import recover
 from netrecover.inverse.result import Recovery
 from netrecover.inverse.solver.newton import Point, StallMonitor, minimize
 from netrecover.labels import as_index, check_unique, listing, show
+from netrecover.routing.attributes import Graph, check_number, link_attribute
 from netrecover.routing.bushes.dial import Dial
 from netrecover.routing.bushes.shortest_paths import TIE, usual_cost
-from netrecover.routing.network import Graph, Network, check_number, link_attribute
+from netrecover.routing.network import Network
 from netrecover.routing.paths.result import (
     ListedEnsemble,
     PathEnsemble,
     WalkEnsemble,
+    arc_costs,
     node_positions,
 )
 from netrecover.routing.paths.walks import WalkDual, Walks
@@ -36,7 +38,7 @@ _MAX_MOVES = 4_000_000
 
 
 class Average(NamedTuple):
-    """A known mean, over the routes, of the sum of their links' `values`.
+    """A known mean, over the routes, of the sum of their arcs' `values`.
 
     If `once` is set, only a route's first such link counts. It is the bit that remembers this.
     """
@@ -48,7 +50,7 @@ class Average(NamedTuple):
 
     def along(self, walks: Walks) -> Array:
         """What each move adds to the sum."""
-        return self.values[walks.links] * (walks.memory[walks.tail] & self.once == 0)
+        return self.values[walks.arcs] * (walks.memory[walks.tail] & self.once == 0)
 
     def check(self, least: float, most: float, given: Iterable[Average] = ()) -> None:
         """Refuse a mean outside the possible range."""
@@ -149,13 +151,13 @@ def path_ensemble(
 def _averages(
     graph: Graph, network: Network, mean_cost: float | None, link_shares: object, means: object
 ) -> list[Average]:
-    averages = [] if mean_cost is None else [Average("mean cost", network.cost, mean_cost)]
+    averages = [] if mean_cost is None else [Average("mean cost", arc_costs(network), mean_cost)]
     for name, mean in _entries(means, "means"):
         if isinstance(name, tuple):
             averages.append(Average(f"mean flow on {show(name)}", _marking(network, name), mean))
         else:
             values = np.ones(len(network.links)) if name == "links" else link_attribute(graph, name)
-            averages.append(Average(f"mean {name}", values, mean))
+            averages.append(Average(f"mean {name}", values[network.searched.link], mean))
     for link, share in _entries(link_shares, "link_shares"):
         averages.append(Average(f"share of {show(link)}", _marking(network, link), share, 1))
     check_unique(as_index(average.name for average in averages), "The averages")
@@ -174,20 +176,22 @@ def _entries(values: object, what: str) -> Iterable[tuple[Any, Any]]:
 def _marking(network: Network, link: Hashable) -> Array:
     marks = np.zeros(len(network.links))
     marks[find_links(network.link_table, link)] = 1
-    return marks
+    return marks[network.searched.link]
 
 
 def _walks(network: Network, ends: Positions, closer_only: bool) -> Walks:
-    tail, head, (source, target) = network.tail.astype(np.intp), network.head.astype(np.intp), ends
-    links = np.arange(tail.size)
-    allowed = (network.cost < np.inf) & (tail != target)
-    allowed &= network.through[head] | (head == target)
+    graph, costs, (source, target) = network.searched, arc_costs(network), ends
+    arrives = graph.node[graph.head] == target
+    tail, head = graph.tail.astype(np.intp), np.where(arrives, target, graph.head)
+    arcs = np.arange(tail.size)
+    allowed = (costs < np.inf) & (tail != target) & (graph.through[head] | arrives)
     if closer_only:
-        closer, _ = Dial(network, network.cost, 0.0).bush(target, ends[:1].astype(np.uint32))
-        allowed = np.isin(links, closer)
-    nodes = np.arange(len(network.nodes))
-    walks = Walks(links, tail, head, nodes, np.zeros_like(nodes), source, target).only(allowed)
-    if not walks.links.size:
+        dial = Dial(graph, costs, 0.0)
+        closer, _ = dial.bush(target, ends[:1].astype(np.uint32), dial.paths.distances(target))
+        allowed = np.isin(arcs, closer)
+    nodes = graph.node.astype(np.intp)
+    walks = Walks(arcs, tail, head, nodes, np.zeros_like(nodes), source, target).only(allowed)
+    if not walks.arcs.size:
         start, end = network.nodes[ends]
         raise InfeasibleError(f"No route leads from {start} to {end}.")
     return walks
@@ -203,10 +207,10 @@ def _fit_walks(
         average for average, slope in zip(averages, multipliers, strict=True) if np.isnan(slope)
     ]
     features = np.array([average.along(walks) for average in free])
-    features = features.reshape(len(free), walks.links.size).T
-    base = -theta * network.cost[walks.links]
+    features = features.reshape(len(free), walks.arcs.size).T
+    base = -theta * arc_costs(network)[walks.arcs]
     if (endless := walks.on_cycles((base == 0) & ~features.any(axis=1))).any():
-        cycle = listing(network.links[np.unique(walks.links[endless])], 4)
+        cycle = listing(network.links[np.unique(network.searched.link[walks.arcs[endless]])], 4)
         if theta or any(average.name == "mean cost" for average in averages):
             why = "at no cost, so their sum is infinite. Give those links a cost"
         else:
@@ -222,9 +226,9 @@ def _fit_walks(
 
 def _with_memory(walks: Walks, averages: list[Average]) -> tuple[Walks, list[Average]]:
     """Walks that remember each link with a known share, if they could use it twice."""
-    repeatable = walks.links[walks.on_cycles()]
+    repeatable = walks.arcs[walks.on_cycles()]
     bits = np.cumsum([average.once and average.values[repeatable].any() for average in averages])
-    if bits.any() and bits[-1] > np.log2(_MAX_MOVES / walks.links.size):
+    if bits.any() and bits[-1] > np.log2(_MAX_MOVES / walks.arcs.size):
         raise InputError(
             f"Shares of {bits[-1]} links on cycles are too many: each doubles the work. Give "
             "flows per trip as means={(source, target): flow}, or pass closer_only=True."
@@ -232,7 +236,7 @@ def _with_memory(walks: Walks, averages: list[Average]) -> tuple[Walks, list[Ave
     bits = np.diff(bits, prepend=0) * 2**bits
     for average, bit in zip(averages, bits, strict=True):
         if bit:
-            walks = walks.remembering(average.values[walks.links] > 0, bit)
+            walks = walks.remembering(average.values[walks.arcs] > 0, bit)
     return walks, [average._replace(once=bit) for average, bit in zip(averages, bits, strict=True)]
 
 
@@ -334,7 +338,7 @@ def _fit_listed(
 def _trace(
     network: Network, ends: Positions, routes: pd.Index
 ) -> tuple[list[list[int]], sp.csc_array]:
-    """Each route's nodes, and the links-by-routes matrix. Parallel links yield to the cheapest."""
+    """Each route's nodes, and the arcs-by-routes matrix. Parallel links yield to the cheapest."""
     if routes.empty:
         raise InputError("routes is empty.")
     if not routes.is_unique:
@@ -353,5 +357,8 @@ def _trace(
     links, _ = match_links(hops, network)
     if (closed := np.isinf(network.cost[links])).any():
         raise InputError(f"A route uses the closed link {show(network.links[links[closed][0]])}.")
-    entries = np.ones(hop.size), (links, owner[hop])
-    return nodes, sp.csc_array(entries, shape=(len(network.links), len(routes)))
+    arcs = network.searched.arcs_along(links, owner[hop])
+    if (arcs < 0).any():
+        raise InputError(f"The route {routes[owner[hop][arcs < 0][0]]} takes a banned turn.")
+    entries = np.ones(hop.size), (arcs, owner[hop])
+    return nodes, sp.csc_array(entries, shape=(network.searched.link.size, len(routes)))

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from numpy.typing import NDArray
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import spsolve
 
@@ -51,10 +50,11 @@ class PathEnsemble(Result):
         """The averages that were given, by name."""
         return self._means
 
-    @property
-    @abstractmethod
+    @table_property
     def edge_probabilities(self) -> pd.Series:
         """The flow on each link per trip: a route that uses it twice counts twice."""
+        flows = self.network.searched.to_links @ self._arc_flows()
+        return pd.Series(flows, self.network.links, name="probability")
 
     @property
     @abstractmethod
@@ -74,8 +74,8 @@ class PathEnsemble(Result):
     @property
     def mean_cost(self) -> float:
         """The mean cost of a route."""
-        uses = self.edge_probabilities.to_numpy()
-        return float(uses[uses > 0] @ self.network.cost[uses > 0])
+        uses = self._arc_flows()
+        return float(uses[uses > 0] @ arc_costs(self.network)[uses > 0])
 
     def probability(self, path: Iterable[Hashable]) -> float:
         """The probability of passing exactly these nodes: 0 if they are not a route."""
@@ -83,7 +83,8 @@ class PathEnsemble(Result):
 
     def share_using(self, link: Hashable) -> float:
         """The probability that a route uses a link, given by its id or nodes, at least once."""
-        return self._share_using(find_links(self.network.link_table, link))
+        links = find_links(self.network.link_table, link)
+        return self._share_using(np.flatnonzero(np.isin(self.network.searched.link, links)))
 
     def likeliest(self, n: int = 5) -> pd.DataFrame:
         """The `n` likeliest routes, or all if there are fewer, with their probabilities."""
@@ -118,7 +119,10 @@ class PathEnsemble(Result):
         )
 
     @abstractmethod
-    def _share_using(self, links: Positions) -> float: ...
+    def _arc_flows(self) -> Array: ...
+
+    @abstractmethod
+    def _share_using(self, arcs: Positions) -> float: ...
 
     @abstractmethod
     def _probability(self, nodes: Positions) -> float: ...
@@ -133,9 +137,6 @@ class PathEnsemble(Result):
         labels = self.network.nodes.tolist()
         return [tuple(map(labels.__getitem__, nodes)) for nodes in routes]
 
-    def _per_link(self, values: NDArray) -> pd.Series:
-        return pd.Series(values, self.network.links, name="probability")
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WalkEnsemble(PathEnsemble):
@@ -146,9 +147,10 @@ class WalkEnsemble(PathEnsemble):
     _uses: Array
     _slopes: Array
 
-    @table_property
-    def edge_probabilities(self) -> pd.Series:  # type: ignore[override]
-        return self._per_link(np.bincount(self._walks.links, self._uses, len(self.network.links)))
+    def _arc_flows(self) -> Array:
+        return np.bincount(self._walks.arcs, self._uses, self.network.searched.link.size).astype(
+            float
+        )
 
     @property
     def entropy(self) -> float:
@@ -168,8 +170,8 @@ class WalkEnsemble(PathEnsemble):
         """The chance of each next state, by whichever parallel link."""
         return self._walks.matrix(self._chance).tocsr()
 
-    def _share_using(self, links: Positions) -> float:
-        walks, chosen = self._walks, np.isin(self._walks.links, links)
+    def _share_using(self, arcs: Positions) -> float:
+        walks, chosen = self._walks, np.isin(self._walks.arcs, arcs)
         avoiding = sp.eye_array(walks.size, format="csc") - walks.matrix(self._chance * ~chosen)
         at_once = np.bincount(walks.tail, self._chance * chosen, walks.size)
         return float(spsolve(avoiding, at_once)[walks.source])
@@ -236,9 +238,8 @@ class ListedEnsemble(PathEnsemble):
         routes = pd.Index(self._labelled(self._routes), tupleize_cols=False, name="route")
         return pd.Series(np.asarray(self.recovery.x), routes, name="probability")
 
-    @table_property
-    def edge_probabilities(self) -> pd.Series:  # type: ignore[override]
-        return self._per_link(self._incidence @ self.probabilities.to_numpy())
+    def _arc_flows(self) -> Array:
+        return self._incidence @ self.probabilities.to_numpy()
 
     @property
     def entropy(self) -> float:
@@ -271,8 +272,8 @@ class ListedEnsemble(PathEnsemble):
         """How well each average is predicted when it is held out."""
         return self.recovery.score()
 
-    def _share_using(self, links: Positions) -> float:
-        return float(self.probabilities[self._incidence[links].sum(axis=0) > 0].sum())
+    def _share_using(self, arcs: Positions) -> float:
+        return float(self.probabilities[self._incidence[arcs].sum(axis=0) > 0].sum())
 
     def _probability(self, nodes: Positions) -> float:
         return self._by_route.get(tuple(nodes.tolist()), 0.0)
@@ -288,6 +289,11 @@ class ListedEnsemble(PathEnsemble):
     @cached_property
     def _by_route(self) -> dict[tuple[int, ...], float]:
         return dict(zip(map(tuple, self._routes), self.probabilities, strict=True))
+
+
+def arc_costs(network: Network) -> Array:
+    """The free-flow cost of each arc of the searched graph."""
+    return network.searched.arc_costs(network.cost)
 
 
 def node_positions(network: Network, labels: Iterable[Hashable]) -> Positions:

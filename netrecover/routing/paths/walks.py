@@ -20,7 +20,7 @@ from netrecover.compiled import kernel
 from netrecover.inverse.linalg.gram import unsigned
 from netrecover.inverse.solver.newton import Objective, Point
 from netrecover.routing.bushes.shortest_paths import TIE, distances, usual_cost
-from netrecover.routing.network import group_starts
+from netrecover.routing.search_graph import group_starts
 
 # One step may raise a link's chance to no more than e to this power, by the linear forecast.
 _MAX_LOG_CHANCE = 2.0
@@ -30,17 +30,17 @@ _MAX_LOG_CHANCE = 2.0
 class Walks:
     """The moves that lie on some walk from the state `source` to the state `target`.
 
-    A state is a node of the network, together with what a walk must remember on its way.
+    A state is a vertex of the searched graph, together with what a walk must remember on its way.
 
     Attributes
     ----------
-    links, tail, head
-        Per move: its link in the network, and the states that it joins.
+    arcs, tail, head
+        Per move: its arc in the searched graph, and the states that it joins.
     nodes, memory
         Per state: its node, and a bit for each remembered set of links that was used before.
     """
 
-    links: Positions
+    arcs: Positions
     tail: Positions
     head: Positions
     nodes: Positions
@@ -60,7 +60,7 @@ class Walks:
         number = np.cumsum(on_way) - 1
         tail, head = number[self.tail[kept]], number[self.head[kept]]
         ends = int(number[self.source]), int(number[self.target])
-        return Walks(self.links[kept], tail, head, self.nodes[on_way], self.memory[on_way], *ends)
+        return Walks(self.arcs[kept], tail, head, self.nodes[on_way], self.memory[on_way], *ends)
 
     def remembering(self, moves: Mask, bit: int) -> Walks:
         """The same walks, in which the first of these moves leads on to a copy of the states."""
@@ -68,7 +68,7 @@ class Walks:
         head = np.append(self.head + self.size * moves, self.head + self.size)
         head[head == self.target + self.size] = self.target
         states = np.tile(self.nodes, 2), np.append(self.memory, self.memory | bit)
-        doubled = Walks(np.tile(self.links, 2), tail, head, *states, self.source, self.target)
+        doubled = Walks(np.tile(self.arcs, 2), tail, head, *states, self.source, self.target)
         return doubled.only(np.ones(tail.size, dtype=bool))
 
     def matrix(self, values: Array | Mask) -> sp.csc_array:
@@ -79,7 +79,7 @@ class Walks:
 
     def on_cycles(self, among: Mask | None = None) -> Mask:
         """The moves that lie on a cycle, of any moves or of those in `among`."""
-        among = np.ones(self.links.size, dtype=bool) if among is None else among
+        among = np.ones(self.arcs.size, dtype=bool) if among is None else among
         _, component = csgraph.connected_components(self.matrix(among), connection="strong")
         return among & (component[self.tail] == component[self.head])
 
@@ -91,7 +91,9 @@ class Walks:
         width = np.inf if costs.min() < 0 else 3 * usual_cost(costs)
         least = np.empty(self.size)
         search = distances.sized(costs.size)
-        search(inward, np.ones(self.size, dtype=bool), width, self.target, least)
+        search(
+            inward, np.ones(self.size, dtype=bool), width, np.array([self.target], np.uint32), least
+        )
         return least
 
     def cheapest(self, costs: Array) -> Walks:
