@@ -37,6 +37,7 @@ from .od.result import FlowEstimate as FlowEstimate
 from .od.series.result import FlowSeries as FlowSeries
 from .report.page import write_report as write_report
 from .report.plots import plot as plot
+from .routing.class_routing import ClassRouting as ClassRouting
 from .routing.classes import VehicleClass as VehicleClass
 from .routing.equilibrium.routing import Equilibrium as Equilibrium
 from .routing.network import adjacency as adjacency
