@@ -39,6 +39,7 @@ from .report.page import write_report as write_report
 from .report.plots import plot as plot
 from .routing.class_routing import ClassRouting as ClassRouting
 from .routing.classes import VehicleClass as VehicleClass
+from .routing.equilibrium.routing import ClassEquilibrium as ClassEquilibrium
 from .routing.equilibrium.routing import Equilibrium as Equilibrium
 from .routing.network import adjacency as adjacency
 from .routing.paths.path_ensemble import path_ensemble as path_ensemble
