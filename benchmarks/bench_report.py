@@ -1,13 +1,15 @@
-"""The size of reports on large results, and the time that they take beside the fit's."""
+"""The size of reports on large results, the time to write them, and the time until they answer."""
 
+import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import netrecover as nr
-from benchmarks.harness import DATA, Line, timed
+from benchmarks.harness import DATA, FULL, Line, timed
 
 TOWN = Path(__file__).parents[1] / "data" / "town"
 
@@ -15,6 +17,12 @@ TOWN = Path(__file__).parents[1] / "data" / "town"
 def town():
     network, counts = nr.read_network(TOWN / "links.csv"), nr.read_counts(TOWN / "counts.csv")
     return lambda: nr.recover_od(network, counts, nr.read_demand(TOWN / "prior.csv"))
+
+
+def chicago():
+    folder = DATA / "gmns" / "chicago_sketch"
+    network, counts = nr.read_network(folder), nr.read_counts(folder / "measurement.csv")
+    return lambda: nr.recover_od(network, counts, nr.read_demand(folder / "demand.csv"))
 
 
 def philadelphia():
@@ -45,10 +53,28 @@ def million_rows():
 
 CASES = {
     "the example town": town,
-    "Philadelphia, 40,003 links": philadelphia,
+    "Chicago-Sketch": chicago,
     "Abilene, 2,016 times": abilene,
     "MPD on a million rows": million_rows,
-}
+} | ({"Philadelphia, 40,003 links": philadelphia} if FULL else {})
+
+
+def browse(path, pair):
+    """The seconds from opening the page until it answers for a pair, and until all is drawn."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(offline=True)
+        start = time.perf_counter()
+        page.goto(path.as_uri())
+        for place, zone in enumerate(pair):
+            page.locator("#lookup form input").nth(place).fill(str(zone))
+        page.keyboard.press("Enter")
+        page.wait_for_selector(".panel dl")
+        answered = time.perf_counter() - start
+        page.wait_for_selector("body[data-drawn]")
+        return answered, time.perf_counter() - start
 
 
 def run():
@@ -62,3 +88,8 @@ def run():
             yield Line(
                 f"Report on {name}: seconds", seconds, detail=f"the fit took {fitting:.3g} s"
             )
+            if isinstance(result, nr.FlowEstimate) and shutil.which("chromium"):
+                answered, drawn = browse(page, result.x.idxmax())
+                detail = f"all charts were drawn after {drawn:.2g} s"
+                label = f"Report on {name}: seconds to answer"
+                yield Line(label, answered, 3, at_most=True, detail=detail)

@@ -77,7 +77,7 @@ class DirichletView(BeliefsView):
             else post.mean().to_frame("mean")
         )
         text = "Dots are means, and bars are 90% credible intervals."
-        return Section("Shares", text, [chart], [summary_table("Shares", whole, "shares")])
+        return Section("Shares", text, [chart], [summary_table("Shares", whole, "shares", "90%")])
 
     def marginals(self) -> Section:
         drawn = [self._density(outcome) for outcome in self._largest(_MAX_MARGINALS)]

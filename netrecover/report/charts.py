@@ -157,11 +157,17 @@ def _rows(
 
 
 def lines(
-    title: str, table: pd.DataFrame, axes: tuple[str, str], thin: bool = True, **options: object
+    title: str,
+    table: pd.DataFrame,
+    axes: tuple[str, str],
+    thin: bool = True,
+    height: int = 330,
+    wide: bool = False,
 ) -> models.Plot:
     """A line per column, along an index of numbers, times or labels. Peaks survive thinning."""
     index, dated = table.index, isinstance(table.index, pd.DatetimeIndex)
-    chart = canvas(title, *axes, x_axis_type="datetime" if dated else "linear", **options)
+    kind = "datetime" if dated else "linear"
+    chart = canvas(title, axes[0], axes[1], height=height, wide=wide, x_axis_type=kind)
     if dated:
         along = index.tz_localize(None).as_unit("ms").to_numpy().astype(float)
     elif pd.api.types.is_numeric_dtype(index):
@@ -203,9 +209,13 @@ def _peaks(values: Array) -> Positions:
 
 
 def band(chart: models.Plot, lower: pd.Series, upper: pd.Series) -> models.Plot:
-    """Shade a chart of lines between two limits."""
-    data = source(x=lower.index.astype(float), lower=lower, upper=upper)
+    """Shade a chart of one short line between two limits."""
+    tool = chart.select_one(models.HoverTool)
+    data = tool.renderers[0].data_source
+    data.data.update(source(lower=lower, upper=upper).data)
     chart.varea("x", "lower", "upper", source=data, color=BLUE, alpha=0.15, level="underlay")
+    tool.tooltips = [*tool.tooltips, ("Lower", "@lower{custom}"), ("Upper", "@upper{custom}")]
+    tool.formatters |= dict.fromkeys(("@lower", "@upper"), tool.formatters["@y"])
     return chart
 
 

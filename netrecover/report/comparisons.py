@@ -56,8 +56,7 @@ class ComparisonView(View):
             drawn.append(
                 charts.dot_plot("Distance from the prior", table["distance"], "Divergence")
             )
-        listed = self.summary.tables["Divergences"].rename(columns={"score_se": "its std error"})
-        tables = [summary_table("Divergences", listed, "divergences")]
+        tables = [summary_table("Divergences", self.summary.tables["Divergences"], "divergences")]
         return Section("Scores", text, drawn, tables)
 
     def paths(self) -> Section | None:

@@ -88,7 +88,7 @@ class FlowView(View):
                 "the given one, check the link's speed, length and junction delay."
             )
             frame, axes = table.frame, ("Given cost", "Learned cost")
-            drawn.append(charts.scatter("Link costs", *(frame[axis] for axis in axes), axes))
+            drawn.append(charts.scatter("Link costs", frame[axes[0]], frame[axes[1]], axes))
         return Section("Link flows and costs" if drawn else "Link flows", text, drawn, [table])
 
     def matrix(self) -> Section:

@@ -83,8 +83,8 @@ def lay_out(network: Network | None, links: pd.DataFrame, zones: pd.Index) -> La
         return None
     nodes, shapes, unit, across = np.full((len(labels), 2), np.nan), None, "", 0.0
     if network is not None:
-        nodes, shapes = np.column_stack([network.x, network.y]), getattr(network, "geometry", None)
-        unit = getattr(network, "coordinate_unit", None) or ""
+        nodes, shapes = np.column_stack([network.x, network.y]), network.geometry
+        unit = network.coordinate_unit or ""
     known = nodes[np.isfinite(nodes).all(axis=1)]
     if 2 * len(known) > len(nodes) and np.ptp(known, axis=0).any():
         points, owners = _lines(nodes, tail, head, shapes)

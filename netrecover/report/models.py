@@ -94,7 +94,7 @@ class ModelView(View):
         text = "The bars are 95% intervals. One that crosses the dashed line includes zero."
         if rows.size < len(model.params):
             text += f" The charts show the {rows.size} estimates that differ most clearly from it."
-        tables = [summary_table("Coefficients", model.to_frame(), "coefficients")]
+        tables = [summary_table("Coefficients", model.to_frame(), "coefficients", "95%")]
         return Section("Estimates", text, drawn, tables)
 
     def paths(self) -> Section | None:

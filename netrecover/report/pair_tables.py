@@ -26,14 +26,17 @@ def pairs_table(
     columns = {name: np.asarray(values) for name, values in {**flows, **others}.items()}
     frame = pd.DataFrame(columns, pairs.set_names([name.title() for name in pairs.names]))
     frames = 1 + pd.factorize(pairs.codes[2])[0] if "class" in pairs.names else None
-    places = Places(None, *pairs.codes[:2], frames=frames, history=history)
+    origins, destinations = pairs.codes[:2]
+    places = Places(origins=origins, destinations=destinations, frames=frames, history=history)
     order = next(iter(flows), "")
     return DataTable("Pairs", frame, "pairs", list(flows), order, source, places=places)
 
 
 def trip_ends(cells: pd.Series, level: int) -> Array:
     """The sums by origin (level 0) or by destination (1), for every zone."""
-    return np.bincount(cells.index.codes[level], cells, len(cells.index.levels[level]))
+    return np.bincount(cells.index.codes[level], cells, len(cells.index.levels[level])).astype(
+        float
+    )
 
 
 def zones_table(flows: pd.Series, *beside: Mapping[str, Array]) -> DataTable:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from netrecover.report.tables import DataTable
 from netrecover.report.view import Section, View
 from netrecover.verdict import Finding
 
-_JOINS: dict[str, Callable[..., object]] = {
+_JOINS: dict[str, Callable[..., Any]] = {
     "links": partial(sp.vstack, format="csr"),
     "trips": partial(sp.block_diag, format="csr"),
     **dict.fromkeys(("origins", "destinations", "frames", "rows"), np.concatenate),

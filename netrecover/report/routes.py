@@ -18,6 +18,7 @@ from netrecover.report.pair_tables import pairs_table, zones_table
 from netrecover.report.roads import Roads
 from netrecover.report.tables import DataTable, Places, largest
 from netrecover.report.view import Section, View, map_section
+from netrecover.routing.equilibrium.routing import ClassEquilibrium, Equilibrium
 from netrecover.routing.loading import Loading
 from netrecover.routing.routing import Routing
 from netrecover.summary import format_value
@@ -56,6 +57,10 @@ class RoutingView(View):
     def roads(self) -> Roads:
         return Roads(self.routing, self.routing.zones)
 
+    @property
+    def equilibrium(self) -> Equilibrium | ClassEquilibrium | None:
+        return self.routing if isinstance(self.routing, Equilibrium | ClassEquilibrium) else None
+
     def summary_tables(self) -> list[DataTable]:
         return []
 
@@ -65,8 +70,8 @@ class RoutingView(View):
         routing = self.routing
         if self.trips is not None:
             return pd.Series(routing.link_flows(self.trips), routing.links, name="Flow")
-        if routing.method == "equilibrium":
-            return routing.flows.rename("Flow")
+        if self.equilibrium is not None:
+            return self.equilibrium.flows.rename("Flow")
         pairs = routing.link_flows(np.ones(len(routing.pairs)))
         return pd.Series(pairs, routing.links, name="Pairs")
 
@@ -86,10 +91,11 @@ class RoutingView(View):
                 share = self.trips[lost].sum() / (self.trips.sum() or 1.0)
                 text += f", which hold {percent(share)} of the trips"
             yield Finding(blemish(share, 0.01, 0.5), f"{text}.")
-        if routing.method == "equilibrium":
+        if self.equilibrium is not None:
+            gap = self.equilibrium.gap
             yield Finding(
-                graded(routing.gap, 1e-4, 1e-2),
-                f"The relative gap from equilibrium is {routing.gap:.2g}; under 0.0001 is usual.",
+                graded(gap, 1e-4, 1e-2),
+                f"The relative gap from equilibrium is {gap:.2g}; under 0.0001 is usual.",
             )
         if len(self.load):
             busiest = self.totals.iloc[largest(self.totals, 1)]
@@ -99,17 +105,19 @@ class RoutingView(View):
 
     def themes(self) -> list[Theme]:
         name, load = str(self.load.name), self.roads.by_frame(self.load)
-        if self.routing.method != "equilibrium":
+        if not self.delays:
             return [plain_theme(name, load)]
-        styles = np.digitize(self.delays, [10, 50, 100])
+        styles = np.digitize(self.delays["Delay, %"], [10, 50, 100])
         return [Theme("Delay over the free-flow time", _DELAY_KEY, styles, name, load)]
 
     @cached_property
-    def delays(self) -> Array:
-        """How much longer each link takes at equilibrium than when it is empty, in percent."""
-        free, times = self.routing.network.time, self.roads.by_class(self.routing.times)[0]
-        timed = (free > 0) & (free < np.inf)
-        return 100 * (np.divide(times, free, np.ones(free.size), where=timed) - 1)
+    def delays(self) -> dict[str, Array]:
+        """At equilibrium: each link's time when it is empty, and how much longer it takes."""
+        if self.equilibrium is None or (network := self.equilibrium.network) is None:
+            return {}
+        free, times = network.time, self.equilibrium.times.to_numpy()
+        ratio = np.divide(times, free, np.ones(free.size), where=(free > 0) & (free < np.inf))
+        return {"Free-flow time": free, "Delay, %": 100 * (ratio - 1)}
 
     def map(self) -> Section:
         text = "Wider links carry more flow."
@@ -129,8 +137,7 @@ class RoutingView(View):
         routing, roads, others = self.routing, self.roads, {}
         if routing.network is not None and not roads.classes:
             others["Cost"] = routing.link_costs
-        if routing.method == "equilibrium":
-            others |= {"Free-flow time": routing.network.time, "Delay, %": self.delays}
+        others |= self.delays
         table = roads.table(roads.columns(axis, self.load), others, "routing.load, or --output")
         return Section("Use of the links", text, drawn, [table])
 

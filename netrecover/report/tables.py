@@ -19,6 +19,15 @@ from netrecover.summary import format_value, table_html
 MAX_ROWS = 200_000
 MAX_SELECT_LINK_ENTRIES = 400_000
 _ROWS_WITHOUT_SCRIPT = 25
+_USUAL_NAMES = {
+    "std_error": "Standard error",
+    "score_se": "Score's standard error",
+    "tstat": "t statistic",
+    "pvalue": "p-value",
+    "qvalue": "q-value",
+    "df": "Degrees of freedom",
+    "sd": "Standard deviation",
+}
 
 
 def largest(values: ArrayLike, most: int = 15) -> Positions:
@@ -171,15 +180,22 @@ class DataTable:
         return encoded
 
 
-def summary_table(caption: str, frame: pd.DataFrame, key: str = "") -> DataTable:
-    """A table of a summary or a result, with its column names written as headings."""
+def summary_table(caption: str, frame: pd.DataFrame, key: str = "", level: str = "") -> DataTable:
+    """A table of a summary or a result, with its column names written as headings.
+
+    `level` is that of the interval in its columns `lower` and `upper`.
+    """
+    if level:
+        frame = frame.rename(columns={end: f"{level} {end}" for end in ("lower", "upper")})
     headed = frame.rename(columns=heading).rename_axis(index=list(map(heading, frame.index.names)))
     return DataTable(caption, headed, key)
 
 
 def heading(name: object) -> object:
-    """`std_error` as `Std error`."""
-    return name[:1].upper() + name[1:].replace("_", " ") if isinstance(name, str) else name
+    """`out_degree` as `Out degree`, and a statistic by its usual name."""
+    if not isinstance(name, str):
+        return name
+    return _USUAL_NAMES.get(name, name[:1].upper() + name[1:].replace("_", " "))
 
 
 def _text(name: object, cells: pd.Index | pd.Series, labels: bool = False) -> dict[str, object]:

@@ -19,7 +19,7 @@ class Reader:
         self.touch, self.trouble = touch, []
         note, local = self.trouble.append, ("data:", "blob:", "file:")
         page.on("pageerror", note)
-        page.on("console", lambda line: line.type in ("error", "warning") and note(line.text))
+        page.on("console", lambda line: _is_trouble(line) and note(line.text))
         page.on("request", lambda request: request.url.startswith(local) or note(request.url))
         page.on("dialog", lambda dialog: (note(dialog.message), dialog.dismiss()))
         page.add_init_script(NOTE_TEXT)
@@ -109,6 +109,11 @@ class Reader:
         for kind, points in zip(kinds, [*steps, []], strict=True):
             fingers = [{"x": x, "y": y, "id": number} for number, (x, y) in enumerate(points)]
             session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+
+
+def _is_trouble(line):
+    # The tests' own reading of pixels draws a warning.
+    return line.type in ("error", "warning") and "willReadFrequently" not in line.text
 
 
 def number(text):

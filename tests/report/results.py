@@ -18,6 +18,41 @@ def town(counts=None, **options):
     return nr.recover_od(nr.read_network(folder / "links.csv"), counts, **options)
 
 
+def by_class(name="hgv"):
+    """The town with two classes, counted by class on some links and together on others."""
+    graph, prior = (
+        nr.read_network(DATA / "town" / "links.csv"),
+        nr.read_demand(DATA / "town" / "prior.csv"),
+    )
+    classes = {"car": nr.VehicleClass(), name: nr.VehicleClass(pcu=2.5)}
+
+    def split(table, column):
+        shares = {"car": 0.9, name: 0.1}
+        return pd.concat(
+            table.assign(**{"class": c, column: s * table[column]}) for c, s in shares.items()
+        )
+
+    counts = nr.read_counts(DATA / "town" / "counts.csv")
+    counts = pd.concat([split(counts[:25], "count"), counts[25:]], ignore_index=True)
+    return nr.recover_od(graph, counts, split(prior, "flow"), classes=classes)
+
+
+def by_period(name="pm"):
+    """The town in two periods. The second has twice the hours, and half as much again traffic."""
+    graph, prior = (
+        nr.read_network(DATA / "town" / "links.csv"),
+        nr.read_demand(DATA / "town" / "prior.csv"),
+    )
+    counts = nr.read_counts(DATA / "town" / "counts.csv")
+    counts = pd.concat(
+        [counts.assign(period="am"), counts[5:].eval("count = 1.5 * count").assign(period=name)]
+    )
+    prior = pd.concat(
+        [prior.assign(period="am"), prior.eval("flow = 1.5 * flow").assign(period=name)]
+    )
+    return nr.recover_od(graph, counts, prior, periods={"am": 1, name: 2})
+
+
 def city(side=30):
     """A grid of bent streets with 225 zones, 50,400 pairs and 120 counts."""
     rng = np.random.default_rng(0)
@@ -101,11 +136,17 @@ def routing(name):
     return nr.route(wheel(name))
 
 
-def equilibrium(name):
+def equilibrium(name, classes=None):
     graph = wheel(name, placed=True)
     for attribute, value in {"capacity": 400, "b": 0.5, "power": 4}.items():
         nx.set_edge_attributes(graph, value, attribute)
-    return nr.route(graph, "equilibrium", demand=demand(nr.route(graph)))
+    trips = demand(nr.route(graph))
+    trips = dict.fromkeys(classes, trips / 3) if classes else trips
+    return nr.route(graph, "equilibrium", demand=trips, classes=classes)
+
+
+def equilibrium_by_class(name):
+    return equilibrium(name, {"car": nr.VehicleClass(), name: nr.VehicleClass(pcu=2)})
 
 
 def paths(name):
@@ -170,7 +211,7 @@ def comparison_of_models(name):
 
 KINDS = [
     *(flows, flows_without_a_network, series, forecast),
-    *(recovery, balanced, routing, equilibrium, paths),
+    *(recovery, balanced, routing, equilibrium_by_class, paths),
     *(model, combination, hypothesis, confidence_set, dirichlet, discrete),
     *(ensemble, ensemble_test, comparison, comparison_of_models),
 ]

@@ -34,9 +34,11 @@ export class Chart {
   /** The marks and their values, which are those that bokeh's tooltips show. */
   readMarks() {
     const { renderers, tooltips } = this.hover
-    this.marks = renderers.filter((renderer) => renderer.visible).flatMap((renderer) =>
-      Array.from({ length: renderer.data_source.get_length() }, (_, at) => ({ renderer, at })),
-    )
+    this.marks = renderers
+      .filter((renderer) => renderer.visible)
+      .flatMap((renderer) =>
+        Array.from({ length: renderer.data_source.get_length() }, (_, at) => ({ renderer, at })),
+      )
     const columns = tooltips.map(([name, template]) => {
       const field = template.match(/\w+/)[0]
       const cells = this.marks.map(({ renderer, at }) => renderer.data_source.data[field][at])
@@ -94,7 +96,9 @@ export class Chart {
     this.ring.hidden = !this.view.frame.bbox.contains(left, top)
     const figures = this.data.columns
       .filter((column) => cellText(column, number))
-      .map((column) => element("span", {}, `${column.name}: `, element("b", {}, cellText(column, number))))
+      .map((column) =>
+        element("span", {}, `${column.name}: `, element("b", {}, cellText(column, number))),
+      )
     const actions = this.actions(renderer.data_source.data.name?.[at])
     this.readout.replaceChildren(...figures, ...actions.map((action) => button(...action)))
   }

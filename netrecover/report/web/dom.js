@@ -22,7 +22,11 @@ export function labelled(text, control) {
 /** A drop-down list that reports the position of the choice. */
 export function dropDown(options, onchoice) {
   const onchange = (event) => onchoice(event.target.selectedIndex)
-  return element("select", { onchange }, options.map((text) => element("option", {}, text)))
+  return element(
+    "select",
+    { onchange },
+    options.map((text) => element("option", {}, text)),
+  )
 }
 
 /** Where a pointer event happened, in pixels from a node's top left corner. */

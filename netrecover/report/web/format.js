@@ -9,14 +9,17 @@ function spell(value, options) {
 }
 
 /**
- * With `decimals`, a column's digits line up, but a small amount never shows as zero.
+ * With `decimals`, a column's digits line up, but a small amount keeps its first digit.
  * Without, a number has five significant digits. A missing one is blank.
  */
 export function formatNumber(value, decimals = null) {
   if (Number.isNaN(value)) return ""
   const size = Math.abs(value)
   if (size === 0) return "0"
-  if (size < 1e-4 || (size >= 1e15 && size < Infinity)) return value.toExponential(1)
+  if (decimals !== null && size < 10 ** -(decimals + 2)) return (0).toFixed(decimals)
+  if (size < 1e-4 || (size >= 1e15 && size < Infinity)) {
+    return Number(value.toPrecision(5)).toExponential()
+  }
   decimals ??= size >= 1e4 ? 0 : null
   if (decimals === null) return spell(value, { maximumSignificantDigits: 5 })
   if (size < 10 ** -decimals) return spell(value, { maximumSignificantDigits: 1 })

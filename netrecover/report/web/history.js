@@ -12,7 +12,8 @@ export function showHistory(chart, data, row) {
   lines.forEach((line, number) => {
     const [name, values] = Object.entries(history.lines)[number] ?? []
     const { x, when } = line.data_source.data
-    const y = values?.slice(at * x.length, (at + 1) * x.length) ?? new Float32Array(x.length).fill(NaN)
+    const y =
+      values?.slice(at * x.length, (at + 1) * x.length) ?? new Float32Array(x.length).fill(NaN)
     line.data_source.data = { x, when, y, name: when.map(() => name ?? "") }
     line.visible = Boolean(name)
     legend.items[number].setv({ label: { value: name ?? "" }, visible: Boolean(name) })

@@ -112,7 +112,9 @@ export class Lookup {
     const { places } = this.tables.counts?.data ?? {}
     const size = (row) => sparseRow(places.links, row).length
     // The link's own count says more of it than a screenline that crosses it.
-    const [own] = counts.filter((row) => this.inFrame(places, row)).sort((a, b) => size(a) - size(b))
+    const [own] = counts
+      .filter((row) => this.inFrame(places, row))
+      .sort((a, b) => size(a) - size(b))
     const pairs = own === undefined ? null : this.count(own).pairs
     return { rows: { counts, links }, links: [link], pairs }
   }

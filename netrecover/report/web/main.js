@@ -38,7 +38,8 @@ function actions({ table: key, period }, name) {
   if (row === undefined) return []
   table.reveal(row)
   const offers = [["Show in the table", () => table.goTo(row)]]
-  if (table.onchoose) offers.push([lookup.map ? "Show on the map" : "Look up", () => table.onchoose(row)])
+  if (table.onchoose)
+    offers.push([lookup.map ? "Show on the map" : "Look up", () => table.onchoose(row)])
   return offers
 }
 

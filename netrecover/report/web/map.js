@@ -31,7 +31,11 @@ export class NetworkMap {
     this.tip = element("div", { class: "tip", hidden: true })
     this.key = element("div", { class: "key" })
     this.sheet = element("div", { class: "sheet" }, this.canvas, this.zoomButtons(), this.tip)
-    const hint = element("p", { class: "hint" }, HINTS[Number(matchMedia("(pointer: coarse)").matches)])
+    const hint = element(
+      "p",
+      { class: "hint" },
+      HINTS[Number(matchMedia("(pointer: coarse)").matches)],
+    )
     this.node = element("div", { class: "map" }, this.choices(onframe), this.sheet, this.key, hint)
     listen(this.canvas, this.view, {
       moved: () => this.redrawSoon(),
@@ -54,7 +58,15 @@ export class NetworkMap {
     const bar = element("div", { class: "bar choices" })
     if (themes.length > 1) {
       const choose = (at) => this.redraw((this.theme = themes[at]))
-      bar.append(labelled("Colour by", dropDown(themes.map((theme) => theme.name), choose)))
+      bar.append(
+        labelled(
+          "Colour by",
+          dropDown(
+            themes.map((theme) => theme.name),
+            choose,
+          ),
+        ),
+      )
     }
     if (frames.length > 1) {
       const choose = (at) => onframe(this.showFrame(at))
@@ -157,7 +169,9 @@ export class NetworkMap {
     if (lines.length < 2) return []
     const ways = [...new Set(lines.map((line) => line.way))].sort().reverse()
     const words = ways.length > 1 ? { out: "From the zone", in: "To the zone" } : {}
-    const entries = ways.map((way) => element("span", {}, swatch({ colour: DESIRE[way] }, 4), words[way]))
+    const entries = ways.map((way) =>
+      element("span", {}, swatch({ colour: DESIRE[way] }, 4), words[way]),
+    )
     const widest = formatNumber(Number(lines.at(-1).trips.toPrecision(3)))
     const which = lines.length === MAX_DESIRE_LINES ? `the ${lines.length} heaviest; ` : ""
     const title = `Desire lines (${which}the widest is ${widest})`

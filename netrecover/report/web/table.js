@@ -96,7 +96,11 @@ export class Table {
       return element("th", { scope: "row", ...look }, content)
     })
     const onclick = this.onchoose && (() => this.onchoose(row))
-    return element("tr", { onclick, tabindex: -1, "aria-current": row === this.chosen && "true" }, cells)
+    return element(
+      "tr",
+      { onclick, tabindex: -1, "aria-current": row === this.chosen && "true" },
+      cells,
+    )
   }
 
   /** Turn to a row's page and mark the row. */
