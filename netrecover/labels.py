@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from netrecover.errors import InputError
+from netrecover.errors import InputError, require
 
+_T = TypeVar("_T")
+_NO_FRAMES = ("builtins", "numpy", "pandas", "scipy", "networkx", "netrecover")
 _WHOLE_NUMBER = re.compile(r"[+-]?\d+(\.0*)?")
 
 
@@ -99,8 +102,32 @@ def check_unique(labels: pd.Index, what: str) -> None:
         raise InputError(f"{what} lists {listing(labels[labels.duplicated()].unique())} twice.")
 
 
+def as_pandas(obj: _T) -> _T | pd.DataFrame:
+    """A polars, Arrow or other frame as a DataFrame. Anything else is returned as it is.
+
+    A series of such a library has no labels, so it becomes an array.
+    """
+    library = type(obj).__module__.partition(".")[0]
+    if library in _NO_FRAMES or isinstance(obj, pd.DataFrame | pd.Series):
+        return obj
+    import narwhals as nw
+
+    native: Any = obj
+    data = nw.from_native(native, pass_through=True, allow_series=True)
+    if isinstance(data, nw.Series):
+        return (data.cast(nw.Float64) if data.dtype == nw.Decimal else data).to_numpy()
+    if data is obj and not hasattr(obj, "__arrow_c_stream__"):
+        return obj
+    require("pyarrow", "parquet", f"A table of {library}")
+    data = nw.from_arrow(data, backend="pyarrow") if data is obj else data
+    data = data.collect() if isinstance(data, nw.LazyFrame) else data
+    decimals = [name for name, kind in data.schema.items() if kind == nw.Decimal]
+    return data.with_columns(nw.col(name).cast(nw.Float64) for name in decimals).to_pandas()
+
+
 def as_numbers(values: object, what: str) -> NDArray[np.float64]:
     """`values` as a float array, with NaN for missing ones."""
+    values = as_pandas(values)
     try:
         if isinstance(values, pd.Series | pd.DataFrame):
             return values.to_numpy(dtype=float, na_value=np.nan)
@@ -116,11 +143,17 @@ def align(
 ) -> NDArray[np.float64]:
     """One number per label, in a new array.
 
-    A Series or a mapping aligns by label; a label that it leaves out gets `fill`, or is refused
-    if that is None. A sequence is taken in order, and one number serves for all. An integer for
-    `labels` stands for that many positions.
+    A Series, a mapping or a table of labels and values aligns by label; a label that it leaves
+    out gets `fill`, or is refused if that is None. A sequence is taken in order, and one number
+    serves for all. An integer for `labels` stands for that many positions.
     """
     size = labels if isinstance(labels, int) else len(labels)
+    values = as_pandas(values)
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 2:
+        # The labels are the column of text, or else of integers.
+        ranks = [{"f": 2, "i": 1, "u": 1}.get(dtype.kind, 0) for dtype in values.dtypes]
+        if isinstance(values.index, pd.RangeIndex) and min(ranks) < 2:
+            values = values.set_index(values.columns[np.argmin(ranks)])
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     elif isinstance(values, Mapping):

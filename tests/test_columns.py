@@ -6,12 +6,11 @@ from netrecover import InputError
 from netrecover.columns import (
     counts_table,
     demand_table,
-    has_time,
     is_wide,
-    links_table,
     routing_table,
     where,
 )
+from netrecover.columns.links import directed_links
 from netrecover.synonyms import LINKS, match
 
 LONG = pd.DataFrame({"origin": [30, 10], "destination": [10, 30], "flow": [5.0, 7.0]})
@@ -121,14 +120,14 @@ def test_bad_counts_are_refused(columns, message):
 def test_a_wide_series_stays_wide_on_request():
     frame = pd.DataFrame({"a": [1, np.nan], "Time": [5, 3], "b": [0, 2]})
     wide = counts_table(frame, keep_wide=True)
-    assert is_wide(wide) and has_time(frame) and wide.index.tolist() == [5, 3]
+    assert is_wide(wide) and wide.index.tolist() == [5, 3]
     assert rows(counts_table(wide)) == [[5, "a", 1], [5, "b", 0], [3, "b", 2]]
 
 
 def test_survey_dates_make_a_series_only_if_a_place_recurs():
     surveys = pd.DataFrame({"link": ["a", "b"], "date": ["May", "June"], "count": 1})
-    assert not has_time(surveys)
-    assert has_time(surveys.assign(link="a"))
+    assert "time" not in counts_table(surveys)
+    assert "time" in counts_table(surveys.assign(link="a"))
 
 
 def test_a_place_in_a_file_is_its_line():
@@ -144,9 +143,9 @@ def test_b_is_a_node_only_if_nothing_else_is():
 
 def test_links_may_be_closed_but_not_negative():
     frame = pd.DataFrame({"from": [1], "to": [2], "ospf_weight": [np.inf]})
-    assert rows(links_table(frame)) == [[1, 2, np.inf]]
+    assert directed_links(frame)["weight"].tolist() == [np.inf]
     with pytest.raises(InputError, match="the weight must be"):
-        links_table(frame.assign(ospf_weight=-1))
+        directed_links(frame.assign(ospf_weight=-1))
 
 
 def test_wide_routing_gets_pairs_as_columns():

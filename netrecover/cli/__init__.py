@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from netrecover import __version__
+from netrecover.cli.common import reading_inputs
 from netrecover.errors import NetrecoverError
 
 COMMANDS = {
@@ -21,7 +24,12 @@ COMMANDS = {
     "ensemble": "Fit a maximum-entropy ensemble to a network's degrees or strengths.",
     "balance": "Fit a table to its row and column totals.",
     "compare": "Solve another command's problem across gamma, and say which is best.",
+    "examples": "Copy the example data and the tutorials into a folder.",
 }
+_COLUMN_HELP = (
+    "ROLE=HEADING: the column of an input that serves for a role, as in count=Vol, or that is "
+    "left out, as in ignore=Notes. FILE:ROLE=HEADING is for one file alone. Repeat it for several."
+)
 
 
 def build_app() -> App:
@@ -34,18 +42,33 @@ def build_app() -> App:
     )
     for place, (name, purpose) in enumerate(COMMANDS.items()):
         app.command(f"netrecover.cli.{name}:{name}", name=name, help=purpose, sort_key=place)
+
+    @app.meta.default
+    def run(
+        *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+        column: Annotated[list[str] | None, Parameter(negative="", help=_COLUMN_HELP)] = None,
+    ) -> None:
+        with reading_inputs(column or []):
+            app(tokens)
+
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if arguments is None:
+        # Redirected on Windows, they would take a code page that lacks most scripts.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(
+                    encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+                )
         # Unwind on a kill as on Ctrl-C, so that staged outputs are removed.
         for kill in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
             if signal.getsignal(kill) is signal.SIG_DFL:  # and not ignored, as under nohup
                 signal.signal(kill, signal.default_int_handler)
     try:
-        build_app()(arguments)
+        build_app().meta(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

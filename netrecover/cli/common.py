@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -34,6 +34,10 @@ Output = Annotated[
     Parameter(name=["--output", "-o"], help="Write the result here, in the format its name says."),
 ]
 Report = Annotated[Path | None, Parameter(name="--report", help="Write an HTML report here.")]
+Title = Annotated[
+    str | None,
+    Parameter(name="--title", help="The report's title. By default it names the inputs."),
+]
 Json = Annotated[bool, Parameter(name="--json", negative="", help="Print the summary as JSON.")]
 Flag = Annotated[bool, Parameter(negative="")]
 
@@ -61,10 +65,12 @@ def finish(
     report: Path | None = None,
     as_json: bool = False,
     settings: Mapping[str, Any] | None = None,
+    title: str | None = None,
 ) -> None:
     """Write the tables (whole, or in pieces) and the report, all or none; then print."""
     import pandas as pd
 
+    from netrecover.columns.choices import current_record
     from netrecover.formats.output import staged, table_writer, write_table
 
     if (collected := _collected.get()) is not None:
@@ -72,8 +78,10 @@ def finish(
             raise nr.InputError(f"{unwritten[0]} is the output of one fit, not of a comparison.")
         collected.append((result, inputs, settings or {}))
         return
+    current_record().check_choices()
     summary = result.summary()
     given = {name: path for name, path in inputs.items() if path is not None}
+    titled: dict[str, Any] = {} if title is None else {"title": title}
     with staged(protect=given.values()) as stage:
         for path, table in outputs.items():
             if path is None:
@@ -85,8 +93,26 @@ def finish(
                 for piece in table:
                     write(piece)
         if report is not None:
-            nr.write_report(result, stage(report), inputs=given, settings=settings)
+            nr.write_report(result, stage(report), inputs=given, settings=settings, **titled)
+    _say_how_read()
     print(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
+
+
+@contextmanager
+def reading_inputs(choices: Sequence[str]) -> Iterator[None]:
+    """Within this, `--column` applies to every table, and how each is read is recorded."""
+    from netrecover.columns.choices import Choice, recording
+
+    with recording([Choice.parse(text) for text in choices]):
+        yield
+
+
+def _say_how_read() -> None:
+    """Print a line for each input that has had none yet."""
+    from netrecover.columns.choices import current_record
+
+    for line in current_record().new_lines():
+        print(line, file=sys.stderr)
 
 
 @contextmanager
@@ -106,6 +132,7 @@ def progress_bar() -> Iterator[Progress | None]:
     if not sys.stderr.isatty():
         yield None
         return
+    _say_how_read()  # Someone is watching, and may stop a long fit of a misread file.
     from rich.console import Console
     from rich.progress import Progress as Bar
 

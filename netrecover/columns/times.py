@@ -10,11 +10,14 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
+from netrecover.columns.frames import refuse_rows
 from netrecover.errors import InputError
 
 _YEAR_LAST = re.compile(r"([0-9]{1,2})([/.-])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?![0-9])(.*)")
 _DATE = re.compile(r"\d+[/.-]\d+[/.-]\d|\d{8}T\d|^(?=.*[A-Za-z]{3})(?=.*\d+\D+\d\d)")
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?\s*(?:([AP])M)?", re.IGNORECASE)
+_INTERVAL = re.compile(r"\s*(-|\u2013|to)\s*\d{1,2}:\d\d.*$")
+_MIDNIGHT = re.compile(r"(?<=[ T])24(?=:00(:00)?(?![:\d]))")
 
 _Fault = Callable[[int, str], InputError]
 
@@ -40,10 +43,131 @@ def has_dates(texts: list[str]) -> bool:
 
 
 def from_serials(times: pd.Series) -> pd.Series:
-    """Dates, if these are a spreadsheet's day numbers for the years 1955 to 2090."""
-    if times.dtype.kind not in "iuf" or not times.dropna().between(20_000, 70_000).all():
+    """Dates, if these are such as 20240131, or a spreadsheet's day numbers for 1955 to 2090."""
+    if times.dtype.kind not in "iuf":
+        return times
+    if times.dropna().between(19_000_101, 21_001_231).all():
+        return pd.to_datetime(times, format="%Y%m%d", errors="coerce")
+    if not times.dropna().between(20_000, 70_000).all():
         return times
     return pd.to_datetime(times, unit="D", origin="1899-12-30").dt.round("s")
+
+
+def join_times(parts: pd.DataFrame) -> tuple[pd.Series | None, list[str]]:
+    """One time from the parts of a date or an interval, and the parts that it does not rest on.
+
+    An interval is known by its start. A date with a time of day is a datetime; other parts are
+    joined as text that sorts in order.
+    """
+    index, parts = parts.index, parts.dropna(axis=1, how="all")
+    unused = [name for name in ("minute", "second") if name in parts and "hour" not in parts]
+    unused = unused if len(unused) < parts.shape[1] and "date" not in parts else []
+    if "end" in parts and parts.columns.isin(["time", "hour"]).any():
+        _check_lengths(parts)
+        unused.append("end")
+    columns = {
+        "time" if x == "end" else x: parts[x].reset_index(drop=True)
+        for x in parts
+        if x not in unused
+    }
+    if len(columns) < 2:
+        return next((column.set_axis(index) for column in columns.values()), None), unused
+    columns = {name: _parsed(column) for name, column in columns.items()}
+    if "time" in columns and columns["time"].dtype.kind == "M":
+        stamps = columns.pop("time")
+        if "date" in columns or (stamps != stamps.dt.normalize()).any() or "hour" not in columns:
+            return stamps.set_axis(index), [*unused, *columns]
+        columns["date"] = stamps
+    days, clock = _days(columns), _time_of_day(columns)
+    if days is not None:
+        columns = {"date": days} | {
+            x: columns[x] for x in ("time", "hour", "minute", "second") if x in columns
+        }
+    if clock is not None and days is not None:
+        return (days.dt.normalize() + clock).set_axis(index), unused
+    if clock is not None:
+        seconds = clock.dt.total_seconds()
+        spell = {
+            s: _clock(f"{s // 3600:.0f}:{s // 60 % 60:02.0f}:{s % 60:02.0f}")
+            for s in seconds.dropna().unique()
+        }
+        columns = {
+            x: c for x, c in columns.items() if x not in ("time", "hour", "minute", "second")
+        }
+        columns["clock"] = seconds.map(spell)
+    order = ("date", "year", "month", "day", "weekday", "time", "hour", "minute", "second", "clock")
+    listed = [columns[name] for name in order if name in columns]
+    varying = [column for column in listed if column.nunique() > 1] or listed[-1:]
+    if len(varying) == 1:
+        return varying[0].set_axis(index), unused
+    texts = [_sortable(column) for column in varying]
+    return texts[0].str.cat(texts[1:], sep=" ").set_axis(index), unused
+
+
+def _parsed(column: pd.Series) -> pd.Series:
+    codes, unique = pd.factorize(column)
+    if column.dtype.kind in "iufMm":
+        return column
+    return pd.Series(
+        parse_times(pd.Index(unique).astype(str)).array.take(codes, allow_fill=True)
+    ).infer_objects()
+
+
+def _days(columns: dict[str, pd.Series]) -> pd.Series | None:
+    """The dates that a date, or a year and a month and perhaps a day, spell."""
+    if "date" in columns:
+        dates = from_serials(columns["date"])
+        return dates if dates.dtype.kind == "M" else None
+    if "day" in columns and columns["day"].dtype.kind == "M":
+        return columns["day"]
+    if not {"year", "month"} <= columns.keys() or ("weekday" in columns and "day" not in columns):
+        return None
+    if "day" not in columns and columns.keys() & {"time", "hour"}:
+        return None
+    months = columns["month"]
+    if months.dtype.kind not in "iuf":
+        months = pd.to_datetime(months.astype(str).str[:3], format="%b", errors="coerce").dt.month
+    fields = {"year": columns["year"], "month": months, "day": columns.get("day", 1)}
+    numbers = pd.DataFrame(fields).apply(pd.to_numeric, errors="coerce")
+    dates = pd.to_datetime(numbers, errors="coerce")
+    return dates if dates.notna().all() else None
+
+
+def _time_of_day(columns: dict[str, pd.Series]) -> pd.Series | None:
+    """The time since midnight. 24:00 ends the day, and 7:00-7:15 is known by its start."""
+    for name in (name for name in ("time", "hour") if name in columns):
+        column = columns[name]
+        if column.dtype.kind == "m":
+            return column
+        if column.dtype.kind not in "iuf":
+            starts = {x: _INTERVAL.sub("", str(x)) for x in column.dropna().unique()}
+            if all(map(_CLOCK.fullmatch, starts.values())):
+                spans = {x: (_clock(text) + ":00")[:8] for x, text in starts.items()}
+                clock = pd.to_timedelta(column.map(spans))
+                return clock if name == "time" else clock + _within_hour(columns)
+        elif name == "hour" and "time" not in columns and column.dropna().between(0, 48).all():
+            return pd.to_timedelta(column, unit="h") + _within_hour(columns)
+    return None
+
+
+def _within_hour(columns: dict[str, pd.Series]) -> pd.Series | pd.Timedelta:
+    minutes, seconds = (
+        pd.to_numeric(columns.get(x, 0), errors="coerce") for x in ("minute", "second")
+    )
+    return pd.to_timedelta(60 * minutes + seconds, unit="s")
+
+
+def _sortable(column: pd.Series) -> pd.Series:
+    texts = column.astype("string").str.removesuffix(".0")
+    return texts.str.zfill(texts.str.len().max()) if column.dtype.kind in "iuf" else texts
+
+
+def _check_lengths(parts: pd.DataFrame) -> None:
+    """Counts that start together must end together, or they are not of one time."""
+    starts = [name for name in parts if name != "end"]
+    ends = parts.groupby(starts, dropna=False, observed=True)["end"].transform("nunique")
+    problem = "intervals that start together end at different times, so their counts do not compare"
+    refuse_rows(parts, ends > 1, problem)
 
 
 def dates_or_labels(texts: list[str], dayfirst: bool | None, fault: _Fault) -> pd.Index:
@@ -51,7 +175,9 @@ def dates_or_labels(texts: list[str], dayfirst: bool | None, fault: _Fault) -> p
     if all(map(_CLOCK.fullmatch, texts)):
         return pd.Index([_clock(text) for text in texts])
     if has_dates(texts):
-        dates = _parse(_year_first(texts, dayfirst, fault))
+        dates = _parse([_MIDNIGHT.sub("00", text) for text in _year_first(texts, dayfirst, fault)])
+        if any(ends_day := [bool(_MIDNIGHT.search(text)) for text in texts]):
+            dates += pd.to_timedelta(np.array(ends_day, dtype=int), unit="D")
         unread = np.flatnonzero(dates.isna() & (np.array(texts) != ""))
         if not unread.size:
             return dates

@@ -9,17 +9,22 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import islice, takewhile
+from itertools import islice, takewhile, zip_longest
 
 import numpy as np
 import pandas as pd
 
+from netrecover.columns.units import UNITS_OF, unit_of
 from netrecover.errors import InputError
 from netrecover.formats.cells import NO_NUMBER, clean_label, decimal_marks, is_number
+from netrecover.formats.foreign import refuse_foreign_matrix
 from netrecover.limits import check_size
+from netrecover.synonyms import LINKS, match, plain
 
 HeaderTest = Callable[[list[str]], bool]
 
+_SEPARATORS = "\t;|, "
+_QUOTED = re.compile(r'"[^"]*"')
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 4000
 _IS_DIGIT = np.isin(np.arange(256), list(b"0123456789"))
@@ -85,6 +90,45 @@ class Delimited:
         if surplus.any():
             raise self._too_long(surplus.idxmax())
         return frame.iloc[:, : len(self.header)]
+
+    def refuse_short_rows(self, cells: pd.DataFrame, roles: Mapping[int, str]) -> None:
+        """Refuse a row that has lost a cell, if a value that is read may stand in the wrong column.
+
+        Only a last cell that would not fit the next column shows that nothing has moved.
+        """
+        used = (
+            [i for i in cells if cells[i].notna().any()]
+            if cells.iloc[:, -1].isna().all()
+            else cells.columns
+        )
+        if not len(used) or not (doubtful := cells.index[cells[used[-1]].isna()]).size:
+            return
+        lines, is_matrix = self.data.split(b"\n"), "cell" in roles.values()
+        numeric = [
+            next((is_number(str(x).strip()) for x in cells[i].dropna()[:1]), None) for i in cells
+        ]
+        for number in doubtful:
+            line = lines[number - 1]
+            if (
+                self.separator != " "
+                and b'"' not in line
+                and line.count(self.separator.encode()) >= used[-1]
+            ):
+                continue
+            row = next(_split([line.decode()], self.separator), _Row([""], 0)).cells
+            if len(row) > used[-1] or line.count(b'"') % 2:
+                continue
+            fits_next = not row[-1] or numeric[len(row)] == is_number(row[-1])
+            if (
+                is_matrix
+                or self.separator == " "
+                or (fits_next and roles.keys() & {len(row) - 1, len(row)})
+            ):
+                raise InputError(
+                    f"{self.source}, line {number}: the row has {len(row)} of the header's "
+                    f"{len(self.header)} cells, so a value may be in the wrong column. Mark each "
+                    f"empty cell with {'NA' if self.separator == ' ' else 'its separator'}."
+                )
 
     def _plain_integers(self, columns: list[int], start: int) -> set[int]:
         """The columns of ids that look safe to parse as integers, which is far quicker."""
@@ -168,27 +212,40 @@ class _Prefixed(io.RawIOBase):
 
 def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimited:
     """The table in this text. Its header passes the test if any row does."""
-    if data[:100].count(0) > len(data[:100]) / 3:
-        raise InputError(f"{source} is not text, or is UTF-16 without a byte-order mark.")
     lines = _first_few(data)
-    samples = {separator: list(_split(lines, separator)) for separator in "\t;|, "}
-    ranked = _ranked(samples)
-    if not samples[ranked[0]]:
+    refuse_foreign_matrix(lines, source)
+    top = sum(1 for _ in takewhile(lambda line: line.lstrip()[:1] in ("#", ""), lines))
+    comments, lines = lines[:top], ["\n"] * top + lines[top:]
+    sniffed = _sniff(lines)
+    samples = {
+        separator: _under_comments(comments, list(_split(lines, separator)), separator)
+        for separator in dict.fromkeys([sniffed, *(_SEPARATORS if is_header else "")])
+    }
+    if not samples[sniffed]:
         raise InputError(f"{source} is empty, or is not a table.")
     named = (
         (separator, position)
-        for separator in (ranked if is_header else [])
-        for position, row in enumerate(samples[separator][:60])
+        for separator, rows in samples.items()
+        for position, row in enumerate(rows[:60])
         if is_header and not all(map(is_number, row.cells[1:9] or [""])) and is_header(row.cells)
     )
     found = next(named, None)
-    separator, position = found or (ranked[0], _likeliest_header(samples[ranked[0]]))
+    separator, position = found or (sniffed, _likeliest_header(samples[sniffed]))
     header, *rows = samples[separator][position:]
-    end = header.last_line
+    end = max(header.last_line, top)
     if rows and all(map(_UNITS.fullmatch, rows[0].cells)) and not rows[0].has_numbers:
-        end = rows.pop(0).last_line
+        units = rows.pop(0)
+        cells = zip_longest(header.cells, units.cells[: len(header.cells)], fillvalue="")
+        header = _Row([_with_unit(name, unit) for name, unit in cells], end := units.last_line)
     names = [clean_label(cell) for cell in header.cells]
     return Delimited(data, source, separator, names, end, rows, found is not None)
+
+
+def _with_unit(name: str, unit: str) -> str:
+    """A length, speed or time of a link needs the unit that is written below its heading."""
+    roles = match([name], {role: LINKS[role] for role in UNITS_OF})
+    stated = next((unit_of(unit, role) for role in roles), None)
+    return f"{name} ({stated})" if stated and plain(name) != "time" else name
 
 
 def _first_few(data: bytes) -> list[str]:
@@ -200,15 +257,37 @@ def _first_few(data: bytes) -> list[str]:
     return lines
 
 
-def _ranked(samples: dict[str, list[_Row]]) -> list[str]:
-    """The separators, likeliest first."""
-    regularity = {mark: _regularity(rows, mark) for mark, rows in samples.items()}
-    if not any(regularity.values()):
-        return [",", "\t", ";", "|", " "]
-    lines = [";".join(row.cells) for row in samples[";"]]
+def _sniff(lines: list[str]) -> str:
+    """The separator, from the middle lines: titles and notes are at the ends."""
+    lines = [
+        _QUOTED.sub("x", " ".join(filter(None, x.strip(" \n").split(" "))))
+        for x in lines
+        if x.strip()
+    ]
     if len(lines) > 1 and "," not in lines[0] and all(map(is_number, lines[1:])):
-        regularity[","] = -1  # One heading over one column: its commas are decimal marks.
-    return sorted(samples, key=lambda mark: -regularity[mark])
+        return ";"  # One heading over one column: its commas are decimal marks.
+    sample = "\n".join(lines[len(lines) // 3 : len(lines) - len(lines) // 4][:20])
+    marks = [mark for mark in _SEPARATORS[:-1] if mark in sample]
+    sniffer = csv.Sniffer()
+    sniffer.preferred = marks
+    try:
+        return sniffer.sniff(sample.replace("'", ""), "".join(marks) or " ").delimiter
+    except csv.Error:  # The rows differ in length, which is for the parser to name.
+        return marks[0] if marks else " " if all(" " in x for x in sample.split("\n")) else ","
+
+
+def _under_comments(comments: list[str], rows: list[_Row], separator: str) -> list[_Row]:
+    """The rows, after the last comment that has a name for each of their cells if they need one."""
+    if not rows or len({tuple(map(is_number, row.cells)) for row in rows[:2]}) > 1:
+        return rows
+    for number, line in reversed(list(enumerate(comments, 1))):
+        text = line.strip().lstrip("#")
+        # numpy writes the header as it is given, whatever separates the numbers.
+        ways = [(text, separator), (line, separator), *((text, mark) for mark in _SEPARATORS[:-1])]
+        for row in (row for text, mark in ways for row in _split([text], mark)):
+            if len(row.cells) == len(rows[0].cells) and all(row.cells[1:]):
+                return [_Row([cell.rstrip(",;") for cell in row.cells], number), *rows]
+    return rows
 
 
 def _split(lines: list[str], separator: str) -> Iterator[_Row]:
@@ -222,14 +301,6 @@ def _split(lines: list[str], separator: str) -> Iterator[_Row]:
                 yield _Row(cells, reader.line_num)
     except csv.Error:
         return
-
-
-def _regularity(rows: list[_Row], separator: str) -> int:
-    """How many rows a separator splits into the same number of cells."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    most = max(widths.values(), default=0)
-    # Spaces occur within labels and dates too, so any other separator comes first.
-    return int(most > len(rows) / 2) if separator == " " else 2 * most * (most > len(rows) / 4)
 
 
 def _likeliest_header(rows: list[_Row]) -> int:

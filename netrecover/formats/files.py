@@ -10,12 +10,15 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from xml.parsers import expat
 
 from netrecover.aliases import FilePath
 from netrecover.errors import InputError, NetrecoverError
+from netrecover.formats.foreign import refuse_binary_matrix
 from netrecover.limits import LIMITS, check_size
 
 _TRUSTED_BYTES = 64_000_000
+_TURN_FILES = r"(movements?|turns?([_-]?(bans?|penalt(y|ies)|restrictions?|prohibitions?|rules?))?)"
 _GMNS_FILES = ("link.csv", "node.csv", "config.csv", "geometry.csv", "use_group.csv")
 
 
@@ -44,13 +47,27 @@ def node_table(path: Path) -> Path | None:
     return next(filter(Path.is_file, beside), None)
 
 
+def turn_tables(path: Path) -> list[Path]:
+    """The files of turn rules beside a network: `turns.csv` or `movement.csv` for a `link.csv` or
+    a `links.csv`, and `X_turns.csv` for any `X`.
+    """
+    stem = re.escape(path.name.partition(".")[0])
+    own = "" if re.fullmatch("links?", stem, re.IGNORECASE) else f"{stem}[_-]"
+    name = re.compile(
+        rf"({stem}[_-]|{own}){_TURN_FILES}\.(csv|tsv|txt|xlsx|parquet|json)(\.gz)?", re.IGNORECASE
+    )
+    beside = path.parent.iterdir() if os.access(path.parent, os.R_OK) else ()
+    return sorted(file for file in beside if name.fullmatch(file.name) and file.is_file())
+
+
 def files_of(path: Path) -> list[Path]:
     """An input, with the files that are read along with it or that share its GMNS folder."""
     if path.is_dir():
-        return [path / name for name in (*_GMNS_FILES, "demand.csv", "measurement.csv", "zone.csv")]
+        others = [path / name for name in ("demand.csv", "measurement.csv", "zone.csv")]
+        return [*files_of(path / "link.csv"), *others]
     if path.name.lower() == "link.csv":
-        return [path, *(path.with_name(name) for name in _GMNS_FILES[1:])]
-    return [path, *filter(None, [node_table(path)])]
+        return [path, *(path.with_name(name) for name in _GMNS_FILES[1:]), *turn_tables(path)]
+    return [path, *filter(None, [node_table(path)]), *turn_tables(path)]
 
 
 def suffix(path: Path) -> str:
@@ -69,6 +86,17 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except BaseException as error:  # A panic in a Rust parser is not an Exception.
         reason = getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".")
         raise InputError(f"{path} cannot be read as {kind}: {reason[:200]}.") from error
+
+
+def xml_parser(path: Path) -> expat.XMLParserType:
+    """A parser that refuses entities, with which a small file could fill any memory."""
+
+    def refuse(*_: object) -> None:
+        raise InputError(f"{path} declares XML entities, which a network does not need.")
+
+    parser = expat.ParserCreate()
+    parser.EntityDeclHandler = refuse
+    return parser
 
 
 def read_bytes(path: Path) -> bytes:
@@ -97,11 +125,10 @@ def read_utf8(path: Path) -> bytes:
     """A text file in UTF-8, UTF-16 or cp1252, as UTF-8 with Unix line ends."""
     from charset_normalizer import from_bytes
 
+    refuse_binary_matrix(path, (raw := read_bytes(path))[:1000])
     encodings = ["utf_8", "utf_16", "cp1252"]
     # Tables are mostly digits and punctuation, which the default threshold takes for noise.
-    readings = from_bytes(
-        read_bytes(path), cp_isolation=encodings, threshold=10, preemptive_behaviour=False
-    )
+    readings = from_bytes(raw, cp_isolation=encodings, threshold=10, preemptive_behaviour=False)
     text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if text is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")

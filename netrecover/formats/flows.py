@@ -3,45 +3,66 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Unpack
 
 import pandas as pd
 
-from netrecover.aliases import DemandLike
+from netrecover.aliases import DemandLike, FilePath
 from netrecover.columns import (
-    NODE_IDS,
     counts_table,
     demand_table,
-    flags,
-    is_long_counts,
     is_long_demand,
     is_pair,
-    names_long_counts,
+    remark,
+    stops_table,
 )
+from netrecover.columns.counts import (
+    NODE_IDS,
+    counts_vocabulary,
+    is_long_counts,
+    names_long_counts,
+    names_stops,
+    recurs,
+    time_columns,
+)
+from netrecover.columns.demand import LONG_DEMAND, demand_layout
+from netrecover.columns.splits import Layout
 from netrecover.errors import InputError
 from netrecover.formats import omx, tntp
 from netrecover.formats.cells import as_ids, is_number
-from netrecover.formats.files import FilePath, as_path, split_choice, suffix
+from netrecover.formats.files import as_path, split_choice, suffix
 from netrecover.formats.output import write_table
-from netrecover.formats.roles import Plan
 from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
 from netrecover.labels import listing
-from netrecover.synonyms import COUNTS, DEMAND, match, plain
+from netrecover.synonyms import COUNTS, DEMAND, STOPS, TIMES, match, plain
 
+_NUMBERS = (
+    "count",
+    "flow",
+    "sd",
+    "lower",
+    "upper",
+    "min_cost",
+    "max_cost",
+    "boardings",
+    "alightings",
+)
 _ROLES = {
+    **dict.fromkeys(TIMES, "time"),
     **dict.fromkeys(NODE_IDS, "id"),
-    **dict.fromkeys(["link", "group"], "name"),
-    **dict.fromkeys(["two_way", "measurement_type", "upper_bound_flag"], "text"),
-    **dict.fromkeys(["time", "date"], "time"),
+    **dict.fromkeys(["link", "group", "site", "stop", "class", "key"], "name"),
+    **dict.fromkeys(_NUMBERS, "number"),
+    **dict.fromkeys(["x", "y", "heading", "snap_distance"], "lenient"),
 }
-_TIMES = {"time": COUNTS["time"], "date": ("day",)}
-_MEASURED_ON = {"link": ("link", "source", "target"), "prod": ("origin",), "attr": ("destination",)}
 
 
 def read_demand(
     path: FilePath,
-    matrix: str | None = None,
+    matrix: str | Sequence[str] | None = None,
     lookup: str | None = None,
+    *,
+    classes: Collection[Hashable] = (),
     **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Read flows between zones from TNTP, OMX, or a long or square table.
@@ -52,14 +73,18 @@ def read_demand(
         A file, or a GMNS folder with a `demand.csv`.
     matrix, lookup
         Which matrix of an OMX file, and which of its zone ids, if it has several. A path such
-        as `trips.omx:car` names the matrix too.
+        as `trips.omx:car` names the matrix too. Several matrices, as in `trips.omx:car,hgv`, are
+        read as classes.
+    classes
+        Names of classes that have a column or an OMX matrix each. Usual headings, such as `car`
+        and `hgv`, are known without this.
     **options
         As for `read_table`.
 
     Returns
     -------
     pandas.DataFrame
-        `origin, destination, flow`, and `time` if the file has a series.
+        `origin, destination, flow`, and `class`, `period` and `time` if the file has them.
 
     Examples
     --------
@@ -71,27 +96,78 @@ def read_demand(
     if suffix(file) == ".tntp":
         return tntp.read_trips(file)
     if suffix(file) == ".omx":
-        return demand_table(omx.read_omx(file, matrix or choice, lookup))
-    table = open_table(file / "demand.csv" if file.is_dir() else path, is_long_demand, options)
+        return omx.read_omx(file, matrix or choice, lookup, classes)
+    table = open_table(
+        file / "demand.csv" if file.is_dir() else path,
+        lambda cells: is_long_demand(cells, classes),
+        options,
+        LONG_DEMAND,
+    )
     if any(map(is_pair, table.header[1:])):
         return demand_table(_read_series(table))
     words = [name for name in table.header[table.first + 1 :] if len(name) > 1]
-    if is_long_demand(table.header) or match(words, DEMAND).keys() - {"origin"}:
-        table.require(DEMAND, ["origin", "destination", "flow"])
-        return demand_table(_joined_times(table.read(table.plan({**DEMAND, **_TIMES}, _ROLES))))
+    if is_long_demand(table.header, classes) or match(words, DEMAND).keys() - {"origin"}:
+        layout = demand_layout(table.header, table.source, classes)
+        table.require(
+            DEMAND,
+            ["origin", "destination", "flow"] if not is_long_demand(table.header, classes) else [],
+        )
+        rows = _read_long(table, layout, "flow")
+        return _with_period_as_time(demand_table(rows, classes=classes, periods=True))
     if all(map(is_number, table.header)):
         raise InputError(
             f"{table.source} has no header. It needs the columns origin, destination, flow, or "
             "zone ids along its first row and column with a blank or a word in the corner."
         )
+    _refuse_long_export(table)
     square = matrix_of(table, totals=True, square=True)
-    if len(square) > square.shape[1] and square.columns.intersection(square.index).empty:
-        table.require(DEMAND, ["origin", "destination", "flow"] if square.shape[1] < 3 else [])
     return demand_table(square)
 
 
+def _refuse_long_export(table: TableFile) -> None:
+    """Refuse rows of two zones and their values, such as `I,J,AUTO,TRUCK`, as what they are."""
+    headings = [name for name in table.header[table.first + 1 :] if name]
+    labels = table.read({table.first: ("origin", "text")})["origin"].dropna()
+    if any(map(is_number, headings)) or {plain(x) for x in labels} & set(map(plain, headings)):
+        return
+    paired = len(str(table.header[table.first])) == 1 == len(headings[0]) if headings else False
+    if paired or not labels.is_unique or len(labels) > len(headings) < 3:
+        table.require(DEMAND, ["origin", "destination", "flow"])
+
+
+def _read_long(table: TableFile, layout: Layout, value: str) -> pd.DataFrame:
+    """Every column, in the type that its role asks for."""
+    roles = _roles(table.header, layout.roles)
+    return table.read_all(
+        roles | dict.fromkeys(layout.parts, "lenient" if value in layout.roles else "number")
+    )
+
+
+def _roles(header: list[str], found: Mapping[str, int]) -> dict[int, str]:
+    roles = {position: _ROLES.get(name, "text") for name, position in found.items()}
+    dated = [
+        i
+        for i, role in roles.items()
+        if role == "time" and plain(header[i]) in ("date", "datetime", "day")
+    ]
+    return roles | dict.fromkeys(dated, "date")
+
+
+def _with_period_as_time(table: pd.DataFrame) -> pd.DataFrame:
+    """Periods are the times of a job that has none of its own."""
+    return (
+        table.assign(time=table["period"].array)
+        if "period" in table and "time" not in table
+        else table
+    )
+
+
 def read_counts(
-    path: FilePath, zero_is_missing: bool | None = None, **options: Unpack[Options]
+    path: FilePath,
+    zero_is_missing: bool | None = None,
+    *,
+    classes: Collection[Hashable] = (),
+    **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Read counts from a table, a GMNS `measurement.csv` or a TNTP flow file.
 
@@ -102,14 +178,17 @@ def read_counts(
     zero_is_missing
         Whether 0 means "not counted". By default it is a measurement, except in a column of
         annual averages (AADT, AAWDT) that is mostly zeros.
+    classes
+        Names of classes that have a column each, beside usual ones such as `car` and `hgv`.
     **options
         As for `read_table`.
 
     Returns
     -------
     pandas.DataFrame
-        A row per measurement, indexed by its line in the file. A wide series stays wide: it has
-        `time`, and then a column per link.
+        A row per measurement, indexed by its line in the file. Lanes are added up, and classes
+        are kept apart. A wide series stays wide: it has `time`, and then a column per link. A
+        table of stops keeps `stop, boardings, alightings`.
 
     Examples
     --------
@@ -119,88 +198,67 @@ def read_counts(
     """
     file = as_path(path)
     if suffix(file) == ".tntp":
-        rows, heading = tntp.read_flows(file), "volume"
-    else:
-        table = open_table(
-            file / "measurement.csv" if file.is_dir() else file, is_long_counts, options
-        )
-        if _is_series(table.header):
-            rows = _read_series(table)
-            if zero_is_missing:
-                rows = rows.mask((rows == 0) & (rows.columns != "time"))
-            wide = counts_table(rows, keep_wide=True).set_axis(rows.index)
-            wide.insert(0, "time", rows["time"])
-            return wide
-        rows, heading = _read_measurements(table)
-    if "count" in rows:
-        zeros = rows["count"] == 0
-        if zero_is_missing is None:
-            zero_is_missing = bool(re.fullmatch("aa?w?dt", plain(heading))) and zeros.mean() > 0.5
-        rows["count"] = rows["count"].mask(zeros & zero_is_missing)
-    return counts_table(rows)
-
-
-def _is_series(header: list[str]) -> bool:
-    """Whether the columns are links: there is a time, or an index that was saved without a name."""
-    timed = bool(match(header, _TIMES)) or not header[0]
-    return timed and not names_long_counts(header)
-
-
-def _read_series(table: TableFile) -> pd.DataFrame:
-    labels: Plan = table.plan(_TIMES, _ROLES) or {table.first: ("time", "time")}
-    times, cells = table.read_wide(labels, totals=True)
-    cells = cells.set_axis(pd.Index(as_ids([cells.columns.to_series()])[0]), axis=1)
-    rows = pd.concat([_joined_times(times), cells], axis=1)
-    rows.attrs["source"] = table.source
-    return rows
-
-
-def _joined_times(rows: pd.DataFrame) -> pd.DataFrame:
-    """One `time`, where a file has the date and the time of day apart."""
-    if "date" not in rows:
-        return rows
-    dates, rows = rows["date"], rows.drop(columns="date")
-    if "time" not in rows:
-        return rows.assign(time=dates)
-    if rows["time"].dtype.kind == "M" or (dates.nunique() < 2 and dates.dtype.kind != "M"):
-        return rows
-    clock = rows["time"].astype(str)
-    if rows["time"].dtype.kind == "i":  # Hour 9 must sort before hour 10.
-        clock = clock.str.zfill(len(str(rows["time"].max())))
-    joined = dates.astype(str) + " " + clock
-    if dates.dtype.kind == "M" and clock.str.fullmatch(r"\d\d:[\d:]+").all():
-        joined = pd.to_datetime(joined, format="ISO8601", errors="coerce")
-    return rows.assign(time=joined.where(dates.notna() & rows["time"].notna()))
-
-
-def _read_measurements(table: TableFile) -> tuple[pd.DataFrame, str]:
-    """The long table, and the file's heading for its counts."""
-    if not is_long_counts(table.header):
+        return _long_counts(tntp.read_flows(file), zero_is_missing, classes)
+    table = open_table(
+        file / "measurement.csv" if file.is_dir() else file,
+        lambda cells: is_long_counts(cells, classes) or names_stops(cells),
+        options,
+        [*COUNTS, *STOPS],
+    )
+    header = table.header
+    if names_stops(header):
+        found = {name: places[0] for name, places in match(header, {**STOPS, **TIMES}).items()}
+        return stops_table(table.read_all(_roles(header, found)))
+    if (time_columns(header) or not header[0]) and not names_long_counts(header):
+        rows = _read_series(table, zero_is_missing)
+        wide = counts_table(rows, keep_wide=True)
+        times = wide.index
+        wide = wide.set_axis(rows.index)
+        wide.insert(0, "time", times)
+        return wide
+    if not is_long_counts(header, classes):
         raise InputError(
             f"{table.source} needs the columns source, target, count; or link, count; or time and "
-            f"a column per link. Its header has {listing(map(repr, table.header), 12)}."
+            f"a column per link. Its header has {listing(map(repr, header), 12)}. Say which is "
+            "which with --column ROLE=HEADING, or columns= in Python."
         )
-    plan = table.plan({**COUNTS, **_TIMES, "measurement_type": (), "upper_bound_flag": ()}, _ROLES)
-    headings = {name: table.header[position] for position, (name, _) in plan.items()}
-    rows = _joined_times(table.read(plan))
-    if "time" in headings and plain(headings["time"]) != "time":
-        rows = rows.rename(columns={"time": "date"})  # It may only say when a survey was made.
-    if "measurement_type" in rows:
-        _keep_measured_places(rows)
-    if "upper_bound_flag" in rows and "count" in rows:
-        bounded = flags(rows, "upper_bound_flag")
-        rows["upper"] = rows["count"].where(bounded, rows.get("upper"))
-        rows["count"] = rows["count"].mask(bounded)
-    return rows, headings.get("count", "")
+    layout = Layout.of(header, counts_vocabulary(header), table.source, classes)
+    return _long_counts(_read_long(table, layout, "count"), zero_is_missing, classes)
 
 
-def _keep_measured_places(rows: pd.DataFrame) -> None:
-    """In Path4GMNS's measurements, the type says which of a row's ids are meant."""
-    kinds = rows["measurement_type"].astype(str).str.lower().str[:4]
-    for kind, places in _MEASURED_ON.items():
-        for name in rows.columns.intersection(["link", *NODE_IDS]).difference(list(places)):
-            if (stray := (kinds == kind) & rows[name].notna()).any():
-                rows[name] = rows[name].astype(object).mask(stray)
+def _long_counts(
+    rows: pd.DataFrame, zero_is_missing: bool | None, classes: Collection[Hashable]
+) -> pd.DataFrame:
+    labels, source = list(rows.columns), rows.attrs["source"]
+    layout = Layout.of(labels, counts_vocabulary(labels), source, classes)
+    main = layout.roles.get("count")
+    if values := ([] if main is None else [main]) + list(layout.parts):
+        zeros = (
+            (rows.iloc[:, values[: 1 if main is not None else None]].fillna(1) == 0)
+            .all(axis=1)
+            .to_numpy()
+        )
+        if zero_is_missing is None and main is not None:
+            zero_is_missing = (
+                bool(re.fullmatch("aa?w?dt", plain(labels[main]))) and zeros.mean() > 0.5
+            )
+        if zero_is_missing:
+            remark(source, "0 means not counted")
+            for position in values:
+                rows.isetitem(position, rows.iloc[:, position].mask(zeros))
+    table = counts_table(rows, classes=classes, periods=True)
+    return _with_period_as_time(table) if "period" in table and recurs(table, "period") else table
+
+
+def _read_series(table: TableFile, zero_is_missing: bool | None = None) -> pd.DataFrame:
+    """The columns of the time under their standard names, and then a column per link or pair."""
+    found = time_columns(table.header) or {"time": table.first}
+    roles = _roles(table.header, found)
+    times, cells = table.read_wide({i: (name, roles[i]) for name, i in found.items()}, totals=True)
+    cells = cells.set_axis(pd.Index(as_ids([cells.columns.to_series()])[0]), axis=1)
+    rows = pd.concat([times, cells.mask(cells == 0) if zero_is_missing else cells], axis=1)
+    rows.attrs["source"] = table.source
+    return rows
 
 
 def write_demand(demand: DemandLike, path: FilePath, square: bool = False) -> None:
@@ -211,7 +269,8 @@ def write_demand(demand: DemandLike, path: FilePath, square: bool = False) -> No
     demand
         A long or square table, or a Series or mapping keyed by pairs.
     path
-        The ending gives the format, as for `write_table`. OMX keeps the zone ids as a lookup.
+        The ending gives the format, as for `write_table`. OMX keeps the zone ids as a lookup,
+        and has a matrix per class.
     square
         Write a row per origin and a column per destination, with 0 for pairs not listed.
 
@@ -222,10 +281,10 @@ def write_demand(demand: DemandLike, path: FilePath, square: bool = False) -> No
     >>> nr.read_demand("trips.csv")["flow"].tolist()
     [12.5]
     """
-    flows = demand_table(demand).reset_index(drop=True)
+    flows = demand_table(demand, classes=(), periods=True).reset_index(drop=True)
     if square and suffix(as_path(path)) != ".omx":
-        if "time" in flows:
-            raise InputError("Flows over time do not fit one square table. Write them long.")
+        for name in flows.columns.intersection(["time", "period", "class"]):
+            raise InputError(f"Flows by {name} do not fit one square table. Write them long.")
         zones = omx.zones_of(flows)
         flows = pd.DataFrame(omx.square_of(flows, zones), zones.rename("origin"), zones)
     write_table(flows, path)

@@ -55,9 +55,8 @@ def write_geojson(graph: nx.Graph, links: pd.DataFrame, path: FilePath) -> None:
     """
     if any(name is not None and name != "line" for name in links.index.names):
         links = links.reset_index([name for name in links.index.names if name not in links])
+    check_mappable(graph)
     lines = [_line(graph, *edge) for edge in _edges(graph, links)]
-    if not any(lines):
-        raise InputError("GeoJSON needs coordinates, and the network has none.")
     names = [show(name) for name in links.columns]
     rows = zip(*(plain_cells(column) for _, column in links.items()), strict=True)
     features = [
@@ -71,6 +70,13 @@ def write_geojson(graph: nx.Graph, links: pd.DataFrame, path: FilePath) -> None:
     collection = {"type": "FeatureCollection", **_projection(graph), "features": features}
     with staged() as stage:
         stage(path).write_text(json.dumps(collection, separators=(",", ":")) + "\n")
+
+
+def check_mappable(graph: nx.Graph) -> None:
+    """Refuse, before a long fit, a network of which no link could be drawn."""
+    edges = graph.edges(data=True) if hasattr(graph, "edges") else ()
+    if not any(_line(graph, *edge) for edge in edges):
+        raise InputError("GeoJSON needs coordinates, and the network has none.")
 
 
 def _projection(graph: nx.Graph) -> dict[str, Any]:

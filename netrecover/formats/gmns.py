@@ -2,235 +2,115 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import STANDARD_CURVE, flags, links_table, need, refuse_rows
+from netrecover.columns.graphs import graph_tables, repeated_ids
+from netrecover.columns.link_times import Units
+from netrecover.columns.turns import all_links, possible_turns
+from netrecover.columns.units import SECONDS, unit_of
+from netrecover.columns.uses import is_everyone, split_uses
 from netrecover.errors import InputError
-from netrecover.formats.graphs import build_graph, graph_tables, repeated_ids
-from netrecover.formats.tables import Options, TableFile, open_table, read_table
-from netrecover.labels import as_index, locate
-from netrecover.synonyms import LINKS, NODES, match, plain
+from netrecover.formats.tables import open_table, read_table
+from netrecover.labels import locate
+from netrecover.synonyms import LINKS, match
 
-LINK_ROLES = {
-    **dict.fromkeys(["source", "target"], "id"),
-    **dict.fromkeys(["link", "geometry_id"], "name"),
-    **dict.fromkeys(["directed", "facility_type", "geometry", "allowed_uses"], "text"),
-}
-_LINKS = {
-    **LINKS,
-    "weight": ("vdf_fftt1", "vdf_fftt", "free_flow_time", "fftt", "travel_time"),
-    "toll": ("cost",),
-    "total_capacity": ("vdf_cap1", "vdf_cap"),
-    "allowed_uses": ("allowed_use",),
-    "geometry_id": (),
-}
-_NODES = {**NODES, "zone_id": (), "zone": ("is_centroid",), "node_type": (), "through": ()}
-_NODE_ROLES = {"node": "id", "zone_id": "name"} | dict.fromkeys(
-    ["zone", "node_type", "through"], "text"
-)
-_NOT_CARS = re.compile(
-    r"walk|foot|ped(estrian)?|bike|bicycle|cycle|bus|transit|rail(way)?|tram|ferry|aeroway|truck"
-    r"|none|[pbtw]+"
-)
-_METRES = {
-    "mi(les?)?": 1609.344,
-    "km|kilomet(er|re)s?": 1e3,
-    "m|met(er|re)s?": 1.0,
-    "ft|f(oo|ee)t": 0.3048,
-}
-_METRES_AN_HOUR = {
-    "mph|mi(les?)?(/|per)h(ou)?r?": 1609.344,
-    "km?ph|kmh|(km|kilomet(er|re)s?)(/|per)h(ou)?r?": 1e3,
-    "mps|(m|met(er|re)s?)(/|per)s(ec(ond)?)?": 3600.0,
-    "fps|(ft|feet)(/|per)s(ec(ond)?)?": 0.3048 * 3600,
-}
+_UNIT_FIELDS = {"long_length": "length", "speed": "speed", "short_length": "length"}
+_NUMBERS = ["weight", "capacity", "b", "power", "akcelik_j", "length", "toll", "lanes", "speed"]
 
 
-def is_gmns(header: list[str]) -> bool:
-    """Whether a table of links is GMNS, where capacity is per lane and `cost` is a toll."""
-    found = match(header, {"from_node_id": (), "road": ("free_speed", "lanes", "vdf_fftt1")})
-    return len(found) == 2
-
-
-def read_gmns(table: TableFile, folder: Path, node_file: Path | None) -> nx.Graph:
-    """The network that cars may use, with free-flow times in minutes."""
-    rows = table.read(table.plan(_LINKS, LINK_ROLES))
-    if "allowed_uses" in rows:
-        barred = [uses for uses in rows["allowed_uses"].dropna().unique() if _bars(uses, folder)]
-        rows = rows[~rows["allowed_uses"].isin(barred)]
-        if rows.empty:
-            raise InputError(f"{table.source} has no link whose allowed_uses include cars.")
-    links, config = links_table(rows), _config(folder)
-    links["weight"] = travel_times(links, _unit_ratio(config, folder))
-    _set_delays(links, rows.get("total_capacity"))
-    if "geometry" not in links and "geometry_id" in rows and (folder / "geometry.csv").is_file():
-        shapes = read_table(
-            folder / "geometry.csv", ["geometry_id", "geometry"], ids=["geometry_id"]
-        )
-        shapes = shapes.drop_duplicates("geometry_id").set_index("geometry_id")["geometry"]
-        links["geometry"] = np.array([*shapes, None])[locate(rows["geometry_id"], shapes.index)]
-    graph = with_nodes(links.drop(columns="speed", errors="ignore"), node_file, table.options)
-    graph.graph.update({key: config[key] for key in ("crs", "long_length") if key in config})
-    return graph
-
-
-def _bars(uses: str, folder: Path, depth: int = 0) -> bool:
-    """Whether every listed use is known not to be a car. A use may be a group of uses."""
-    others = [use for use in re.findall(r"\w+", uses.lower()) if not _NOT_CARS.fullmatch(use)]
-    if not others or depth > 4 or not (folder / "use_group.csv").is_file():
-        return not others
-    groups = read_table(folder / "use_group.csv", ["use_group", "uses"], rest="drop").astype(str)
-    members = groups["uses"][groups["use_group"].str.lower().isin(others)]
-    return len(members) == len(others) and _bars(",".join(map(str, members)), folder, depth + 1)
-
-
-def _config(folder: Path) -> dict[str, str]:
-    if not (folder / "config.csv").is_file():
-        return {}
-    table = open_table(folder / "config.csv", None, {})
-    names = ("long_length", "speed", "crs")
+def read_config(folder: Path) -> tuple[Units, dict[str, str]]:
+    """The units in a folder's `config.csv`, and what the graph keeps of it."""
+    if not (path := folder / "config.csv").is_file():
+        return Units(), {}
+    names = (*_UNIT_FIELDS, "crs")
+    table = open_table(path, None, {}, names)
     rows = table.read(table.plan(dict.fromkeys(names, ()), dict.fromkeys(names, "text")))
-    return rows.iloc[0].dropna().to_dict() if len(rows) else {}
+    config = rows.iloc[0].dropna().to_dict() if len(rows) else {}
+    units = {name: unit_of(config.get(name, ""), role) for name, role in _UNIT_FIELDS.items()}
+    for name in ("long_length", "speed"):
+        if name in config and units[name] is None:
+            raise InputError(
+                f"{path}: the {name} unit {config[name]!r} is unknown. "
+                "Use mile, km, meter or foot, and mph, kph or m/s."
+            )
+    kept = {key: config[key] for key in ("crs", "long_length") if key in config}
+    return Units(units["long_length"], units["speed"], None, units["short_length"]), kept
 
 
-def _unit_ratio(config: dict[str, str], folder: Path) -> float:
-    """The hours that one unit of length takes at one unit of speed."""
-    if not {"long_length", "speed"} <= config.keys():
-        return 1.0
-
-    def size(name: str, units: dict[str, float]) -> float:
-        for spellings, value in units.items():
-            if re.fullmatch(spellings, plain(config[name])):
-                return value
-        raise InputError(
-            f"{folder / 'config.csv'}: the {name} unit {config[name]!r} is unknown. "
-            "Use mile, km, meter or foot, and mph, kph or m/s."
-        )
-
-    return size("long_length", _METRES) / size("speed", _METRES_AN_HOUR)
-
-
-def travel_times(links: pd.DataFrame, unit_ratio: float = 1.0) -> pd.Series:
-    """Each link's stated time, or else its minutes at free speed. With no speeds, its length."""
-    known = links.reindex(columns=["weight", "length", "speed"])
-    if "speed" not in links and "weight" not in links:
-        times = known["length"]
-    else:
-        minutes = 60 * unit_ratio * known["length"] / known["speed"].where(known["speed"] > 0)
-        times = known["weight"].fillna(minutes.mask(known["length"] == 0, 0.0))
-    problem = "the link {source}->{target} needs a free_flow_time, or a length and a free_speed"
-    refuse_rows(links, times.isna(), problem)
-    return times
+def with_side_tables(rows: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """Links or movements with their shapes from `geometry.csv`, and groups of uses spelled out."""
+    found = match(
+        rows.columns, {"geometry_id": (), "geometry": (), "allowed_uses": ("allowed_use",)}
+    )
+    label = {name: rows.columns[places[0]] for name, places in found.items()}
+    shaped = "geometry" in label and rows[label["geometry"]].notna().any()
+    if "geometry_id" in label and not shaped and (path := folder / "geometry.csv").is_file():
+        shapes = read_table(path, ["geometry_id", "geometry"], ids=["geometry_id"], rest="drop")
+        shapes = shapes.drop_duplicates("geometry_id").set_index("geometry_id")["geometry"]
+        places = locate(rows[label["geometry_id"]], shapes.index)
+        rows[label.get("geometry", "geometry")] = np.array([*shapes, None])[places]
+    if "allowed_uses" in label and (path := folder / "use_group.csv").is_file():
+        table = read_table(path, ["use_group", "uses"], rest="drop").dropna().astype(str)
+        groups = dict(zip(table["use_group"].str.lower(), table["uses"], strict=True))
+        uses = rows[label["allowed_uses"]]
+        spelled_out = {
+            x: ",".join(dict.fromkeys(_members(x, groups))) for x in uses.dropna().unique()
+        }
+        rows[label["allowed_uses"]] = uses.map(spelled_out)
+    return rows
 
 
-def _set_delays(links: pd.DataFrame, total: pd.Series | None) -> None:
-    """Whole-link capacities and BPR parameters, where there is a capacity."""
-    known = links.reindex(columns=["capacity", "lanes", "b", "power"])
-    capacity = known["capacity"] * known["lanes"].where(known["lanes"] > 0, 1.0)
-    capacity = capacity if total is None else total.where(total > 0, capacity)
-    links["capacity"] = capacity.where(capacity > 0)
-    for name, standard in STANDARD_CURVE.items():
-        links[name] = known[name].fillna(standard).where(capacity > 0)
-
-
-def with_nodes(links: pd.DataFrame, node_file: Path | None, options: Options) -> nx.Graph:
-    """The graph of these links, with the zones and coordinates in a table of nodes."""
-    if node_file is None:
-        return build_graph(links, None)
-    table = open_table(node_file, lambda cells: len(match(cells, _NODES)) > 1, options)
-    table.require(_NODES, ["node"])
-    rows = table.read(table.plan(_NODES, _NODE_ROLES))
-    need(rows, ["node"])
-    refuse_rows(rows, rows["node"].duplicated(), "the node {node} is listed twice")
-    ids = as_index(rows["node"].tolist())
-    for end in ("source", "target"):
-        found = locate(links[end], ids)
-        refuse_rows(links, found < 0, f"the node {{{end}}} is not in {node_file.name}")
-        links[end] = ids[found]
-    nodes = _zones(rows, links)
-    if {"x", "y"} <= set(rows) and (rows[["x", "y"]] != 0).any(axis=None):
-        nodes[["x", "y"]] = rows[["x", "y"]]
-    graph = build_graph(links, nodes.set_axis(ids))
-    _settle_zone_ids(graph)
-    return graph
-
-
-def _zones(rows: pd.DataFrame, links: pd.DataFrame) -> pd.DataFrame:
-    """Centroids are the zones and bar through routes. With none, a node with a zone_id is one."""
-    kinds = rows.reindex(columns=["node_type"])["node_type"].astype(str).str.lower()
-    centroid = (kinds == "centroid") | (flags(rows, "zone") if "zone" in rows else False)
-    zone_id = rows.reindex(columns=["zone_id"])["zone_id"].astype(object)
-    if (none := zone_id.isin([0, -1])).sum() > 1:
-        zone_id = zone_id.mask(none)
-    # A centroid that lies within another centroid's zone is still a zone of its own.
-    own = zone_id.astype(str) == rows["node"].astype(str)
-    zone_id = zone_id.mask(centroid & zone_id.isin(zone_id[centroid & own]))
-    external = kinds.isin(["external", "external_station"]) | _stations(rows["node"], links)
-    zone = external | (centroid if centroid.any() else zone_id.notna())
-    through = flags(rows, "through", empty=True) if "through" in rows else ~(centroid | external)
-    nodes = pd.DataFrame({"through": through}, rows.index)
-    if zone.any():
-        nodes["zone"], nodes["zone_id"] = zone, zone_id.where(zone)
-        nodes["external"] = external.astype(object).where(external)
-    return nodes
-
-
-def _stations(ids: pd.Series, links: pd.DataFrame) -> pd.Series:
-    """The nodes that only external connectors touch."""
-    kinds = links.reindex(columns=["facility_type"])["facility_type"].astype(str).str.lower()
-    outer = kinds.str.contains("external.*connector", na=False)
-    ends = links[["source", "target"]]
-    return ids.isin(ends[outer].to_numpy().ravel()) & ~ids.isin(ends[~outer].to_numpy().ravel())
-
-
-def _settle_zone_ids(graph: nx.Graph) -> None:
-    """Give a zone of several nodes a new centroid, and keep a zone_id only where it adds news."""
-    members: dict[object, list[object]] = {}
-    for node, data in graph.nodes(data=True):
-        if data.get("zone"):
-            members.setdefault(data.pop("zone_id", node), []).append(node)
-    last = max(graph) if all(isinstance(node, int) for node in graph) else None
-    for number, (zone, nodes) in enumerate(members.items(), 1):
-        centre = nodes[0]
-        if len(nodes) > 1:
-            centre = f"zone {zone}" if last is None else last + number
-            places = pd.DataFrame([graph.nodes[node] for node in nodes]).filter(["x", "y"])
-            graph.add_node(centre, zone=True, through=False, **places.mean().dropna().to_dict())
-            for node in nodes:
-                graph.nodes[node].update(zone=False, through=True)
-                graph.add_edges_from([(centre, node), (node, centre)], weight=0.0)
-        if str(zone) != str(centre):
-            graph.nodes[centre]["zone_id"] = zone
+def _members(uses: str, groups: dict[str, str]) -> list[str]:
+    """The uses, with each group, and each group within it, in place of its name."""
+    members = []
+    for use in split_uses(uses):
+        if use.lower() in groups and not is_everyone(use.lower()):
+            members += _members(
+                groups[use.lower()], {x: groups[x] for x in groups if x != use.lower()}
+            )
+        else:
+            members.append(use)
+    return members
 
 
 def gmns_tables(graph: nx.Graph) -> dict[str, pd.DataFrame]:
-    """A graph as the files of a GMNS folder."""
+    """A standard graph as the files of a GMNS folder."""
     links, nodes = graph_tables(graph)
-    config = {"long_length": None, "crs": None} | graph.graph
-    config = {name: [config[name]] for name in ("long_length", "crs")}
+    config = {name: [graph.graph.get(name)] for name in ("long_length", "crs")}
+    seconds = SECONDS.get(graph.graph.get("time_unit", "minutes"), 60.0)
+    links = links.reindex(columns=[*LINKS, "reversed"])
+    links["link"] = _link_ids(links)
     return {
-        "link.csv": _link_file(links, graph.is_directed()),
+        "link.csv": _link_file(links, graph.is_directed(), seconds),
         "node.csv": _node_file(nodes),
         "config.csv": pd.DataFrame(
             config | {"geometry_field_format": "WKT", "version_number": 0.96}
         ),
+        **(_turn_files(graph, links, seconds) if "turns" in graph.graph else {}),
     }
 
 
-def _link_file(links: pd.DataFrame, directed: bool) -> pd.DataFrame:
-    links = links.reindex(columns=list(LINKS))
-    numbers = links.drop(columns=list(LINKS.keys() & LINK_ROLES)).astype(float)
-    ids = links["link"]
+def _link_ids(links: pd.DataFrame) -> pd.Series:
+    """An id for each row. A road's two ways share theirs only if they are alike in all else."""
+    ids = links["link"].astype(object)
     if ids.isna().all() or repeated_ids(links).any():
-        ids = pd.Series(range(1, len(links) + 1))
-    ids = ids.where(ids.notna(), [f"added {number + 1}" for number in range(len(ids))])
-    minutes = numbers["weight"].fillna(1.0)
-    speed = 60 * numbers["length"] / minutes.where(minutes > 0)
+        return pd.Series(range(1, len(links) + 1))
+    facts = links.drop(columns=["source", "target", "reversed"]).astype(str)
+    back = links["reversed"].eq(True)
+    order = back.sort_values(kind="stable").index
+    unlike = (ids[order].duplicated() & ~facts.loc[order].duplicated()).sort_index() & ids.notna()
+    ids = ids.mask(unlike, ids.astype(str) + " back")
+    return ids.where(ids.notna(), [f"added {number + 1}" for number in range(len(ids))])
+
+
+def _link_file(links: pd.DataFrame, directed: bool, seconds: float) -> pd.DataFrame:
+    numbers, ids = links[_NUMBERS].astype(float), links["link"]
+    minutes = numbers["weight"].fillna(1.0) * (seconds / 60)
+    speed = numbers["speed"].fillna(60 * numbers["length"] / minutes.where(minutes > 0))
     table = pd.DataFrame(
         {
             "link_id": ids,
@@ -238,10 +118,11 @@ def _link_file(links: pd.DataFrame, directed: bool) -> pd.DataFrame:
             "to_node_id": links["target"],
             "directed": np.where(directed & ~ids.duplicated(keep=False), "true", "false"),
             "length": numbers["length"],
-            "facility_type": links["facility_type"],
+            "facility_type": links["road_class"],
             "capacity": numbers["capacity"] / numbers["lanes"].where(numbers["lanes"] > 0, 1.0),
             "free_speed": speed.where(speed <= 200),  # The most that the specification allows.
             "lanes": numbers["lanes"].round().astype("Int64"),
+            "allowed_uses": _uses(links),
             "toll": numbers["toll"],
             "geometry": links["geometry"],
             "VDF_fftt1": minutes,
@@ -249,8 +130,72 @@ def _link_file(links: pd.DataFrame, directed: bool) -> pd.DataFrame:
             "VDF_alpha1": numbers["b"],
             "VDF_beta1": numbers["power"],
         }
+    ).join(links[["vdf", "akcelik_j"]].dropna(axis=1, how="all"))
+    returning = ids[links["reversed"].eq(True).sort_values(kind="stable").index].duplicated()
+    return table[~returning.sort_index()].reset_index(drop=True)
+
+
+def _uses(links: pd.DataFrame) -> pd.Series:
+    """A link without lanes would be closed to cars, unless it says that it is not."""
+    uses = links["allowed_uses"].map(lambda x: ",".join(split_uses(x)), na_action="ignore")
+    return uses.astype(object).mask(uses.isna() & (links["lanes"] == 0), "all")
+
+
+def _turn_files(graph: nx.Graph, links: pd.DataFrame, seconds: float) -> dict[str, pd.DataFrame]:
+    """The allowed movements at each junction with rules, and the rules that they cannot hold.
+
+    Those are the rules for single classes, and the bans at a junction where no turn is allowed.
+    """
+    names = ["source", "via", "target"]
+    rules = pd.DataFrame(graph.graph["turns"]).reset_index(drop=True)
+    rules = rules.reindex(
+        columns=[*names, "penalty", "in_link", "out_link", "class", "allowed_uses"]
     )
-    return table[~ids.duplicated()].reset_index(drop=True)
+    rules = rules.astype(dict.fromkeys([*names, "in_link", "out_link"], object))
+    known = all_links(graph).assign(written=[*links["link"]] * (1 if graph.is_directed() else 2))
+    every = possible_turns(known, rules["via"])
+    written = possible_turns(known.assign(link=known["written"]), rules["via"])
+    pairs = every.reset_index(names="turn").merge(
+        rules.reset_index(names="rule"), on=names, suffixes=("", " ruled")
+    )
+    for name in ("in_link", "out_link"):
+        pairs = pairs[pairs[f"{name} ruled"].isna() | (pairs[f"{name} ruled"] == pairs[name])]
+    general = pairs["class"].isna() & pairs["allowed_uses"].isna()
+    penalty = pairs[general].groupby("turn")["penalty"].max().reindex(every.index, fill_value=0.0)
+    allowed = written.assign(penalty=penalty.astype(float) * seconds)[penalty < np.inf]
+    movements = pd.DataFrame(
+        {
+            "mvmt_id": range(1, len(allowed) + 1),
+            "node_id": allowed["via"],
+            "ib_link_id": allowed["in_link"],
+            "ob_link_id": allowed["out_link"],
+            "type": _turn_types(graph, allowed),
+            "penalty": allowed["penalty"].where(allowed["penalty"] > 0),
+        }
+    ).reset_index(drop=True)
+    rest = pairs[~general | ~pairs["via"].isin(allowed["via"])]
+    rest = rest.assign(**{x: written[x].to_numpy()[rest["turn"]] for x in ("in_link", "out_link")})
+    rest = (
+        rest[rules.columns]
+        .assign(penalty=rest["penalty"] * (seconds / 60))
+        .dropna(axis=1, how="all")
+    )
+    files = {"movement.csv": movements, "turns.csv": rest.reset_index(drop=True)}
+    return {name: table for name, table in files.items() if len(table)}
+
+
+def _turn_types(graph: nx.Graph, turns: pd.DataFrame) -> np.ndarray:
+    """The type that the specification requires, from the angle. Without coordinates it is thru."""
+    tail, via, head = (
+        np.array(
+            [complex(*(graph.nodes[node].get(x, np.nan) for x in "xy")) for node in turns[end]],
+            complex,
+        )
+        for end in ("source", "via", "target")
+    )
+    angle = np.angle((head - via) * np.conj(via - tail), deg=True)
+    back = turns["source"].to_numpy() == turns["target"].to_numpy()
+    return np.select([back, angle > 45, angle < -45], ["uturn", "left", "right"], "thru")
 
 
 def _node_file(nodes: pd.DataFrame) -> pd.DataFrame:

@@ -6,21 +6,23 @@ import io
 import re
 from pathlib import Path
 from typing import Any
-from xml.parsers import expat
 
 import networkx as nx
 import pandas as pd
 
-from netrecover.columns import flags, links_table
+from netrecover.columns import choose_columns, flags
+from netrecover.columns.choices import Columns
+from netrecover.columns.frames import named
+from netrecover.columns.graphs import graph_of_edges, graph_tables
+from netrecover.columns.links import LINK_ROLES
 from netrecover.errors import InputError
 from netrecover.formats.cells import as_ids
-from netrecover.formats.files import read_bytes, read_utf8, reading, suffix
-from netrecover.formats.graphs import build_graph, graph_tables, repeated_ids
+from netrecover.formats.files import read_bytes, read_utf8, reading, suffix, xml_parser
 from netrecover.labels import as_index, show
-from netrecover.synonyms import NODES, match
+from netrecover.synonyms import LINKS, NODES, match
 
 
-def read_graph_file(path: Path) -> nx.Graph:
+def read_graph_file(path: Path, columns: Columns | None) -> nx.Graph:
     """The graph in a GraphML or GML file. An undirected one stays undirected."""
     with reading(path, "GraphML" if suffix(path) == ".graphml" else "GML"):
         parsed = _parse_graphml(path) if suffix(path) == ".graphml" else _parse_gml(path)
@@ -34,21 +36,24 @@ def read_graph_file(path: Path) -> nx.Graph:
     renamed = dict(zip(nodes.index, ids.tolist(), strict=True))
     for end in ("source", "target"):
         links[end] = links[end].map(renamed)
-    links = _standard_links(_with_defaults(links, parsed.graph.get("edge_default")), path)
+    if links.empty:
+        raise InputError(f"{path} has no links.")
+    links = named(_with_defaults(links, parsed.graph.get("edge_default")), str(path))
+    # The file as a whole says whether it is directed.
+    links = choose_columns(links.drop(columns="directed", errors="ignore"), columns, LINK_ROLES)
+    for position in match(links.columns, {"link": LINKS["link"]}).get("link", ()):
+        links.isetitem(position, as_ids([links.iloc[:, position].map(show, na_action="ignore")])[0])
     nodes = _with_defaults(nodes.set_axis(as_index(ids)), parsed.graph.get("node_default"))
-    graph = build_graph(links, _standard_nodes(nodes, path), parsed.is_directed())
+    graph = graph_of_edges(
+        links, _standard_nodes(nodes, path), parsed.is_directed(), parsed.graph.get("time_unit")
+    )
     graph.graph.update({key: parsed.graph[key] for key in ("name", "crs") if key in parsed.graph})
     return graph
 
 
 def _parse_graphml(path: Path) -> nx.Graph:
-    def refuse(*_: object) -> None:
-        raise InputError(f"{path} declares XML entities, which GraphML does not need.")
-
     data = read_bytes(path)
-    parser = expat.ParserCreate()
-    parser.EntityDeclHandler = refuse
-    parser.Parse(data, True)
+    xml_parser(path).Parse(data, True)
     return nx.read_graphml(io.BytesIO(data))
 
 
@@ -62,24 +67,6 @@ def _with_defaults(table: pd.DataFrame, defaults: object) -> pd.DataFrame:
     for name, value in defaults.items() if isinstance(defaults, dict) else ():
         table[name] = table[name].where(table[name].notna(), value) if name in table else value
     return table
-
-
-def _standard_links(links: pd.DataFrame, path: Path) -> pd.DataFrame:
-    if links.empty:
-        raise InputError(f"{path} has no links.")
-    links.index = as_index(zip(links["source"], links["target"], strict=True))
-    # Street maps give `lanes` as free text, and the file as a whole says if it is directed.
-    standard = links_table(links.drop(columns=["directed", "lanes"], errors="ignore"), str(path))
-    if "link" in standard:
-        standard["link"] = as_ids([standard["link"].map(show, na_action="ignore")])[0].to_numpy()
-        if repeated_ids(standard).any():  # Then they are keys among parallel links.
-            standard = standard.drop(columns="link")
-    if "weight" in standard and "weight" in links:
-        standard["weight"] = standard["weight"].fillna(1.0)  # As networkx takes a missing one.
-    elif "weight" not in standard and "length" in standard:
-        standard["weight"] = standard["length"]
-    others = [name for name in links if name not in standard and name not in ("link", "directed")]
-    return standard.assign(**{name: links[name].to_numpy() for name in others})
 
 
 def _standard_nodes(nodes: pd.DataFrame, path: Path) -> pd.DataFrame:
@@ -102,7 +89,9 @@ def write_graph_file(graph: nx.Graph, path: Path) -> None:
             if value is not None
         }
 
-    copy = type(graph)(**plain(graph.graph))
+    copy = type(graph)(
+        **plain({key: value for key, value in graph.graph.items() if key != "turns"})
+    )
     copy.add_nodes_from((show(node), plain(data)) for node, data in graph.nodes(data=True))
     copy.add_edges_from((show(u), show(v), plain(data)) for u, v, data in graph.edges(data=True))
     try:

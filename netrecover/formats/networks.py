@@ -2,38 +2,69 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from netrecover.columns import demand_table, is_pair, links_table
+import pandas as pd
+
+from netrecover.aliases import FilePath, TableLike
+from netrecover.columns import demand_table, is_pair
+from netrecover.columns.frames import as_frame
+from netrecover.columns.link_header import LinkHeader
+from netrecover.columns.link_times import Units
+from netrecover.columns.links import LINK_NUMBERS, LINK_ROLES, directed_links
+from netrecover.columns.turns import add_turns, names_turns
+from netrecover.columns.uses import split_uses
 from netrecover.errors import InputError
-from netrecover.formats.files import FilePath, as_path, node_table, suffix
+from netrecover.formats.delimited import HeaderTest
+from netrecover.formats.files import as_path, node_table, suffix, turn_tables
 from netrecover.formats.output import staged, write_table
 from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
-from netrecover.synonyms import LINKS, ROUTING, match
+from netrecover.synonyms import COUNTS, LINKS, ROUTING, TURNS, match
 
 if TYPE_CHECKING:
     import networkx as nx
-    import pandas as pd
 
     from netrecover.routing.routing import Routing
 
 _GRAPH_FILES = (".graphml", ".gml")
+_LINK_TYPES = {
+    **dict.fromkeys(["source", "target"], "id"),
+    **dict.fromkeys(["link", "road_class"], "name"),
+    **dict.fromkeys(LINK_NUMBERS, "number"),
+    # Street maps give these as free text.
+    **dict.fromkeys(["speed", "lanes", "toll"], "lenient"),
+}
+_TURN_TYPES = dict.fromkeys(["source", "via", "target"], "id") | {
+    "in_link": "name",
+    "out_link": "name",
+    "penalty": "lenient",
+}
 
 
 def read_network(
-    path: FilePath, nodes: FilePath | None = None, **options: Unpack[Options]
+    path: FilePath | nx.Graph | TableLike,
+    nodes: FilePath | None = None,
+    *,
+    turns: FilePath | TableLike | None = None,
+    **options: Unpack[Options],
 ) -> nx.Graph:
-    """Read a network from TNTP, GMNS, GraphML, GML, a table of links or an adjacency matrix.
+    """Read a network from TNTP, GMNS, MATSim, GraphML, GML, a table of links or a matrix.
 
     Parameters
     ----------
     path
-        A file, or a GMNS folder. A table needs the columns `source` and `target`.
+        A file, or a GMNS folder. A table needs the columns `source` and `target`. A graph or a
+        table in memory is read by the same rules, into a new graph.
     nodes
         For a table of links, a table of `node, x, y, zone, through`. The default is the
         `nodes.csv` beside a `links.csv`, or the `node.csv` beside a `link.csv`.
+    turns
+        A table of `source, via, target, penalty`, in which `inf` bans a turn. It adds to the
+        rules in a `turns.csv` or `movement.csv` beside the links.
     **options
         As for `read_table`.
 
@@ -49,14 +80,25 @@ def read_network(
     >>> nr.read_network("data/town/links.csv").number_of_edges()
     96
     """
-    from netrecover.formats import graphfiles, graphs, tntp
+    from netrecover.columns.graphs import build_graph, standard_graph
+    from netrecover.formats import graphfiles, matsim, tntp
 
+    columns = options.get("columns")
+    if not isinstance(path, str | os.PathLike):
+        graph = standard_graph(path, columns=columns)
+        if not hasattr(graph, "is_multigraph"):
+            raise InputError(f"A file name or a network is needed, not a {type(path).__name__}.")
+        return _with_turns(graph.copy() if graph is path else graph, None, turns, options)
     path = _link_file(as_path(path))
     if suffix(path) == ".tntp":
-        return graphs.build_graph(*tntp.read_links_and_nodes(path))
-    if suffix(path) in _GRAPH_FILES:
-        return graphfiles.read_graph_file(path)
-    return _network_of(open_table(path, _names_links, options), path, nodes)
+        graph = build_graph(*tntp.read_links_and_nodes(path))
+    elif suffix(path) in _GRAPH_FILES:
+        graph = graphfiles.read_graph_file(path, columns)
+    elif suffix(path) == ".xml" and matsim.is_matsim(path):
+        graph = matsim.read_matsim(path, columns)
+    else:
+        graph = _network_of(_open_links(path, _names_links, options), path, nodes, options)
+    return _with_turns(graph, path, turns, options)
 
 
 def _link_file(path: Path) -> Path:
@@ -88,42 +130,84 @@ def _has_link_facts(header: list[str]) -> bool:
     return bool(facts) and "share" not in match(header, ROUTING)
 
 
-def _network_of(table: TableFile, path: Path, nodes: FilePath | None) -> nx.Graph:
+def _open_links(
+    path: Path, is_header: HeaderTest, options: Options, roles: Iterable[str] = ()
+) -> TableFile:
+    return open_table(path, is_header, _split_options(options)[0], [*LINK_ROLES, *roles])
+
+
+def _split_options(options: Options) -> tuple[Options, Options]:
+    """The options for the table of links, and those for the table of nodes."""
+    from netrecover.formats.nodes import NODE_COLUMNS
+
+    columns = options.get("columns")
+    if not isinstance(columns, Mapping):
+        return options, options
+    for_nodes = {role: heading for role, heading in columns.items() if role in NODE_COLUMNS}
+    for_links = {role: heading for role, heading in columns.items() if role not in for_nodes}
+    return options | {"columns": for_links}, options | {"columns": for_nodes}
+
+
+def _network_of(table: TableFile, path: Path, nodes: FilePath | None, options: Options) -> nx.Graph:
     from netrecover.formats import gmns
+    from netrecover.formats.nodes import read_nodes, with_nodes
 
     node_file = node_table(path) if nodes is None else as_path(nodes)
-    if gmns.is_gmns(table.header):
+    if table.is_adjacency:
+        # A link runs from the row to the column of each cell that is not zero or empty.
+        cells = demand_table(matrix_of(table, totals=False, square=True))
+        rows, header = cells[cells["flow"] > 0].rename(columns={"flow": "weight"}), None
+    else:
         table.require(LINKS, ["source", "target"])
-        return gmns.read_gmns(table, path.parent, node_file)
-    links = _adjacent_links(table) if table.is_adjacency else _listed_links(table)
-    return gmns.with_nodes(links, node_file, table.options)
+        header = LinkHeader.of([x or f" {i}" for i, x in enumerate(table.header)], table.source)
+        types = {
+            i: _LINK_TYPES.get(role, "text")
+            for role, places in header.roles.items()
+            for i in places.values()
+        }
+        rows = table.read_all(types)
+    is_gmns = header is not None and header.is_gmns
+    units, facts = gmns.read_config(path.parent) if is_gmns else (Units(), {})
+    node_rows = node_file and read_nodes(node_file, _split_options(options)[1])
+    places = None if node_rows is None else node_rows.set_index("node")
+    links = directed_links(
+        gmns.with_side_tables(rows, path.parent) if is_gmns else rows, places, units
+    )
+    # Path4GMNS numbers its delay curves by period, and lets routes pass through zones.
+    own_ids = is_gmns and not match(table.header, {"numbered": ("vdf_fftt1", "vdf_cap1")})
+    graph = with_nodes(links, node_rows, own_ids)
+    graph.graph |= facts
+    return graph
 
 
-def _adjacent_links(table: TableFile) -> pd.DataFrame:
-    """A link from the row to the column of each cell that is not zero or empty."""
-    cells = demand_table(matrix_of(table, totals=False, square=True))
-    return links_table(cells[cells["flow"] > 0].rename(columns={"flow": "weight"}))
-
-
-def _listed_links(table: TableFile) -> pd.DataFrame:
+def _with_turns(
+    graph: nx.Graph, path: Path | None, given: FilePath | TableLike | None, options: Options
+) -> nx.Graph:
+    """The graph, with the rules in the files beside its own and in the given table."""
     from netrecover.formats import gmns
 
-    table.require(LINKS, ["source", "target"])
-    # Street maps give lanes and speeds as free text, which matters only if it sets the weight.
-    unneeded = ["lanes", "speed"] if "weight" in match(table.header, LINKS) else ["lanes"]
-    roles = gmns.LINK_ROLES | dict.fromkeys(unneeded, "lenient") | {"type": "text"}
-    rows = table.read(table.plan({**LINKS, "type": ()}, roles))
-    if "type" in rows:  # where Gephi says whether a link is directed
-        kinds = rows.pop("type").astype("string").str.lower()
-        if "directed" not in rows and kinds.isin(["directed", "undirected"]).all():
-            rows["directed"] = kinds.eq("directed").to_numpy(bool)
-    rows = rows.drop(columns=rows.filter(unneeded).select_dtypes(exclude="number").columns)
-    links = links_table(rows)
-    if "weight" not in links and "weight" in rows:
-        raise InputError(f"{table.source} has a column for the links' weights, but it is empty.")
-    if "weight" not in links and "length" in links:
-        links["weight"] = gmns.travel_times(links)
-    return links.drop(columns="speed", errors="ignore")
+    files = [] if path is None else turn_tables(path)
+    named = as_path(given) if isinstance(given, str | os.PathLike) else None
+    if named is not None:
+        files = [*(file for file in files if file.resolve() != named.resolve()), named]
+    for file in files:
+        table = open_table(file, names_turns, {"decimal": options.get("decimal")}, TURNS)
+        found = match(table.header, {**TURNS, "count": COUNTS["count"]})
+        if (
+            file is not named
+            and "count" in found
+            and not found.keys() & {"penalty", "banned"}
+            and not match(table.header, {"ib_link_id": ()})
+        ):
+            continue  # Counts of turns are no rules.
+        rows = table.read_all(
+            {places[0]: _TURN_TYPES.get(role, "text") for role, places in found.items()}
+        )
+        if len(rows):
+            add_turns(graph, gmns.with_side_tables(rows, file.parent))
+    if given is not None and named is None:
+        add_turns(graph, as_frame(given, {3: ("source", "via", "target")}, "penalty", "turns"))
+    return graph
 
 
 def read_routing(
@@ -149,7 +233,12 @@ def read_routing(
     >>> len(nr.read_routing("routing.csv").pairs)
     132
     """
-    return _routing_of(open_table(path, _names_routes, options), graph)
+    return _routing_of(
+        open_table(
+            path, _names_routes, options, [*ROUTING, "route", "node_sequence", "link_sequence"]
+        ),
+        graph,
+    )
 
 
 def _routing_of(table: TableFile, graph: nx.Graph | None = None) -> Routing:
@@ -171,15 +260,25 @@ def _routing_of(table: TableFile, graph: nx.Graph | None = None) -> Routing:
     return Routing.from_frame(table.read(plan), graph)
 
 
-def read_network_or_routing(path: FilePath, **options: Unpack[Options]) -> nx.Graph | Routing:
+def read_network_or_routing(
+    path: FilePath,
+    nodes: FilePath | None = None,
+    *,
+    turns: FilePath | TableLike | None = None,
+    **options: Unpack[Options],
+) -> nx.Graph | Routing:
     """Read a routing table if the file is one, and otherwise a network."""
     path = as_path(path)
-    if path.is_dir() or suffix(path) in (".tntp", *_GRAPH_FILES):
-        return read_network(path, **options)
-    table = open_table(path, lambda cells: _names_routes(cells) or _names_links(cells), options)
-    if _names_routes(table.header) and not table.is_adjacency:
-        return _routing_of(table)
-    return _network_of(table, path, None)
+    if path.is_dir() or suffix(path) in (".tntp", ".xml", *_GRAPH_FILES):
+        return read_network(path, nodes, turns=turns, **options)
+    table = _open_links(
+        path, lambda cells: _names_routes(cells) or _names_links(cells), options, ROUTING
+    )
+    if not _names_routes(table.header) or table.is_adjacency:
+        return _with_turns(_network_of(table, path, nodes, options), path, turns, options)
+    if nodes is not None or turns is not None:
+        raise InputError(f"{path} is a routing table, whose routes no nodes or turns can change.")
+    return _routing_of(table)
 
 
 def write_network(graph: nx.Graph, path: FilePath) -> None:
@@ -191,7 +290,8 @@ def write_network(graph: nx.Graph, path: FilePath) -> None:
         Any networkx graph.
     path
         A name without an ending gives a GMNS folder. Otherwise .graphml, .gml, or any ending
-        of `write_table` for a table of links.
+        of `write_table` for a table of links. Turn rules go to `movement.csv` in a folder, and
+        to `NAME_turns.csv` beside a file.
 
     Examples
     --------
@@ -200,24 +300,44 @@ def write_network(graph: nx.Graph, path: FilePath) -> None:
     >>> nr.read_network("town").number_of_edges()
     96
     """
-    from netrecover.formats import gmns, graphfiles, graphs
+    from netrecover.columns.graphs import graph_tables, standard_graph
+    from netrecover.formats import gmns, graphfiles
 
     path = as_path(path)
-    links, _ = graphs.graph_tables(graph)
-    if suffix(path) in _GRAPH_FILES:
-        with staged() as stage:
-            graphfiles.write_graph_file(graph, stage(path))
-    elif suffix(path) and not path.is_dir():
-        write_table(links if graph.is_directed() else links.assign(directed=False), path)
+    graph = standard_graph(graph, by_class=True)
+    links, _ = graph_tables(graph)
+    is_folder = path.is_dir() or not suffix(path)
+    main = path / "link.csv" if is_folder else path
+    if is_folder:
+        tables = {path / name: table for name, table in gmns.gmns_tables(graph).items()}
     else:
-        is_new = not path.exists()
-        try:
-            with staged() as stage:
-                path.mkdir(exist_ok=True)
-                for name, table in gmns.gmns_tables(graph).items():
-                    write_table(table, stage(path / name))
-        except BaseException:
+        tables = {} if suffix(path) in _GRAPH_FILES else {path: _link_rows(links, graph)}
+        if "turns" in graph.graph:
+            beside = path.with_name(f"{path.name.partition('.')[0]}_turns.csv")
+            tables[beside] = pd.DataFrame(graph.graph["turns"]).reset_index(drop=True)
+    if stale := [file for file in turn_tables(main) if file not in tables]:
+        raise InputError(
+            f"{stale[0]} would be read as this network's turn rules. Move it away first."
+        )
+    is_new = is_folder and not path.exists()
+    try:
+        with staged() as stage:
             if is_new:
-                with suppress(OSError):
-                    path.rmdir()
-            raise
+                path.mkdir()
+            if suffix(path) in _GRAPH_FILES and not is_folder:
+                graphfiles.write_graph_file(graph, stage(path))
+            for file, table in tables.items():
+                write_table(table, stage(file))
+    except BaseException:
+        if is_new:
+            with suppress(OSError):
+                path.rmdir()
+        raise
+
+
+def _link_rows(links: pd.DataFrame, graph: nx.Graph) -> pd.DataFrame:
+    if "allowed_uses" in links:
+        links["allowed_uses"] = links["allowed_uses"].map(
+            lambda x: ",".join(split_uses(x)), na_action="ignore"
+        )
+    return links if graph.is_directed() else links.assign(directed=False)

@@ -6,7 +6,8 @@ They are opened with h5py, since PyTables would unpickle a file's attributes and
 from __future__ import annotations
 
 import io
-from collections.abc import Hashable
+import re
+from collections.abc import Collection, Hashable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,37 +15,94 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import demand_table, refuse_rows
+from netrecover.columns import demand_table, refuse_rows, remark
+from netrecover.columns.frames import named
 from netrecover.errors import InputError, require
 from netrecover.formats.cells import as_ids
 from netrecover.formats.files import reading
 from netrecover.labels import as_index, listing, locate, show
 from netrecover.limits import check_size
+from netrecover.synonyms import plain
 
 if TYPE_CHECKING:
     import h5py
 
+_MARKS = ("class", "period")
+_KEYS = ("origin", "destination", *_MARKS, "time")
+_ID_NAME = re.compile(
+    r"(zone|taz|maz|centroid|node|main|orig(in)?|dest(ination)?|rows?|col(umn)?s?|from|to)?s?(ids?|no|nr|num(ber)?s?|index|code|seq)?"
+)
+_FACT = re.compile(r"pop|employ|jobs|household|area|district|income|size|total")
 
-def read_omx(path: Path, matrix: str | None, lookup: str | None) -> pd.DataFrame:
-    """One matrix, labelled by its lookups, or by 1, 2, ... in a file that has none."""
+
+def read_omx(
+    path: Path,
+    matrix: str | Sequence[str] | None,
+    lookup: str | None,
+    classes: Collection[Hashable] = (),
+) -> pd.DataFrame:
+    """One matrix as a demand, or one for each class. Without a lookup the zones are 1, 2, ..."""
     h5py = require("h5py", "omx", "Reading OMX")
     with reading(path, "OMX"), h5py.File(path, "r") as file:
         matrices, lookups = _arrays(file, "data"), _arrays(file, "lookup")
         if not matrices:
             raise InputError(f"{path} holds no matrix.")
-        data = matrices[_choose(list(matrices), matrix, "matrix", path)]
-        if data.ndim != 2 or data.dtype.kind not in "iuf":
-            raise InputError(f"{path}: {data.name} is not a matrix of numbers.")
-        check_size("zones", max(data.shape), str(path))
         if lookup is not None:
             _choose(list(lookups), lookup, "lookup", path)
-        axes = [_zones(lookups, lookup, axis, size, path) for axis, size in enumerate(data.shape)]
-        values = data[()].astype(float, copy=False)
-        if np.size(blank := data.attrs.get("NA", ())) == 1:
-            values[values == blank] = np.nan
-    frame = pd.DataFrame(values, *map(pd.Index, as_ids(axes)), copy=False)
-    frame.attrs["source"] = str(path)
-    return frame
+        tables = []
+        for name, keys in _chosen_matrices(matrices, matrix, classes, path).items():
+            frame = _read_matrix(matrices[name], lookups, lookup, path)
+            tables.append(demand_table(frame, str(path)).assign(**keys))
+            remark(str(path), f"matrix '{name}'")
+    return named(pd.concat(tables, ignore_index=True), str(path))
+
+
+def _chosen_matrices(
+    matrices: dict[str, h5py.Dataset],
+    given: str | Sequence[str] | None,
+    classes: Collection[Hashable],
+    path: Path,
+) -> dict[str, dict[str, Hashable]]:
+    """The matrices to read, each with the class and the period that it is of."""
+    names = list(matrices)
+    if isinstance(given, str):
+        given = [given] if given in names else [name.strip() for name in given.split(",")]
+    if given:
+        return {
+            _choose(names, x, "matrix", path): {"class": x} if len(given) > 1 else {} for x in given
+        }
+    marked = {
+        name: {key: _decoded(data.attrs[key]) for key in _MARKS if key in data.attrs}
+        for name, data in matrices.items()
+    }
+    if any(marked.values()):
+        return {name: keys for name, keys in marked.items() if keys}
+    if classes and ((found := locate(classes, as_index(names))) >= 0).all():
+        return {names[place]: {"class": name} for name, place in zip(classes, found, strict=True)}
+    return {_choose(names, None, "matrix", path): {}}
+
+
+def _read_matrix(
+    data: h5py.Dataset, lookups: dict[str, h5py.Dataset], lookup: str | None, path: Path
+) -> pd.DataFrame:
+    if data.ndim != 2 or data.dtype.kind not in "iuf":
+        raise InputError(f"{path}: {data.name} is not a matrix of numbers.")
+    check_size("zones", max(data.shape), str(path))
+    if lookup is not None and lookups[lookup].shape not in [(size,) for size in data.shape]:
+        raise InputError(f"{path}: the lookup '{lookup}' does not have an id for each zone.")
+    axes = [_zones(lookups, lookup, axis, size, path) for axis, size in enumerate(data.shape)]
+    stored = data[()]
+    values = stored.astype(float, copy=False)
+    if np.size(blank := data.attrs.get("NA", ())) == 1:
+        # In the matrix's own precision, since float32 does not hold -9999.99 or 1e20 exactly.
+        with np.errstate(over="ignore"):
+            values[
+                stored
+                == np.asarray(blank, float).astype(
+                    stored.dtype if stored.dtype.kind == "f" else float
+                )
+            ] = np.nan
+    return pd.DataFrame(values, *map(pd.Index, as_ids(axes)), copy=False)
 
 
 def _arrays(file: h5py.File, group: str) -> dict[str, Any]:
@@ -67,7 +125,11 @@ def _choose(names: list[str], given: str | None, kind: str, path: Path) -> str:
     if given in names or (given is None and len(names) == 1):
         return given or names[0]
     problem = f"needs a choice of {kind}" if given is None else f"has no {kind} '{given}'"
-    example = f" Name one, as in {path.name}:{names[0]}." if kind == "matrix" else ""
+    example = (
+        f" Name one, as in {path.name}:{names[0]}, or classes with commas between."
+        if kind == "matrix"
+        else ""
+    )
     raise InputError(f"{path} {problem}; it has {listing(names, 12) or 'none'}.{example}")
 
 
@@ -81,14 +143,34 @@ def _zones(
         if array.shape == (size,) and array.dtype.itemsize < 1000
         if 1 - axis not in np.ravel(array.attrs.get("DIM", ())).tolist()
     }
-    if name in labels:
-        return labels[name]
-    # Other lookups may map zones to districts; only one without repeats can name zones.
-    names = [key for key, ids in labels.items() if ids.is_unique]
-    names = [key for key in names if labels[key].dtype.kind in "iu"] or names
-    if not names:
-        return pd.Series(np.arange(1, size + 1))
-    return labels[_choose(names, None, "lookup", path)]
+    if name not in labels:
+        name = _id_lookup(labels, path)
+    remark(str(path), f"zones from the lookup '{name}'" if name else "zones numbered from 1")
+    return labels[name] if name else pd.Series(np.arange(1, size + 1))
+
+
+def _id_lookup(labels: dict[str, pd.Series], path: Path) -> str | None:
+    """The lookup that holds ids. Others hold names, districts or any fact about the zones."""
+    unique = [name for name, cells in labels.items() if cells.is_unique]
+    named_so = [name for name in unique if _ID_NAME.fullmatch(plain(name))]
+    ids = {name: as_ids([labels[name]])[0] for name in named_so or unique}
+    numbered = [name for name, cells in ids.items() if cells.dtype.kind == "i"]
+    if named_so:
+        return _choose(numbered or named_so, None, "lookup", path)
+    # Zones are listed in the order of their numbers, which a population is not.
+    ascending = [
+        name
+        for name in numbered
+        if ids[name].is_monotonic_increasing and not _FACT.search(plain(name))
+    ]
+    texts = [
+        name for name in unique if name not in numbered and labels[name].dtype.kind not in "iuf"
+    ]
+    if len(found := ascending or texts) == 1:
+        return found[0]
+    if doubtful := found or [name for name in numbered if not _FACT.search(plain(name))]:
+        raise InputError(f"{path} needs a choice of lookup; it has {listing(doubtful, 12)}.")
+    return None
 
 
 def _decoded(label: Hashable) -> Hashable:
@@ -110,33 +192,38 @@ def zones_of(flows: pd.DataFrame) -> pd.Index:
 
 
 def write_omx(table: pd.DataFrame, path: Path) -> None:
-    """Write a matrix per column of numbers and per time, and the ids as the lookup "zone"."""
+    """Write a matrix per column of numbers, class, period and time, and the lookup "zone"."""
     h5py = require("h5py", "omx", "Writing OMX")
     flows = _by_pair(table, f"The table for {path.name}")
     zones = zones_of(flows)
-    keys = ["origin", "destination", "time"]
-    columns = list(flows.drop(columns=keys, errors="ignore").select_dtypes("number"))
-    parts = list(flows.groupby("time")) if "time" in flows else [(None, flows)]
+    columns = list(flows.drop(columns=list(_KEYS), errors="ignore").select_dtypes("number"))
+    splits = [name for name in _KEYS[2:] if name in flows]
+    parts = list(flows.groupby(splits, observed=True)) if splits else [((), flows)]
     # HDF5 does not recover from a failed write, so the disk is left to Python.
     image = io.BytesIO()
     with h5py.File(image, "w") as file:
         file.attrs["OMX_VERSION"] = np.bytes_("0.2")
         file.attrs["SHAPE"] = np.array([len(zones)] * 2, dtype=np.int32)
-        for (time, part), column in product(parts, columns):
-            file.create_dataset(
-                f"data/{_matrix_name(column, time)}",
+        for (keys, part), column in product(parts, columns):
+            words = [column] * (column != "flow" or not keys) + [show(key) for key in keys]
+            matrix = file.create_dataset(
+                f"data/{' '.join(words).replace('/', '-')}",
                 data=square_of(part, zones, column),
                 compression="gzip",
                 compression_opts=1,
                 shuffle=True,
             )
+            if column == "flow" and "time" not in splits:
+                matrix.attrs.update(
+                    {x: np.bytes_(show(key).encode()) for x, key in zip(splits, keys, strict=True)}
+                )
         file["lookup/zone"] = _lookup(zones)
     path.write_bytes(image.getbuffer())
 
 
 def _by_pair(table: pd.DataFrame, what: str) -> pd.DataFrame:
     """A row per pair and time, from a long table of any numbers or from any form of demand."""
-    keys = [name for name in ("origin", "destination", "time") if name in table]
+    keys = [name for name in _KEYS if name in table]
     if (
         keys[:2] == ["origin", "destination"]
         and table.drop(columns=keys).select_dtypes("number").size
@@ -147,15 +234,10 @@ def _by_pair(table: pd.DataFrame, what: str) -> pd.DataFrame:
     elif table.columns[0] == "":  # The unnamed index of a square table.
         flows = demand_table(table.set_index("").rename_axis(None), what)
     else:
-        flows = demand_table(table, what)
+        flows = demand_table(table, what, classes=(), periods=True)
     if flows["origin"].dtype != flows["destination"].dtype:  # A square table's headings are text.
         flows["origin"], flows["destination"] = as_ids([flows["origin"], flows["destination"]])
     return flows
-
-
-def _matrix_name(column: str, time: Hashable) -> str:
-    name = column if time is None else show(time) if column == "flow" else f"{column} {show(time)}"
-    return name.replace("/", "-")
 
 
 def _lookup(zones: pd.Index) -> np.ndarray:

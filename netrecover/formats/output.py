@@ -12,24 +12,39 @@ from pathlib import Path
 import pandas as pd
 
 from netrecover.errors import InputError
-from netrecover.formats.files import FilePath, as_path, files_of, split_choice
-from netrecover.formats.sinks import sink_for
+from netrecover.formats.files import FilePath, as_path, files_of, split_choice, suffix
+from netrecover.formats.sinks import check_sheet, sink_for
 from netrecover.labels import show
 
 Paths = Iterable[FilePath | None]
 
 
-def check_outputs(tables: Paths, protect: Paths = (), others: Paths = ()) -> None:
+def check_outputs(
+    tables: Paths, protect: Paths = (), others: Paths = (), matrices: Paths | None = None
+) -> None:
     """Refuse now what could not be written after a long fit. None stands for no file.
 
-    The names of `tables` must give a format; `others` are reports and the like.
+    The names of `tables` must give a format; `others` are reports and the like. Only
+    `matrices`, the tables by origin and destination, may be OMX.
     """
     paths = [as_path(path) for path in tables if path is not None]
     for path in paths:
         sink_for(path)
+        if (
+            suffix(path) == ".omx"
+            and matrices is not None
+            and path not in map(as_path, filter(None, matrices))
+        ):
+            raise InputError(f"{path} cannot be written: OMX holds only matrices between zones.")
     with _staging(protect) as (stage, _):
         for output in (*paths, *filter(None, others)):
             stage(output)
+
+
+def check_rows(path: FilePath | None, rows: int, columns: int = 1) -> None:
+    """Refuse now a table of this size, if its format could not hold it."""
+    if path is not None and suffix(as_path(path)) == ".xlsx":
+        check_sheet(as_path(path), rows + 1, columns)
 
 
 @contextmanager

@@ -128,6 +128,15 @@ def _json(path: Path) -> Iterator[Write]:
         file.write("\n]\n")
 
 
+def check_sheet(path: Path, rows: int, columns: int) -> None:
+    """Refuse more rows or columns than a workbook's sheet has."""
+    if rows > _SHEET_ROWS or columns > _SHEET_COLUMNS:
+        raise InputError(
+            f"{path.name} would pass a sheet's {_SHEET_ROWS:,} rows or {_SHEET_COLUMNS:,} "
+            "columns. Write .csv, .parquet or .omx instead."
+        )
+
+
 @contextmanager
 def _workbook(path: Path) -> Iterator[Write]:
     from xlsxwriter import Workbook
@@ -147,11 +156,7 @@ def _workbook(path: Path) -> Iterator[Write]:
         written += 1
 
     def write(frame: pd.DataFrame) -> None:
-        if max(written, 1) + len(frame) > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
-            raise InputError(
-                f"{path.name} would pass a sheet's {_SHEET_ROWS:,} rows or {_SHEET_COLUMNS:,} "
-                "columns. Write .csv, .parquet or .omx instead."
-            )
+        check_sheet(path, max(written, 1) + len(frame), frame.shape[1])
         if not written:
             write_row(frame.columns)
         for row in _plain_rows(frame):

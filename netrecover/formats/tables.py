@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -13,16 +14,17 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from netrecover.columns import need, refuse_rows
+from netrecover.columns import need, refuse_rows, remark
+from netrecover.columns.choices import Chooser, Columns, describe
 from netrecover.errors import InputError, require
 from netrecover.formats import workbooks
 from netrecover.formats.cells import as_ids, clean_label, is_number
 from netrecover.formats.delimited import Delimited, HeaderTest, find_table
 from netrecover.formats.files import FilePath, read_utf8, reading, split_choice, suffix
 from netrecover.formats.roles import NUMERIC_ROLES, ColumnConverter, Plan
-from netrecover.labels import check_unique, listing
+from netrecover.labels import as_pandas, check_unique, listing
 from netrecover.limits import check_size
-from netrecover.synonyms import Vocabulary, match, plain, positions
+from netrecover.synonyms import Vocabulary, bare, match, plain, positions
 
 is_total = re.compile(r"(?P<surely>(grand )?totals?):?|sum:?|all", re.IGNORECASE).fullmatch
 _VALUE = {"value": ("y", "count", "total", "prior", "weight")}
@@ -31,8 +33,9 @@ _NOTE = re.compile(r"[#`*].*|[^\W\d].*[ :].*")
 
 
 class Options(TypedDict, total=False):
-    """What a file may leave open: its decimal mark, its order of day and month, its sheet."""
+    """What a file may leave open: its decimal mark, its order of dates, its sheet, its columns."""
 
+    columns: Columns | None
     decimal: Literal[".", ","] | None
     dayfirst: bool | None
     sheet: str | None
@@ -45,12 +48,12 @@ class TableFile:
     content: Delimited | pd.DataFrame
     source: str
     options: Options
+    chosen: Mapping[int, Hashable | None] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def header(self) -> list[str]:
-        if isinstance(self.content, Delimited):
-            return self.content.header
-        return [clean_label(label) for label in self.content.columns]
+        """The headings, as respelled by the user's choices. One that is left out is blank."""
+        return [str(self.chosen.get(i, name) or "") for i, name in enumerate(_header(self.content))]
 
     @property
     def first(self) -> int:
@@ -88,7 +91,8 @@ class TableFile:
         if missing := [name for name in names if name not in found]:
             raise InputError(
                 f"{self.source} needs the columns {', '.join(missing)}; its header has "
-                f"{listing((repr(name[:40]) for name in self.header), 12)}."
+                f"{listing((repr(name[:40]) for name in self.header), 12)}. "
+                "Say which is which with --column ROLE=HEADING, or columns= in Python."
             )
 
     def refuse_failed_lookups(self) -> None:
@@ -101,8 +105,42 @@ class TableFile:
                 "Give its number, or leave it empty if there is nothing."
             )
 
-    def read(self, plan: Plan, totals: bool = True) -> pd.DataFrame:
-        """The planned columns, without empty rows, closing notes or a closing row of `totals`."""
+    def read(
+        self, plan: Plan, totals: bool = True, used: Collection[int] | None = None
+    ) -> pd.DataFrame:
+        """The planned columns, without empty rows, closing notes or a closing row of `totals`.
+
+        The record says that they served their roles, or only the `used` ones if those are given.
+        """
+        used = plan.keys() if used is None else used
+        table = self._read(plan, totals, used)
+        roles = {
+            x: self.header[i] or "the first column"
+            for i, (x, role) in plan.items()
+            if i in used and role != "cell"
+        }
+        describe(
+            self.source, roles, (x for i, x in enumerate(self.header) if i not in used), again=True
+        )
+        return table
+
+    def read_all(self, roles: Mapping[int, str]) -> pd.DataFrame:
+        """Every column under its own heading, for rules that say themselves what they used.
+
+        A column without one of the `roles` is text.
+        """
+        plan = {
+            i: (name or f"Unnamed: {i}", roles.get(i, "text"))
+            for i, name in enumerate(self.header)
+            if self.chosen.get(i, name) is not None
+        }
+        rows = self._read(plan, True, roles)
+        blank = [
+            name for i, (name, _) in plan.items() if not self.header[i] and rows[name].isna().all()
+        ]
+        return rows.drop(columns=blank)
+
+    def _read(self, plan: Plan, totals: bool, used: Collection[int]) -> pd.DataFrame:
         roles = {position: role for position, (_, role) in plan.items()}
         numeric = [i for i, role in roles.items() if role in NUMERIC_ROLES]
         decimal = self.options.get("decimal")
@@ -113,6 +151,10 @@ class TableFile:
             usual = "." if self.content.separator == "," else None
             mark = "".join(marks) if len(marks) == 1 else None if marks else usual
             cells = _without_padding(self.content.body(roles, mark))
+            closes = len(cells) > 2 and any(map(is_total, _texts(cells, -1)))
+            self.content.refuse_short_rows(
+                cells.iloc[: len(cells) - closes], {i: roles[i] for i in used}
+            )
         else:
             cells = self.content.set_axis(range(len(self.header)), axis=1)
         reader = ColumnConverter(plan, self.source, marks, usual, self.options.get("dayfirst"))
@@ -127,16 +169,26 @@ class TableFile:
 
     def read_wide(self, labels: Plan, totals: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The planned columns, and all the others as numbers, but for columns of remarks."""
-        others = [(i, name) for i, name in enumerate(self.header) if i not in labels]
+        kept = (i for i, name in enumerate(self.header) if self.chosen.get(i, name) is not None)
+        others = [(i, self.header[i]) for i in kept if i not in labels]
         table = self.read({**labels, **{i: (name, "cell") for i, name in others}}, totals)
         first, cells = table.iloc[:, : len(labels)], table.iloc[:, len(labels) :]
-        cells = cells.select_dtypes(float)
+        cells, headings = cells.select_dtypes(float), cells.columns
         if "" in cells:
             refuse_rows(first, cells[[""]].notna().any(axis=1), "a value has no heading")
             cells = cells.drop(columns="")
         if cells.empty:
             raise InputError(f"{self.source} needs rows of numbers, beside a column of labels.")
+        remark(self.source, f"columns of numbers: {cells.shape[1]:,}")
+        if remarks := [name for name in headings.difference(cells.columns) if name]:
+            remark(self.source, f"ignored {listing(remarks)}")
         return first, cells
+
+
+def _header(content: Delimited | pd.DataFrame) -> list[str]:
+    if isinstance(content, Delimited):
+        return content.header
+    return [clean_label(label) for label in content.columns]
 
 
 def _texts(cells: pd.DataFrame, row: int) -> list[str]:
@@ -171,35 +223,58 @@ def _adds_up(above: pd.DataFrame, last: list[Any], roles: Iterable[str]) -> bool
     return False
 
 
-def open_table(path: FilePath, is_header: HeaderTest | None, options: Options) -> TableFile:
-    """Open a table. Its header is the first row that passes the test, or else the likeliest."""
+def open_table(
+    path: FilePath,
+    is_header: HeaderTest | None,
+    options: Options,
+    roles: Collection[str] | None = None,
+) -> TableFile:
+    """Open a table. Its header is the first row that passes the test, or else the likeliest.
+
+    The user may choose a column for any of the `roles`, which by default are all.
+    """
     path, sheet = split_choice(path)
-    source = str(path)
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"Unknown options: {listing(unknown)}.")
     if options.get("decimal") not in (None, ".", ","):
         raise InputError(f"decimal must be '.' or ',', not {options['decimal']!r}.")
+    chooser = Chooser(str(path), options.get("columns"), roles)
+
+    def passes(cells: list[str]) -> bool:
+        return bool(
+            is_header and is_header([str(name or "") for name in chooser.respell(cells)[0]])
+        )
+
+    content = _find_content(path, options.get("sheet") or sheet, is_header and passes)
+    header = _header(content)
+    chosen = {i: name for i, name in enumerate(chooser.settle(header)) if name != header[i]}
+    return TableFile(content, str(path), options, chosen)
+
+
+def _find_content(
+    path: Path, sheet: str | None, is_header: HeaderTest | None
+) -> Delimited | pd.DataFrame:
     if suffix(path) in (".parquet", ".pq", ".dta", ".json"):
-        return TableFile(_read_typed(path), source, options)
+        return _read_typed(path)
     if suffix(path) not in workbooks.SUFFIXES:
-        return TableFile(find_table(read_utf8(path), source, is_header), source, options)
+        return find_table(read_utf8(path), str(path), is_header)
     first = None
-    for data in workbooks.sheets(path, options.get("sheet") or sheet):
-        found = find_table(data, source, is_header)
+    for data in workbooks.sheets(path, sheet):
+        found = find_table(data, str(path), is_header)
         if found.recognised:
-            return TableFile(found, source, options)
+            return found
         # A cover sheet of notes may come before the table.
         if first is None or not any(row.has_numbers for row in first.sample):
             first = found
     if first is None:
-        raise InputError(f"{source} is empty.")
-    return TableFile(first, source, options)
+        raise InputError(f"{path} is empty.")
+    return first
 
 
 def _read_typed(path: Path) -> pd.DataFrame:
     if suffix(path) == ".dta":
         with reading(path, "a Stata file"):
-            frame = pd.read_stata(path, preserve_dtypes=False)
+            frame = pd.read_stata(path, preserve_dtypes=False, convert_categoricals=False)
     elif suffix(path) == ".json":
         with reading(path, "a JSON list of rows"):
             frame = pd.DataFrame(json.loads(read_utf8(path)))
@@ -207,7 +282,7 @@ def _read_typed(path: Path) -> pd.DataFrame:
         parquet = require("pyarrow.parquet", "parquet", "Reading parquet")
         with reading(path, "parquet"), parquet.ParquetFile(path) as file:
             check_size("table cells", file.metadata.num_rows * file.metadata.num_columns, str(path))
-            frame = file.read().to_pandas()
+            frame = as_pandas(file.read())
     if frame.columns.empty:
         raise InputError(f"{path} is empty.")
     for name in frame.columns[frame.dtypes == "object"]:
@@ -256,6 +331,8 @@ def read_table(
         What other columns are: "infer", "number", "id", or "drop" to leave them out.
     **options
         `decimal` ("." or ","), `dayfirst` and `sheet` settle what the file leaves open.
+        `columns` maps a name to the heading that serves for it, as in `{"count": "Vol"}`, and
+        "ignore" to headings to leave out.
 
     Returns
     -------
@@ -275,18 +352,23 @@ def read_table(
     def is_header(cells: list[str]) -> bool:
         return all(name in cells or match(cells, {name: vocabulary[name]}) for name in needed)
 
-    table = open_table(path, is_header if needed else None, options)
+    own = list(options.get("columns") or ())
+    table = open_table(
+        path, is_header if needed else None, options, [*roles, *own] if rest == "drop" else None
+    )
+    table = replace(table, chosen={i: name and bare(name) for i, name in table.chosen.items()})
     header = table.header
     # An exact spelling comes first, since a data set may have both `x` and `X`.
     plan = {header.index(name): (name, roles[name]) for name in roles if header.count(name) == 1}
     loose = {name: words for name, words in vocabulary.items() if header.count(name) != 1}
     table.require(loose, [name for name in needed if name in loose])
     plan = table.plan(loose, roles) | plan
+    used = set(plan) if wanted else None
     if rest != "drop":
         role = "lenient" if rest == "infer" and (needed or wanted) else rest
         plan = {i: (name, role) for i, name in enumerate(header) if name} | plan
     check_unique(pd.Index([name for name, _ in plan.values()]), f"The header of {table.source}")
-    rows = table.read(dict(sorted(plan.items())))
+    rows = table.read(dict(sorted(plan.items())), used=used)
     need(rows, [])
     return rows
 

@@ -10,12 +10,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import demand_table, links_table, need, refuse_rows
+from netrecover.columns import demand_table, need, refuse_rows, remark
+from netrecover.columns.link_times import Units
+from netrecover.columns.links import directed_links
+from netrecover.columns.units import unit_of
 from netrecover.errors import InputError
+from netrecover.formats.cells import as_ids
 from netrecover.formats.files import node_table, read_utf8
 from netrecover.limits import check_size
 
-_LINK_FIELDS = ("source", "target", "capacity", "length", "weight", "b", "power", "speed", "toll")
+_LINK_FIELDS = (
+    "source",
+    "target",
+    "capacity",
+    "length",
+    "weight",
+    "b",
+    "power",
+    "speed",
+    "toll",
+    "road_class",
+)
 _TAG = re.compile(r"^[ \t]*<([^>\n]*)>([^\n]*)", re.MULTILINE)
 _COMMENT = re.compile(r"~[^\n]*")
 _NUMBER = r"[+-]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][+-]?+\d++)?+"
@@ -102,12 +117,21 @@ def read_links_and_nodes(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
             f"<NUMBER OF LINKS> is {stated:,.0f}. It may have been cut short."
         )
     headings = [text.lower() for text in file.comments if "capacity" in text.lower()]
-    has_toll = not headings or any("toll" in text for text in headings)
-    links = links.drop(columns=["speed"] if has_toll else ["speed", "toll"], errors="ignore")
+    if headings and not any("toll" in text for text in headings):
+        last = {"road_class": "lanes"} if re.search(r"lanes\W*$", headings[-1]) else {}
+        links = links.rename(columns=last).drop(columns="toll", errors="ignore")
+    if "road_class" in links:
+        links["road_class"] = as_ids([links["road_class"]])[0]
+    stated = re.search(
+        r"time\s*(\(.*?\))", " ".join([*headings, *file.tags.values()]), re.IGNORECASE
+    )
+    units = Units(weight=stated and unit_of(stated[1], "weight"))
     # A time worked out as 0 / 0 comes as inf or as nothing, but a link of no length takes none.
     links.loc[(links["length"] == 0) & ~(links["weight"] < np.inf), "weight"] = 0.0
     need(links, ["weight"])
-    return links_table(links), _nodes(file, np.union1d(links["source"], links["target"]))
+    return directed_links(links, units=units), _nodes(
+        file, np.union1d(links["source"], links["target"])
+    )
 
 
 def _nodes(file: _File, ids: np.ndarray) -> pd.DataFrame:
@@ -155,6 +179,7 @@ def read_trips(path: Path) -> pd.DataFrame:
         "flow": values[:, 1],
     }
     table = pd.DataFrame(columns, pd.Index(lines, name="line"))
+    remark(str(path), "TNTP trips")
     return demand_table(table, str(path))
 
 

@@ -114,7 +114,7 @@ def test_day_numbers_are_dates_only_under_a_heading_that_says_so(save):
 
 def test_numbered_hours_beside_a_date_keep_their_order(save):
     times = nr.read_counts(save("date,hour,north\n2024-03-01,9,1\n2024-03-01,10,2\n"))["time"]
-    assert times.tolist() == ["2024-03-01 09", "2024-03-01 10"]
+    assert times.tolist() == list(pd.date_range("2024-03-01 09:00", periods=2, freq="h"))
 
 
 class Trap:

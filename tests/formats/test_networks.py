@@ -30,7 +30,7 @@ def test_tntp(save):
     assert graph.nodes[1] == {"zone": True, "through": False, "x": 5.5, "y": 6}
     assert graph.nodes[3] == {"zone": False, "through": True}
     delay = {"capacity": 900, "b": 0.15, "power": 4}
-    assert graph[1][3] == {"weight": 1.5, "length": 2, "toll": 7, **delay}
+    assert graph[1][3] == {"weight": 1.5, "length": 2, "toll": 7, "speed": 50, "road_class": 1, **delay}
     assert graph[3][2]["weight"] == 0
 
 
@@ -63,7 +63,7 @@ def test_an_adjacency_matrix_is_a_network(save, text, a, b, d, o):
 
 def test_lanes_and_speeds_may_be_text_where_they_are_not_needed(save):
     text = "u,v,length,lanes,speed,weight\n1,2,5,2;3,fast,7\n2,1,5,2,30,7\n3,1,5,2,30,7\n"
-    assert nr.read_network(save(text))[1][2] == {"weight": 7, "length": 5}
+    assert nr.read_network(save(text))[1][2] == {"weight": 7, "length": 5, "lanes": 2}
     with pytest.raises(nr.InputError, match="line 2: column 'speed' has 'fast'"):
         nr.read_network(save(text.replace("weight", "note")))
 
@@ -85,7 +85,7 @@ def test_tntp_columns_that_are_not_tolls(save):
         ("1.5", "-1", "line 9: the weight"),
         ("1.5", "", "line 9: the weight is missing"),
         (" 3 2 ", " 3.5 2 ", "line 10: a node's id"),
-        ("900 2 0 0.15 4 50 0 1;", "900", "line 10: 9 fields are needed"),
+        ("900 2 0 0.15 4 50 0 1;", "900", "line 10: 10 fields are needed"),
         ("LINKS> 3", "LINKS> 4", "cut short"),
         ("ZONES> 2", "ZONES> many", "must be a number"),
     ],
@@ -197,6 +197,7 @@ def town():
     graph.add_node(1, x=0.0, y=0.0, zone=True, through=False, zone_id=70)
     graph.add_node(2, x=1.0, y=1.0, zone=True, through=True)
     delay = {"capacity": 1800.0, "b": 0.5, "power": 2.0, "lanes": 2.0, "length": 1.0}
+    delay |= {"speed": 45.0, "road_class": "arterial"}
     graph.add_edge(1, 2, link="a", weight=1.5, **delay)
     graph.add_edge(1, 2, link="b", weight=2.0, geometry="LINESTRING (1 1, 0 1, 0 0)")
     graph.add_edge(2, 1, link="c", weight=np.inf)

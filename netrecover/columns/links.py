@@ -1,0 +1,373 @@
+"""A table of links, in any tool's layout, as a standard row per directed link."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from netrecover.arrays import Mask
+from netrecover.columns import directions
+from netrecover.columns.choices import describe, remark
+from netrecover.columns.directions import BACKWARD, BOTH, DIRECTION, FORWARD
+from netrecover.columns.frames import TRUTH, check_amounts, named, need, spelled
+from netrecover.columns.link_header import LinkHeader
+from netrecover.columns.link_times import Units, first_numbers, set_weights
+from netrecover.columns.times import has_dates
+from netrecover.columns.units import UNITS_OF, unit_of
+from netrecover.columns.uses import CAR_ACCESS, car_access, is_path, read_uses, split_uses
+from netrecover.errors import InputError
+from netrecover.synonyms import LINKS, match
+
+STANDARD_CURVE = {"b": 0.15, "power": 4.0}
+"""The parameters of the Bureau of Public Roads' own delay curve."""
+LINK_NUMBERS = ("weight", "capacity", "b", "power", "akcelik_j", "length", "total_capacity")
+LINK_ROLES = (*LINKS, "directed", "oneway", "two_way", "direction")
+
+_STREETS = re.compile(r"motorway|trunk|primary|secondary|tertiary|residential|unclassified|service")
+_FASTEST_METRES_A_SECOND = 42
+_OSM2PO_CLOSED = 1_000_000
+_MEANINGS = {
+    "weight": "a travel time, so neither length nor the number of links may stand in for it",
+    "direction": "it says which ways the links run",
+    "allowed_uses": "it says who may use the links",
+}
+
+
+def has_standard_links(attributes: Sequence[Hashable]) -> bool:
+    """Whether the rules would leave edges with these attributes as they are."""
+    labels = ["source", "target", *(x for x in attributes if x not in ("source", "target"))]
+    header = LinkHeader.of(labels, "The graph")
+    idle = [i for i in header.unread if labels[i] != "reversed"]
+    harmless = (None, "weight") if "weight" in labels else (None,)
+    return (
+        all(
+            places == {0: labels.index(x)} if x in labels else False
+            for x, places in header.roles.items()
+        )
+        and ("weight" in labels or "length" not in labels)
+        and all(header.resembles(i) in harmless and header.stems[i] not in CAR_ACCESS for i in idle)
+        and not match(labels, DIRECTION)
+    )
+
+
+def directed_links(
+    frame: pd.DataFrame,
+    nodes: pd.DataFrame | None = None,
+    units: Units | None = None,
+    keep_others: bool = False,
+) -> pd.DataFrame:
+    """A row per directed link, in the columns of `LINKS`, under the index of its own row.
+
+    Parameters
+    ----------
+    frame
+        Links under their own headings.
+    nodes
+        Their `x` and `y` by id, if known. They show the unit of length.
+    units
+        What a file beside the table says of its units.
+    keep_others
+        Keep the columns that have no role, as a graph's attributes should be.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `closed` marks the links that cars may not use, and `reversed` those that run from their
+        row's target. `attrs["time_unit"]` is the unit of `weight`, or None.
+    """
+    what = frame.attrs.get("source", "links")
+    frame, labels = named(_without_lists(frame), what), list(frame.columns)
+    given = LinkHeader.of(labels, what).roles
+    ends = {
+        end: frame.iloc[:, next(iter(given[end].values()))].array
+        for end in given.keys() & {"source", "target"}
+    }
+    need(named(pd.DataFrame(ends, frame.index), what), ["source", "target"], labels)
+    # An export has all of its tool's columns, whether they are filled or not.
+    empty = set(np.flatnonzero(frame.isna().all()).tolist())
+    header = LinkHeader.of(labels, what, empty)
+    if "weight" in given and not header.roles.keys() & {"weight", "length"}:
+        raise InputError(f"{what} has a column for the links' weights, but it is empty.")
+    return _LinkReader(frame, header, empty, units or Units()).read(nodes, keep_others)
+
+
+def _without_lists(frame: pd.DataFrame) -> pd.DataFrame:
+    """Lists as text. OSMnx has them where it has merged several ways into one edge."""
+    frame = frame.copy(deep=False)
+    for position in np.flatnonzero(frame.dtypes == "object"):
+        cells = frame.iloc[:, position].tolist()
+        if not set(map(type, cells)).isdisjoint(nested := (list, set, frozenset, dict, np.ndarray)):
+            texts = [";".join(map(str, x)) if isinstance(x, nested) else x for x in cells]
+            frame.isetitem(position, pd.Series(texts, frame.index, dtype=object))
+    return frame
+
+
+class _LinkReader:
+    """One table on its way to the standard form. `unread` shrinks as columns find a use."""
+
+    def __init__(
+        self, frame: pd.DataFrame, header: LinkHeader, empty: set[int], units: Units
+    ) -> None:
+        self.frame, self.header, self.what = frame, header, frame.attrs["source"]
+        self.unread = [position for position in header.unread if position not in empty]
+        self.served = {role: header.heading(role) for role in header.roles}
+        self.is_street_map = self._is_street_map()
+        self.units = self._units(units)
+        self.direction = directions.direction_column(frame)
+        self.flags = np.full(len(frame), FORWARD)
+        if self.direction is not None:
+            self.flags = directions.row_ways(frame, *self.direction)
+            self._take("direction", self.direction[1])
+        self.access = self._access_flags()
+
+    def read(self, nodes: pd.DataFrame | None, keep_others: bool) -> pd.DataFrame:
+        onward = self._side(1)
+        back = self._side(-1) if any(self.header.ways) else onward
+        ways = self._ways(onward, back)
+        self._refuse_unread()
+        links = onward[ways & FORWARD > 0]
+        loops = (onward["source"].to_numpy() == onward["target"].to_numpy()) & (ways == BOTH)
+        if (returns := (ways & BACKWARD > 0) & ~loops).any():
+            back = back[returns].rename(columns={"source": "target", "target": "source"})
+            links = pd.concat([links, back.assign(reversed=True)])
+        if keep_others:
+            rows = np.append(np.flatnonzero(ways & FORWARD), np.flatnonzero(returns))
+            links = links.assign(
+                **{x: cells.array for x, cells in self._others().iloc[rows].items()}
+            )
+        if links.empty:
+            raise InputError(f"{self.what} has no link that is open in either direction.")
+        guess = self.is_street_map or self.header.stem("speed") == "maxspeed"
+        needed = ["weight"] if guess or "weight" in links else ["speed"]
+        unused = [name for name in links if name not in needed and links[name].isna().all()]
+        links = named(links.drop(columns=unused), self.what)
+        check_amounts(links, LINK_NUMBERS, unbounded=["weight", "capacity", "length"])
+        self._check_closures(links)
+        units = set_weights(links, self.units, nodes, self.header.is_gmns, guess)
+        if self.header.is_gmns:
+            _set_gmns_delays(links)
+        told = [f"{x} in {getattr(units, x)}" for x in UNITS_OF if x in links and getattr(units, x)]
+        remark(self.what, ", ".join(told) if "weight" in links else "each link costs 1")
+        describe(self.what, self.served, self.frame.columns[self.unread])
+        links.attrs["time_unit"] = units.weight if "weight" in links else None
+        return links
+
+    def _cells(self, role: str) -> pd.Series:
+        return self.frame.iloc[:, next(iter(self.header.roles[role].values()))]
+
+    def _take(self, role: str, position: int) -> None:
+        if position in self.unread:
+            self.unread.remove(position)
+            earlier = f"{self.served[role]}', '" if role in self.served else ""
+            self.served[role] = earlier + str(self.header.labels[position])
+
+    def _is_street_map(self) -> bool:
+        """Whether this is OpenStreetMap, or an extract of it that keeps its tags."""
+        if self.header.stem("road_class") in ("highway", "fclass"):
+            return any(_STREETS.search(str(name)) for name in self._cells("road_class").unique())
+        return "osmid" in self.header.stems and not self.header.is_gmns
+
+    def _units(self, beside: Units) -> Units:
+        """The units that the headings state, or else the file beside them, or else their tool."""
+        header, names = self.header, set(self.header.stems)
+        length = speed = weight = None
+        if self.is_street_map or names & {"osmwayid", "frombiway"}:  # also osm2gmns
+            length, speed = "m", "km/h"
+            weight = "seconds" if header.heading("weight") == "travel_time" else None  # OSMnx
+        elif {"anode", "direction", "distance"} <= names:  # AequilibraE
+            length, speed = "m", "km/h"
+        elif header.stem("speed") == "maxspeed":
+            speed = "km/h"
+        elif self._is_matsim():
+            length, speed = "m", "m/s"
+        if header.heading("weight") == "travel_time" and header.heading("speed") == "speed_kph":
+            weight = "seconds"
+        if header.stem("weight") and (header.is_gmns or header.stem("weight").startswith("vdf")):
+            weight = "minutes"
+        own = {role: unit_of(header.heading(role), role) for role in UNITS_OF}
+        return Units(
+            own["length"] or beside.length or length,
+            own["speed"] or beside.speed or speed,
+            own["weight"] or beside.weight or weight,
+            None if own["length"] else beside.short,
+        )
+
+    def _is_matsim(self) -> bool:
+        """MATSim's `freespeed` is in metres a second, though GMNS's `free_speed` is by the hour."""
+        if self.header.is_gmns or self.header.stem("speed") != "freespeed":
+            return False
+        in_one_word = self.header.heading("speed").lower() == "freespeed"
+        speeds = pd.to_numeric(self._cells("speed"), errors="coerce")
+        slow = speeds[speeds < np.inf].median() < _FASTEST_METRES_A_SECOND
+        return "permlanes" in self.header.stems or bool(
+            slow and (in_one_word or "modes" in self.header.stems)
+        )
+
+    def _access_flags(self) -> list[tuple[int, np.ndarray]]:
+        """The way and the values of each column that admits or bars cars, least specific first."""
+        found = []
+        for name in reversed(CAR_ACCESS):
+            for position in [i for i in self.unread if self.header.stems[i] == name]:
+                if (values := car_access(self.frame.iloc[:, position], name)) is not None:
+                    found.append((self.header.ways[position], values))
+                    self._take("access", position)
+        return found
+
+    def _side(self, way: int) -> pd.DataFrame:
+        """The standard columns for travel from A to B, or from B to A."""
+        columns = {}
+        for role, places in self.header.roles.items():
+            # A bare `cost` beside `reverse_cost` is for the way from A to B only.
+            sides = [way] if role == "weight" and way < 0 and way in places else [way, 0]
+            found = [self._column(role, places[side]) for side in sides if side in places]
+            if role == "lanes" and self.is_street_map and 0 in places:  # which counts both ways
+                found[-1] = found[-1].where(self.flags != BOTH, np.maximum(found[-1] / 2, 1).array)
+            if found:
+                first = (
+                    found[0]
+                    if len(found) == 1
+                    else found[0].where(found[0].notna(), found[1].array)
+                )
+                columns[role] = first.array
+        side = named(pd.DataFrame(columns, self.frame.index), self.what)
+        for position in (i for i in self.header.unread if self.header.stems[i] == "reversed"):
+            side["reversed"] = np.where(
+                spelled(self.frame.iloc[:, position]).map(TRUTH).eq(True), True, None
+            )
+            self._take("reversed", position)
+        side["closed"] = ~self._open_to_cars(side, way)
+        return side
+
+    def _column(self, role: str, position: int) -> pd.Series:
+        alone = self.frame.iloc[:, [position]]
+        column = alone.iloc[:, 0]
+        if role in ("speed", "lanes"):
+            sets_cost = "weight" not in self.header.roles and "length" in self.header.roles
+            free_text = self.is_street_map or self.header.stem(role) == "maxspeed"
+            strict = role == "speed" and sets_cost and not free_text
+            unit = self.units.speed if role == "speed" else None
+            numbers = pd.Series(first_numbers(alone, column.name, unit, strict), alone.index)
+            return numbers.where(numbers > 0 if role == "speed" else numbers >= 0)
+        if role == "toll" and column.dtype.kind not in "iuf":
+            # OpenStreetMap only says whether there is one.
+            tolls = named(
+                column.mask(spelled(column).isin(["yes", "no"]).array).to_frame(role), self.what
+            )
+            check_amounts(tolls, [role])
+            return tolls[role]
+        if role == "road_class" and self.is_street_map:
+            return column.map({x: [*split_uses(x), None][0] for x in column.dropna().unique()})
+        return column
+
+    def _open_to_cars(self, side: pd.DataFrame, way: int) -> Mask:
+        """What a link says of cars comes first, and then its class of road and its lanes."""
+        cars, said = np.ones(len(side), dtype=bool), np.zeros(len(side), dtype=bool)
+        if "allowed_uses" in side:
+            label, said = (
+                self.header.heading("allowed_uses"),
+                side["allowed_uses"].notna().to_numpy(),
+            )
+            uses, cars = read_uses(side[["allowed_uses"]].set_axis([label], axis=1), label)
+            side["allowed_uses"] = uses.array
+        access = np.full(len(side), np.nan)
+        for values in (values for applies, values in self.access if applies in (0, way)):
+            access = np.where(np.isnan(values), access, values)
+        barred = np.zeros(len(side), dtype=bool)
+        classes = side.get("road_class", pd.Series("", side.index))
+        if not (paths := is_path(classes)).all():
+            barred |= paths
+        if self.header.is_gmns and "lanes" in side and (side["lanes"] > 0).any():
+            # GMNS counts the lanes that are open to motor vehicles. Connectors often have none.
+            connectors = spelled(classes).str.contains("connector|centroid").to_numpy(bool)
+            barred |= (side["lanes"] == 0).to_numpy() & ~connectors
+        return cars & (access != 0) & (said | (access == 1) | ~barred)
+
+    def _ways(self, onward: pd.DataFrame, back: pd.DataFrame) -> np.ndarray:
+        """The ways that each row runs: by its flag, and by which of its two sides has values."""
+        sided = [x for x in ("weight", "speed", "capacity") if -1 in self.header.roles.get(x, ())]
+        ways = self.flags
+        if self.direction is None and (sided or any(way < 0 for way, _ in self.access)):
+            ways, self.direction = np.full(len(ways), BOTH), ("", -1)
+        elif self.direction is not None and "weight" not in sided:
+            role, position = self.direction
+            ways = directions.without_listed_returns(
+                onward, ways, role, self.header.labels[position]
+            )
+        is_pgrouting = "weight" in sided and "reverse" in self.header.heading("weight").lower()
+        if sided and (self.direction == ("", -1) or is_pgrouting):
+            for way, side in ((FORWARD, onward), (BACKWARD, back)):
+                given = side.get(sided[0], pd.Series(np.nan, side.index))
+                values = pd.to_numeric(given, errors="coerce")
+                absent = (
+                    given.isna()
+                    | (values < 0)
+                    | (values == (_OSM2PO_CLOSED if is_pgrouting else 0))
+                )
+                ways = np.where(absent, ways & ~way, ways)
+        return ways
+
+    def _check_closures(self, links: pd.DataFrame) -> None:
+        """Say how many links cars may not use. A network of buses or trains keeps them all."""
+        if links["closed"].all():
+            if self.header.is_gmns:
+                raise InputError(f"{self.what} has no link whose allowed_uses include cars.")
+            remark(self.what, "no link is for cars, so all are used")
+            links["closed"] = False
+        elif closed := links["closed"].sum():
+            remark(self.what, f"links closed to cars: {closed:,}")
+
+    def _refuse_unread(self) -> None:
+        """Refuse a column that looks as if it should change the network, and was not understood."""
+        roles = self.header.roles
+        settled = {
+            "weight": "weight" in roles or {"length", "speed"} <= roles.keys(),
+            "direction": self.direction is not None,
+            "allowed_uses": "allowed_uses" in roles,
+        }
+        for position in self.unread:
+            if (role := self.header.resembles(position)) is None or settled[role]:
+                continue
+            cells = list(filter(None, spelled(self.frame.iloc[:, position]).unique()))
+            matters = {
+                "weight": any(re.match(r"[\d.]", x) for x in cells) and not has_dates(cells),
+                "direction": not all(map(directions.describes_way, cells)),
+                "allowed_uses": self.frame.iloc[:, position].nunique(dropna=False) > 1,
+            }
+            if matters[role]:
+                label = self.header.labels[position]
+                raise InputError(
+                    f"{self.what}: '{label}' is not understood, but looks like {_MEANINGS[role]}. "
+                    f"Give --column {role}={label} or --column ignore={label}; in Python, pass "
+                    "columns= to nr.read_network."
+                )
+
+    def _others(self) -> pd.DataFrame:
+        """A graph's other attributes, and those that only lent a standard one its values."""
+        lent = {
+            places[0]
+            for role, places in self.header.roles.items()
+            if 0 in places and role not in ("source", "target", "allowed_uses")
+        }
+        kept = [
+            position
+            for position, label in enumerate(self.header.labels)
+            if (position in self.unread or position in lent) and isinstance(label, str)
+            if label not in (*self.header.roles, "closed") and not self.header.ways[position]
+            if self.direction is None or self.header.resembles(position) != "direction"
+        ]
+        return self.frame.iloc[:, kept]
+
+
+def _set_gmns_delays(links: pd.DataFrame) -> None:
+    """Whole-link capacities and BPR parameters, where there is a capacity."""
+    known = links.reindex(columns=["capacity", "total_capacity", "lanes", "b", "power"])
+    per_lane, total, lanes = known.iloc[:, :3].to_numpy(float).T
+    capacity = np.where(total > 0, total, per_lane * np.where(lanes > 0, lanes, 1))
+    links["capacity"] = np.where(capacity > 0, capacity, np.nan)
+    for name, standard in STANDARD_CURVE.items():
+        links[name] = np.where(capacity > 0, known[name].fillna(standard), np.nan)
+    if "total_capacity" in links:
+        del links["total_capacity"]
