@@ -70,7 +70,6 @@ def finish(
     """Write the tables (whole, or in pieces) and the report, all or none; then print."""
     import pandas as pd
 
-    from netrecover.columns.choices import current_record
     from netrecover.formats.output import staged, table_writer, write_table
 
     if (collected := _collected.get()) is not None:
@@ -78,7 +77,7 @@ def finish(
             raise nr.InputError(f"{unwritten[0]} is the output of one fit, not of a comparison.")
         collected.append((result, inputs, settings or {}))
         return
-    current_record().check_choices()
+    inputs_are_read()
     summary = result.summary()
     given = {name: path for name, path in inputs.items() if path is not None}
     titled: dict[str, Any] = {} if title is None else {"title": title}
@@ -105,6 +104,14 @@ def reading_inputs(choices: Sequence[str]) -> Iterator[None]:
 
     with recording([Choice.parse(text) for text in choices]):
         yield
+
+
+def inputs_are_read() -> None:
+    """Refuse, before a long fit, a `--column` that no input has taken up."""
+    from netrecover.columns.choices import current_record
+
+    if _collected.get() is None:  # A comparison has its own input still to read.
+        current_record().check_choices()
 
 
 def _say_how_read() -> None:

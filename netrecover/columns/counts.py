@@ -193,6 +193,7 @@ def _without_idle_places(table: pd.DataFrame) -> pd.DataFrame:
         rows = table.loc[table["link"].notna().to_numpy(), ["link", "source", "target"]]
         rows = rows.drop_duplicates()
         if rows["source"].notna().all() and rows["link"].value_counts().max() > 2:
+            remark(table.attrs["source"], "one link id stands for many links, so nodes place them")
             table = table.drop(columns="link")
     if "x" not in table and "y" not in table:
         return table

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import networkx as nx
@@ -12,7 +12,8 @@ from netrecover.columns.choices import Columns, choose_columns
 from netrecover.columns.directions import edge_directions
 from netrecover.columns.frames import named, refuse_rows
 from netrecover.columns.link_times import Units
-from netrecover.columns.links import LINK_ROLES, directed_links, has_standard_links
+from netrecover.columns.links import LINK_ROLES, UNIT_KEYS, directed_links, has_standard_links
+from netrecover.columns.units import UNITS_OF
 from netrecover.columns.uses import read_uses
 from netrecover.errors import InputError
 from netrecover.labels import as_index, as_pandas
@@ -74,14 +75,14 @@ def _under_the_rules(graph: nx.Graph, columns: Columns | None) -> nx.Graph:
     if graph.is_multigraph():
         links[_KEY] = as_index(key for *_, key in graph.edges(keys=True))
     links = choose_columns(named(links, "The graph"), columns, LINK_ROLES)
-    standard = graph_of_edges(links, nodes, graph.is_directed(), graph.graph.get("time_unit"))
+    standard = graph_of_edges(links, nodes, graph.is_directed(), graph.graph)
     waiting = [*graph.graph.get("closed_links", ()), *standard.graph.get("closed_links", ())]
     standard.graph |= graph.graph | ({"closed_links": waiting} if waiting else {})
     return standard
 
 
 def graph_of_edges(
-    edges: pd.DataFrame, nodes: pd.DataFrame, directed: bool, time_unit: str | None = None
+    edges: pd.DataFrame, nodes: pd.DataFrame, directed: bool, facts: Mapping[str, Any]
 ) -> nx.Graph:
     """The standard graph, from the attributes that another graph's edges and nodes have."""
     edges = edges.set_axis(as_index(zip(edges["source"], edges["target"], strict=True)))
@@ -90,9 +91,14 @@ def graph_of_edges(
     if not directed and (ways := edge_directions(edges)) is not None:
         problem = "the edge is one-way, but an undirected graph has lost which way. Use a DiGraph"
         refuse_rows(edges, ways[0] != ways[1], problem)
-    links = directed_links(
-        edges, nodes, Units(weight=time_unit if "weight" in edges else None), keep_others=True
+    units = Units(
+        **{
+            name: facts.get(key)
+            for name, key in UNIT_KEYS.items()
+            if facts.get(key) in UNITS_OF[name]
+        }
     )
+    links = directed_links(edges, nodes, units, keep_others=True)
     if not directed:
         if ways is None and len(links) > len(edges):
             raise InputError(f"{edges.attrs['source']} is undirected, but has values by direction.")
@@ -122,7 +128,7 @@ def build_graph(links: pd.DataFrame, nodes: pd.DataFrame | None, directed: bool 
     Links that are `closed` to cars are no edges. Those that name other uses wait in
     `graph.graph["closed_links"]` for a job with classes.
     """
-    source, unit = links.attrs["source"], links.attrs.get("time_unit")
+    source, units = links.attrs["source"], links.attrs.get("units", {})
     check_size("links", len(links), source)
     check_size("nodes", 0 if nodes is None else len(nodes), source)
     if "link" in links:
@@ -151,8 +157,7 @@ def build_graph(links: pd.DataFrame, nodes: pd.DataFrame | None, directed: bool 
         closed := closed.dropna(subset=closed.columns.intersection(["allowed_uses", "weight"]))
     ):
         graph.graph["closed_links"] = list(_edges(closed))
-    if unit:
-        graph.graph["time_unit"] = unit
+    graph.graph |= units
     return graph
 
 

@@ -25,6 +25,8 @@ STANDARD_CURVE = {"b": 0.15, "power": 4.0}
 """The parameters of the Bureau of Public Roads' own delay curve."""
 LINK_NUMBERS = ("weight", "capacity", "b", "power", "akcelik_j", "length", "total_capacity")
 LINK_ROLES = (*LINKS, "directed", "oneway", "two_way", "direction")
+UNIT_KEYS = {"weight": "time_unit", "length": "length_unit", "speed": "speed_unit"}
+"""Where a graph records the unit of each attribute."""
 
 _STREETS = re.compile(r"motorway|trunk|primary|secondary|tertiary|residential|unclassified|service")
 _FASTEST_METRES_A_SECOND = 42
@@ -76,7 +78,7 @@ def directed_links(
     -------
     pandas.DataFrame
         `closed` marks the links that cars may not use, and `reversed` those that run from their
-        row's target. `attrs["time_unit"]` is the unit of `weight`, or None.
+        row's target. `attrs["units"]` has those of `UNIT_KEYS` that are known.
     """
     what = frame.attrs.get("source", "links")
     frame, labels = named(_without_lists(frame), what), list(frame.columns)
@@ -152,7 +154,11 @@ class _LinkReader:
         told = [f"{x} in {getattr(units, x)}" for x in UNITS_OF if x in links and getattr(units, x)]
         remark(self.what, ", ".join(told) if "weight" in links else "each link costs 1")
         describe(self.what, self.served, self.frame.columns[self.unread])
-        links.attrs["time_unit"] = units.weight if "weight" in links else None
+        links.attrs["units"] = {
+            key: getattr(units, x)
+            for x, key in UNIT_KEYS.items()
+            if x in links and getattr(units, x)
+        }
         return links
 
     def _cells(self, role: str) -> pd.Series:
@@ -258,6 +264,8 @@ class _LinkReader:
             )
             check_amounts(tolls, [role])
             return tolls[role]
+        if role == "toll":
+            return column.astype(float)
         if role == "road_class" and self.is_street_map:
             return column.map({x: [*split_uses(x), None][0] for x in column.dropna().unique()})
         return column
@@ -324,7 +332,7 @@ class _LinkReader:
         roles = self.header.roles
         settled = {
             "weight": "weight" in roles or {"length", "speed"} <= roles.keys(),
-            "direction": self.direction is not None,
+            "direction": self.direction is not None or "directed" in self.header.stems,
             "allowed_uses": "allowed_uses" in roles,
         }
         for position in self.unread:

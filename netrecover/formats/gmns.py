@@ -19,6 +19,15 @@ from netrecover.labels import locate
 from netrecover.synonyms import LINKS, match
 
 _UNIT_FIELDS = {"long_length": "length", "speed": "speed", "short_length": "length"}
+_UNIT_NAMES = {
+    "m": "meter",
+    "km": "km",
+    "ft": "foot",
+    "mi": "mile",
+    "km/h": "kph",
+    "mph": "mph",
+    "m/s": "m/s",
+}
 _NUMBERS = ["weight", "capacity", "b", "power", "akcelik_j", "length", "toll", "lanes", "speed"]
 
 
@@ -37,7 +46,7 @@ def read_config(folder: Path) -> tuple[Units, dict[str, str]]:
                 f"{path}: the {name} unit {config[name]!r} is unknown. "
                 "Use mile, km, meter or foot, and mph, kph or m/s."
             )
-    kept = {key: config[key] for key in ("crs", "long_length") if key in config}
+    kept = {"crs": config["crs"]} if "crs" in config else {}
     return Units(units["long_length"], units["speed"], None, units["short_length"]), kept
 
 
@@ -80,7 +89,11 @@ def _members(uses: str, groups: dict[str, str]) -> list[str]:
 def gmns_tables(graph: nx.Graph) -> dict[str, pd.DataFrame]:
     """A standard graph as the files of a GMNS folder."""
     links, nodes = graph_tables(graph)
-    config = {name: [graph.graph.get(name)] for name in ("long_length", "crs")}
+    config = {
+        "long_length": [_UNIT_NAMES.get(graph.graph.get("length_unit"))],
+        "speed": [_UNIT_NAMES.get(graph.graph.get("speed_unit"))],
+        "crs": [graph.graph.get("crs")],
+    }
     seconds = SECONDS.get(graph.graph.get("time_unit", "minutes"), 60.0)
     links = links.reindex(columns=[*LINKS, "reversed"])
     links["link"] = _link_ids(links)
@@ -110,7 +123,9 @@ def _link_ids(links: pd.DataFrame) -> pd.Series:
 def _link_file(links: pd.DataFrame, directed: bool, seconds: float) -> pd.DataFrame:
     numbers, ids = links[_NUMBERS].astype(float), links["link"]
     minutes = numbers["weight"].fillna(1.0) * (seconds / 60)
-    speed = numbers["speed"].fillna(60 * numbers["length"] / minutes.where(minutes > 0))
+    speed = numbers["speed"]
+    if speed.isna().all():
+        speed = 60 * numbers["length"] / minutes.where(minutes > 0)
     table = pd.DataFrame(
         {
             "link_id": ids,

@@ -44,9 +44,7 @@ def read_graph_file(path: Path, columns: Columns | None) -> nx.Graph:
     for position in match(links.columns, {"link": LINKS["link"]}).get("link", ()):
         links.isetitem(position, as_ids([links.iloc[:, position].map(show, na_action="ignore")])[0])
     nodes = _with_defaults(nodes.set_axis(as_index(ids)), parsed.graph.get("node_default"))
-    graph = graph_of_edges(
-        links, _standard_nodes(nodes, path), parsed.is_directed(), parsed.graph.get("time_unit")
-    )
+    graph = graph_of_edges(links, _standard_nodes(nodes, path), parsed.is_directed(), parsed.graph)
     graph.graph.update({key: parsed.graph[key] for key in ("name", "crs") if key in parsed.graph})
     return graph
 

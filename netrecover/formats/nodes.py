@@ -60,7 +60,9 @@ def _zones(rows: pd.DataFrame, links: pd.DataFrame, own_ids: bool) -> pd.DataFra
     if (none := zone_id.isin([0, -1])).sum() > 1:
         zone_id = zone_id.mask(none)
     own = zone_id.astype(str) == rows["node"].astype(str)
-    if own_ids and not centroid.any() and "through" not in rows:
+    # A zone_id on some other nodes, but not on all, makes zones of several nodes.
+    alone = not (zone_id.notna() & ~own).any() or rows["zone_id"].notna().all()
+    if own_ids and alone and not centroid.any() and "through" not in rows:
         centroid = _numbered_centroids(rows["node"], zone_id, own, links)
         if centroid.any():
             remark(rows.attrs["source"], f"centroids known by their ids: {centroid.sum():,}")

@@ -273,8 +273,10 @@ def _find_content(
 
 def _read_typed(path: Path) -> pd.DataFrame:
     if suffix(path) == ".dta":
-        with reading(path, "a Stata file"):
-            frame = pd.read_stata(path, preserve_dtypes=False, convert_categoricals=False)
+        with reading(path, "a Stata file"), pd.read_stata(path, iterator=True) as stata:
+            frame = stata.read(preserve_dtypes=False, convert_categoricals=False)
+            if stata.value_labels():
+                remark(str(path), "labelled values stay numbers, so write C(name) for categories")
     elif suffix(path) == ".json":
         with reading(path, "a JSON list of rows"):
             frame = pd.DataFrame(json.loads(read_utf8(path)))

@@ -16,7 +16,7 @@ WRITERS = {
     "upper.csv": lambda data, path: data.rename(columns=str.upper).to_csv(path, index=False),
     "book.xlsx": lambda data, path: data.to_excel(path, index=False),
     "table.parquet": lambda data, path: data.to_parquet(path),
-    "stata.dta": lambda data, path: data.astype({"region": "category"}).to_stata(path),
+    "stata.dta": lambda data, path: data.to_stata(path),
 }
 
 

@@ -30,7 +30,14 @@ def test_tntp(save):
     assert graph.nodes[1] == {"zone": True, "through": False, "x": 5.5, "y": 6}
     assert graph.nodes[3] == {"zone": False, "through": True}
     delay = {"capacity": 900, "b": 0.15, "power": 4}
-    assert graph[1][3] == {"weight": 1.5, "length": 2, "toll": 7, "speed": 50, "road_class": 1, **delay}
+    assert graph[1][3] == {
+        "weight": 1.5,
+        "length": 2,
+        "toll": 7,
+        "speed": 50,
+        "road_class": 1,
+        **delay,
+    }
     assert graph[3][2]["weight"] == 0
 
 
