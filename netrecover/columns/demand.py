@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,9 @@ def _long_demand(frame: pd.DataFrame, what: str, classes: Collection[Hashable]) 
     return table
 
 
-def demand_layout(labels: list[Hashable], what: str, classes: Collection[Hashable] = ()) -> Layout:
+def demand_layout(
+    labels: Sequence[Hashable], what: str, classes: Collection[Hashable] = ()
+) -> Layout:
     """The role of each column of a long demand."""
     layout = Layout.of(labels, LONG_DEMAND, what, classes)
     return layout if layout.split in ("class", "period") else Layout(layout.roles)

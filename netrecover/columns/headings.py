@@ -165,7 +165,7 @@ class _Roads:
         if signed and (len(ways) == 1 or any(ways.values())):
             fits = [ends for ends, is_back in ways.items() if is_back == (sign < 0)]
         elif pd.notna(heading):
-            fits = [ends for ends in ways if self._alignment(*ends, heading) > _WIDEST_TURN]
+            fits = [ends for ends in ways if self._alignment(ends, heading) > _WIDEST_TURN]
         place = "{link}" if pd.isna(tail) else "{source}->{target}"
         said = "the heading {heading}" if pd.isna(sign) else "the direction {direction}"
         problem = (
@@ -175,11 +175,10 @@ class _Roads:
         refuse_rows(row, [len(fits) != 1], problem)
         return fits[0]
 
-    def _alignment(self, tail: Hashable, head: Hashable, heading: float) -> float:
+    def _alignment(self, ends: tuple, heading: float) -> float:
         """The cosine of the angle between a link and a heading; NaN without coordinates."""
         (x0, y0), (x1, y1) = (
-            [float(self.nodes.get(node, {}).get(axis, math.nan)) for axis in "xy"]
-            for node in (tail, head)
+            [float(self.nodes.get(node, {}).get(axis, math.nan)) for axis in "xy"] for node in ends
         )
         in_degrees = max(abs(x1 - x0), abs(y1 - y0)) < 0.5 and abs(y0) <= 90
         east = (x1 - x0) * (math.cos(math.radians(y0)) if in_degrees else 1)

@@ -240,9 +240,8 @@ class _LinkReader:
                 columns[role] = first.array
         side = named(pd.DataFrame(columns, self.frame.index), self.what)
         for position in (i for i in self.header.unread if self.header.stems[i] == "reversed"):
-            side["reversed"] = np.where(
-                spelled(self.frame.iloc[:, position]).map(TRUTH).eq(True), True, None
-            )
+            back = spelled(self.frame.iloc[:, position]).map(TRUTH).eq(True)
+            side["reversed"] = back.astype(object).where(back.array).array
             self._take("reversed", position)
         side["closed"] = ~self._open_to_cars(side, way)
         return side

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +20,7 @@ from netrecover.synonyms import TIMES, Vocabulary, bare, plain, positions, words
 VALUES = ("count", "flow", "sd", "lower", "upper")
 
 _AMOUNT = {"count", "counts", "volume", "vol", "flow", "trips", "obs", "observed", "aadt", "demand"}
-_SPLITS = {
+_SPLITS: dict[str, Callable[[str], object]] = {
     "class": lambda word: is_vehicle(word) or re.fullmatch(r"class\d+", word),
     "lane": re.compile(r"lane\d+").fullmatch,
     "direction": re.compile(r"ab|ba|[nesw]b|(north|east|south|west)bound|(for|back)ward").fullmatch,

@@ -85,7 +85,7 @@ def read_network(
 
     columns = options.get("columns")
     if not isinstance(path, str | os.PathLike):
-        graph = standard_graph(path, columns=columns)
+        graph: nx.Graph = standard_graph(path, columns=columns)
         if not hasattr(graph, "is_multigraph"):
             raise InputError(f"A file name or a network is needed, not a {type(path).__name__}.")
         return _with_turns(graph.copy() if graph is path else graph, None, turns, options)
@@ -168,7 +168,7 @@ def _network_of(table: TableFile, path: Path, nodes: FilePath | None, options: O
         rows = table.read_all(types)
     is_gmns = header is not None and header.is_gmns
     units, facts = gmns.read_config(path.parent) if is_gmns else (Units(), {})
-    node_rows = node_file and read_nodes(node_file, _split_options(options)[1])
+    node_rows = read_nodes(node_file, _split_options(options)[1]) if node_file else None
     places = None if node_rows is None else node_rows.set_index("node")
     links = directed_links(
         gmns.with_side_tables(rows, path.parent) if is_gmns else rows, places, units

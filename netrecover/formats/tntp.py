@@ -122,10 +122,10 @@ def read_links_and_nodes(path: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
         links = links.rename(columns=last).drop(columns="toll", errors="ignore")
     if "road_class" in links:
         links["road_class"] = as_ids([links["road_class"]])[0]
-    stated = re.search(
+    timed = re.search(
         r"time\s*(\(.*?\))", " ".join([*headings, *file.tags.values()]), re.IGNORECASE
     )
-    units = Units(weight=stated and unit_of(stated[1], "weight"))
+    units = Units(weight=unit_of(timed[1], "weight") if timed else None)
     # A time worked out as 0 / 0 comes as inf or as nothing, but a link of no length takes none.
     links.loc[(links["length"] == 0) & ~(links["weight"] < np.inf), "weight"] = 0.0
     need(links, ["weight"])
