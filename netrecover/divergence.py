@@ -161,12 +161,17 @@ class CressieRead(_ClosedForm):
             t = np.exp(log)
             return t, np.where(base > 0, t / base, 0.0), _box_cox(log, g + 1)
         base = np.maximum(g * shifted, 0.0)
+        if g == 1:  # the two usual powers need a third of the arithmetic
+            return base, (base > 0).astype(float), 0.5 * base * base - 0.5
+        if g == -1:
+            t = 1 / base
+            return t, t * t, np.log(t)
         t = base ** (1 / g)
         rate = t / (np.maximum(base, 1e-300) if g > 0 else base)
         if g > -0.9:
             return t, rate, (t * base - 1) / (g + 1)
         conjugate = _box_cox(np.log(t), g + 1)
-        return t, rate, conjugate if g >= -1 else np.where(base > 0, conjugate, np.inf)
+        return t, rate, conjugate if g > -1 else np.where(base > 0, conjugate, np.inf)
 
     def expression(self, t: Expression) -> Expression:
         import cvxpy as cp

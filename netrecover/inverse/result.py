@@ -152,7 +152,7 @@ class Recovery(Result):
         if not 0 <= sds < np.inf:
             raise InputError(f"`sds` must be a non-negative number, not {sds}.")
         matrix, names = self._targets(unknowns, sums)
-        ends = data_bounds(self.problem, self.solution.fitted, sds * self._sd, matrix)
+        ends = data_bounds(self.problem, self.solution.x, sds * self._sd, matrix)
         return pd.DataFrame(ends, names, ["lower", "upper"])
 
     def intervals(

@@ -9,10 +9,15 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from netrecover.arrays import Array, Mask, Positions
-from netrecover.inverse.inference.posterior import check_rows, flexibility
+from netrecover.inverse.inference.posterior import flexibility
 from netrecover.inverse.linalg.blas import one_blas_thread
-from netrecover.inverse.linalg.positive_definite import MAX_DENSE_ROWS, Cholesky
-from netrecover.inverse.operators import scatter
+from netrecover.inverse.linalg.positive_definite import (
+    MAX_INVERSE_ROWS,
+    Cholesky,
+    check_inverse,
+    to_unit_diagonal,
+)
+from netrecover.inverse.operators import SparseOperator, scatter
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
@@ -30,16 +35,17 @@ def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
 
     Rows with no target get NaN.
     """
-    check_rows(len(problem.target), "leaving measurements out")
+    check_inverse(len(problem.target), "leave-one-out residuals", copies=2)
     rows, inverse = _inverse_gram(problem, solution)
     variance = problem.noise[rows]
-    multipliers, diagonal = solution.multipliers[rows], inverse.diagonal()
+    multipliers, diagonal = solution.multipliers[rows], inverse.diagonal().copy()
     residual = multipliers / diagonal
     columns = {
         "residual": residual,
         "z": multipliers / np.sqrt(diagonal),
         "leverage": np.clip(1 - variance * diagonal, 0, 1),
-        "influence": residual**2 * np.maximum(diagonal - inverse**2 @ variance, 0),
+        "influence": residual**2
+        * np.maximum(diagonal - np.square(inverse, out=inverse) @ variance, 0),
     }
     # Where no unknown can move, the prediction is the fit, with or without the row.
     frozen = problem.operator.gram_diagonal(flexibility(problem, solution)) == 0
@@ -62,13 +68,16 @@ def held_out_score(
     whose removal lowers the rank count. Rows that are nearly the same leave together, and so do
     rows with equal values of `together`. The last `structural` rows never leave.
     """
-    if len(problem.target) > MAX_DENSE_ROWS:
-        return Score([], f"more than {MAX_DENSE_ROWS:,} measurements are too many to hold out")
+    if len(problem.target) > MAX_INVERSE_ROWS:
+        return Score([], f"more than {MAX_INVERSE_ROWS:,} measurements are too many to hold out")
+    copies = 1 if isinstance(problem.operator, SparseOperator) else 2
+    check_inverse(len(problem.target), "held-out scores", copies)
     weights = np.where(np.less(*problem.unknown_limits()), problem.prior, 0.0)
     gram = problem.operator.gram(problem.weighted(weights))
     variance = gram.diagonal().copy()
     measured = ~np.isnan(problem.target) & (variance > 0)
     groups = _informative_groups(gram, measured, structural, together)
+    del gram  # the refits need the memory
     if len(groups) < 2:
         return Score([], "too few measurements add anything that the others do not imply")
     variance += problem.noise
@@ -113,9 +122,10 @@ def _fit_without(problem: Problem, start: Array | None, rows: Positions) -> Arra
 def _inverse_gram(problem: Problem, solution: Solution) -> tuple[Mask, Array]:
     """The rows that bind, and the inverse of their Gram matrix under the secants."""
     rows = ~np.isnan(problem.target) | (solution.multipliers != 0)
-    hessian = problem.operator.gram(_secants(problem, solution))[np.ix_(rows, rows)]
-    hessian += np.diag(problem.noise[rows])
-    return rows, Cholesky(hessian, _RIDGE).inverse()
+    hessian = problem.operator.gram(_secants(problem, solution))
+    hessian = hessian if rows.all() else hessian[np.ix_(rows, rows)]
+    np.fill_diagonal(hessian, hessian.diagonal() + problem.noise[rows])
+    return rows, Cholesky(hessian, _RIDGE).inverse(overwrite=True)
 
 
 def _secants(problem: Problem, solution: Solution) -> Array:
@@ -132,22 +142,30 @@ def _secants(problem: Problem, solution: Solution) -> Array:
 def _informative_groups(
     gram: Array, measured: Mask, structural: int, together: Positions | None
 ) -> list[Positions]:
-    rows = np.flatnonzero(measured)
-    scale = np.sqrt(gram.diagonal()[rows])
-    cosines = gram[np.ix_(rows, rows)] / scale / scale[:, None]
-    inverse = Cholesky(cosines.copy(), _RIDGE).inverse()
-    free = np.flatnonzero(rows < measured.size - structural)
-    if (stay := np.flatnonzero(rows >= measured.size - structural)).size:
-        # Under a known total, rows are alike only if what they add to it is.
-        cosines -= cosines[:, stay] @ np.linalg.pinv(cosines[np.ix_(stay, stay)]) @ cosines[stay]
-        scale = np.sqrt(np.maximum(cosines.diagonal(), 1e-12))
-        cosines /= np.outer(scale, scale)
-    linked = abs(cosines[np.ix_(free, free)]) > _ALIKE
-    if together is not None:
-        linked |= together[rows[free], None] == together[rows[free]]
-    count, labels = connected_components(sp.csr_array(linked), directed=False)
-    groups = [free[labels == label] for label in range(count)]
+    """The groups of alike rows that the other rows do not imply. `gram` is overwritten."""
+    gram[~measured] = gram[:, ~measured] = 0
+    to_unit_diagonal(gram)
+    fixed = np.arange(measured.size) >= measured.size - structural
+    free = np.flatnonzero(measured & ~fixed)
+    labels = _alike(gram, free, np.flatnonzero(measured & fixed), together)
+    inverse = Cholesky(gram, _RIDGE).inverse(overwrite=True)
+    groups = np.split(free[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels)))[:-1]
     least = [np.linalg.eigvalsh(inverse[np.ix_(group, group)])[0] for group in groups]
-    return [
-        rows[group] for group, value in zip(groups, least, strict=True) if value < 1e-4 / _RIDGE
-    ]
+    return [group for group, value in zip(groups, least, strict=True) if value < 1e-4 / _RIDGE]
+
+
+def _alike(
+    cosines: Array, free: Positions, fixed: Positions, together: Positions | None
+) -> Positions:
+    """A group for each `free` row. Beside a total, rows are alike if what they add to it is."""
+    cross = cosines[np.ix_(free, fixed)]
+    slopes = cross @ np.linalg.pinv(cosines[np.ix_(fixed, fixed)])
+    scale = np.sqrt(np.maximum(1 - np.vecdot(slopes, cross), 1e-12))
+    links = []
+    for block in np.array_split(np.arange(free.size), free.size // 200 + 1):
+        residual = cosines[free[block]][:, free] - slopes[block] @ cross.T
+        linked = abs(residual) > _ALIKE * scale[block, None] * scale
+        if together is not None:
+            linked |= together[free[block], None] == together[free]
+        links.append(sp.csr_array(linked))
+    return connected_components(sp.vstack(links), directed=False)[1]

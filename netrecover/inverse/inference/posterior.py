@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask
-from netrecover.errors import InputError
-from netrecover.inverse.linalg.gram import quadratic_forms
-from netrecover.inverse.linalg.positive_definite import MAX_DENSE_ROWS, Cholesky
-from netrecover.inverse.linalg.rank import independent_in_gram
+from netrecover.inverse.linalg.gram import dense_product, quadratic_forms
+from netrecover.inverse.linalg.positive_definite import check_inverse
+from netrecover.inverse.linalg.rank import invert_independent
 from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.progress import report
 
 _BLOCK_CELLS = 4_000_000
 
@@ -26,12 +27,6 @@ def flexibility(problem: Problem, solution: Solution, at_limit: float = 0.0) -> 
     with np.errstate(all="ignore"):
         rate = np.where(inside, 1 / problem.divergence.curvature(x / prior), at_limit)
     return problem.weighted(np.where(solution.held, 0.0, prior * rate))
-
-
-def check_rows(rows: int, what: str) -> None:
-    """Refuse what needs the inverse of the Hessian, where that is too large to hold."""
-    if rows > MAX_DENSE_ROWS:
-        raise InputError(f"The limit for {what} is {MAX_DENSE_ROWS:,} measurements, not {rows:,}.")
 
 
 class Posterior:
@@ -48,34 +43,34 @@ class Posterior:
         noise = (upper - lower) ** 2 / 12
         noise = np.where(problem.noisy, np.minimum(problem.noise * dispersion, noise), noise)
         rows: Mask = np.isfinite(noise)
-        check_rows(int(rows.sum()), "intervals")
         self.own = dispersion * flexibility(problem, solution, at_limit=1.0)
-        self.shared = sp.csr_array((self.own.size, 0) if shared is None else shared)
+        self.shared = sp.csr_array((self.own.size, 0) if shared is None else shared, dtype=float)
+        check_inverse(int(rows.sum()), "intervals", copies=2 if self.shared.nnz else 1)
         matrix = problem.operator.tosparse()[rows]
-        loadings = (matrix @ self.shared).toarray()
-        hessian = as_operator(matrix).gram(self.own) + loadings @ loadings.T + np.diag(noise[rows])
-        kept = independent_in_gram(hessian)
+        loadings = dense_product(matrix, self.shared)
+        hessian = as_operator(matrix).gram(self.own)
+        if self.shared.nnz:
+            hessian += loadings @ loadings.T
+        np.fill_diagonal(hessian, hessian.diagonal() + noise[rows])
+        kept, self.inverse = invert_independent(hessian)
         self.matrix, self.loadings = matrix[kept], loadings[kept]
-        self.inverse = Cholesky(hessian[np.ix_(kept, kept)]).inverse()
 
     @cached_property
     def variances(self) -> Array:
         """Of every unknown."""
         before = self.own + self.shared.power(2).sum(axis=1)
         # Each unknown's covariance with the rows is `[I, loadings]` times its column of this.
-        columns = sp.vstack([self.matrix @ sp.diags_array(self.own), self.shared.T], format="csc")
-        side = self.inverse @ self.loadings
-        middle = np.block([[self.inverse, side], [side.T, self.loadings.T @ side]])
+        columns = sp.hstack(
+            [sp.diags_array(self.own, format="csr") @ self._transposed, self.shared], "csr"
+        ).T
+        middle, side = self.inverse, self.inverse @ self.loadings
+        if side.size:
+            middle = np.block([[middle, side], [side.T, self.loadings.T @ side]])
         return _remaining(before, quadratic_forms(columns, middle))
 
     def variances_of(self, sums: sp.csr_array) -> Array:
         """Of each row of `sums @ x`."""
-        factors = (sums @ self.shared).toarray()
-        before = sums.power(2) @ self.own + np.vecdot(factors, factors)
-        cross = (
-            sums @ sp.diags_array(self.own) @ self.matrix.T
-        ).toarray() + factors @ self.loadings.T
-        return _remaining(before, np.vecdot(cross @ self.inverse, cross))
+        return np.concatenate([self._regress(block)[0] for block in self._blocks(sums)])
 
     def times(self, columns: Array) -> Array:
         """The covariance times each column."""
@@ -88,19 +83,12 @@ class Posterior:
         The order is greedy: each pick is the best once the earlier picks are measured. It counts
         from 1, and is NaN for the rest.
         """
-        exact = self.variances_of(candidates)
+        exact, squared_norm = self._covariance_norms(candidates)
         variance, useful = exact + noise, exact > 0
-        squared_norm = np.zeros(variance.size)
-        width = max(1, _BLOCK_CELLS // self.own.size)
-        for block in np.array_split(np.flatnonzero(useful), useful.sum() // width + 1):
-            squared_norm[block] = (self.times(candidates[block].T.toarray()) ** 2).sum(axis=0)
         alone = np.divide(squared_norm, variance, out=np.zeros(variance.size), where=useful)
 
-        order, removed, least = (
-            np.full(variance.size, np.nan),
-            np.zeros((self.own.size, 0)),
-            1e-7 * variance,
-        )
+        order, least = np.full(variance.size, np.nan), 1e-7 * variance
+        removed = np.zeros((self.own.size, 0))
         for place in range(1, picks + 1):
             useful &= variance > least
             gains = np.divide(squared_norm, variance, out=np.zeros(variance.size), where=useful)
@@ -115,6 +103,50 @@ class Posterior:
             variance = variance - overlap**2
             order[pick], useful[pick], removed = place, False, np.hstack([removed, shift])
         return alone, order
+
+    def _covariance_norms(self, sums: sp.csr_array) -> tuple[Array, Array]:
+        """For each row `c`: its variance, and the squared norm of its covariance with the unknowns.
+
+        That covariance is `P (c - A' b)`, for the regression `b` of `c` on the rows. With its
+        square multiplied out, no vector over the unknowns is needed.
+        """
+        own, shared, matrix, squared = self.own, self.shared, self.matrix, self.own**2
+        check_inverse(matrix.shape[0], "the best next measurements")
+        squares = dense_product(matrix, self._transposed, squared)
+        mixed, factor_gram = (
+            dense_product(matrix, shared, own),
+            dense_product(shared.T.tocsr(), shared),
+        )
+        variances, norms = [], []
+        for block in self._blocks(sums):
+            variance, slopes, factors = self._regress(block)
+            factors -= slopes @ self.loadings
+            overlap = dense_product(block, self._transposed, squared)
+            norm = block.power(2) @ squared + np.vecdot(slopes, slopes @ squares - 2 * overlap)
+            cross = dense_product(block, shared, own) - slopes @ mixed
+            norm += np.vecdot(factors, 2 * cross + factors @ factor_gram)
+            variances.append(variance)
+            norms.append(np.maximum(norm, 0))
+        return np.concatenate(variances), np.concatenate(norms)
+
+    def _regress(self, sums: sp.csr_array) -> tuple[Array, Array, Array]:
+        """Each sum's variance, its regression on the rows, and its loadings on `shared`."""
+        factors = dense_product(sums, self.shared)
+        before = sums.power(2) @ self.own + np.vecdot(factors, factors)
+        cross = dense_product(sums, self._transposed, self.own)
+        cross += factors @ self.loadings.T
+        slopes = cross @ self.inverse
+        return _remaining(before, np.vecdot(slopes, cross)), slopes, factors
+
+    def _blocks(self, sums: sp.csr_array) -> Iterator[sp.csr_array]:
+        height = max(1, _BLOCK_CELLS // (1 + sum(self.loadings.shape)))
+        for top in range(0, max(sums.shape[0], 1), height):
+            report("Finding variances", top / (sums.shape[0] + 1))
+            yield sums[top : top + height]
+
+    @cached_property
+    def _transposed(self) -> sp.csr_array:
+        return self.matrix.T.tocsr()
 
     def _prior_times(self, columns: Array) -> Array:
         return self.own[:, None] * columns + self.shared @ (self.shared.T @ columns)

@@ -108,6 +108,26 @@ def mirror(gram: Array) -> None:
                     gram[column, row] = gram[row, column]
 
 
+def dense_product(left: sp.csr_array, right: sp.csr_array, weights: Array | None = None) -> Array:
+    """`left diag(weights) right` as a dense array."""
+    weights = np.ones(left.shape[1]) if weights is None else weights
+    if not kernel.worthwhile(left.nnz * right.nnz / (100 * right.shape[0] + 1)):
+        return (left @ sp.diags_array(weights) @ right).toarray()
+    product = np.zeros((left.shape[0], right.shape[1]))
+    _add_products(arrays(left), arrays(right), weights, product)
+    return product
+
+
+@kernel
+def _add_products(left: tuple, right: tuple, weights: Array, product: Array) -> None:
+    (left_starts, inner, left_data), (starts, columns, data) = left, right
+    for row in range(product.shape[0]):
+        for a in range(left_starts[row], left_starts[row + 1]):
+            scaled = left_data[a] * weights[inner[a]]
+            for b in range(starts[inner[a]], starts[inner[a] + 1]):
+                product[row, columns[b]] += scaled * data[b]
+
+
 def quadratic_forms(matrix: sp.csc_array, middle: Array) -> Array:
     """The diagonal of `matrix' middle matrix`."""
     rows, columns = matrix.shape

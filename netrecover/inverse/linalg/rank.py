@@ -6,8 +6,14 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import lapack
 
-from netrecover.arrays import Array, Mask
-from netrecover.inverse.linalg.positive_definite import MAX_DENSE_ROWS, fits_dense
+from netrecover.arrays import Array, Mask, Positions
+from netrecover.inverse.linalg.positive_definite import (
+    MAX_DENSE_ROWS,
+    fits_dense,
+    invert_factor,
+    long_call,
+    to_unit_diagonal,
+)
 from netrecover.inverse.operators import Operator
 
 
@@ -24,13 +30,28 @@ def independent_rows(matrix: Array, tolerance: float = 1e-12) -> Mask:
 
 
 def independent_in_gram(gram: Array) -> Mask:
-    """The same from the rows' Gram matrix: quicker, but blind to differences below 1e-5."""
-    rows = np.zeros(len(gram), dtype=bool)
-    if gram.any():
-        scale = 1 / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
-        _, order, rank, _ = lapack.dpstrf((gram * scale * scale[:, None]).T, 1e-10, overwrite_a=1)
-        rows[order[:rank] - 1] = True
-    return rows
+    """The same from the Gram matrix, which is overwritten: quicker, but blind below 1e-5."""
+    return np.isin(np.arange(len(gram)), _pivoted_cholesky(gram)[0])
+
+
+def invert_independent(gram: Array) -> tuple[Positions, Array]:
+    """Such rows, in no set order, and the inverse of their Gram matrix in the memory of `gram`."""
+    rows, factor, scale = _pivoted_cholesky(gram)
+    rank = rows.size
+    packed = factor.ravel("F")[: rank**2].reshape((rank, rank), order="F")
+    if rank < len(factor):
+        for column in range(rank):
+            packed[:, column] = factor[:rank, column]
+    return rows, invert_factor(packed, scale[rows])
+
+
+def _pivoted_cholesky(gram: Array) -> tuple[Positions, Array, Array]:
+    scale = to_unit_diagonal(gram)
+    if not gram.diagonal().any():
+        return np.zeros(0, np.intp), gram.T, scale
+    with long_call(len(gram)):
+        factor, order, rank, _ = lapack.dpstrf(gram.T, 1e-10, lower=1, overwrite_a=1)
+    return order[:rank].astype(np.intp) - 1, factor, scale
 
 
 def independent(operator: Operator) -> Mask | None:

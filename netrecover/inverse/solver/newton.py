@@ -12,6 +12,7 @@ import numpy as np
 from netrecover.arrays import Array, Mask
 from netrecover.errors import ConvergenceError
 from netrecover.inverse.linalg.blas import one_blas_thread
+from netrecover.inverse.progress import report_error
 
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 1e-13
@@ -150,6 +151,7 @@ def minimize(
                 point, moved = _line_search(objective, point, objective.direction(point), moving)
                 moving = moved & (point.error > tolerance)
                 steps += 1
+                report_error("Solving", np.max(point.error), tolerance)
     return Outcome(point, steps, point.error <= tolerance, status)
 
 
