@@ -1,25 +1,27 @@
 """Balancing 1,000 by 1,000 against POT's Sinkhorn, at the same accuracy."""
 
+import itertools
 import warnings
+from functools import partial
 
 import numpy as np
 
 import netrecover as nr
-from benchmarks.harness import Line, speedup, timed
+from benchmarks.harness import FULL, Line, peak_gigabytes, speedup, timed
 
 SIZE = 1000
 ACCURACY = 1e-10
 """The relative error in each total at which `balance` stops."""
 
 
-def problem(decay):
+def problem(decay, size=SIZE):
     """Zones on a unit square: costs, which are minus the prior's log, and lognormal totals."""
     random = np.random.default_rng(0)
-    places = random.random((SIZE, 2))
+    places = random.random((size, 2))
     costs = decay * np.linalg.norm(places[:, None] - places, axis=2)
     if not decay:
         costs = random.normal(size=costs.shape)
-    rows, columns = random.lognormal(size=(2, SIZE))
+    rows, columns = random.lognormal(size=(2, size))
     return costs, rows / rows.sum(), columns / columns.sum()
 
 
@@ -55,7 +57,15 @@ def run():
     yield against_sinkhorn("moderate decay, exp(-30 d)", 30, 2)
     yield against_sinkhorn("steep decay, exp(-100 d)", 100, 10)
     yield against_sinkhorn("steep decay, exp(-300 d)", 300, 10)
-    costs, rows, columns = problem(3)
-    for gamma in (-1, 1):
-        seconds, _ = timed(lambda g=gamma: nr.balance(np.exp(-costs), rows, columns, g), 2)
-        yield Line(f"seconds at gamma {gamma}, prior exp(-3 d)", seconds)
+    for size in (SIZE, 3000) if FULL else (SIZE,):
+        for decay, gamma in itertools.product((3, 30), (-1, 1)):
+            costs, rows, columns = problem(decay, size)
+            seconds, _ = timed(partial(nr.balance, np.exp(-costs), rows, columns, gamma), 3, 1.0)
+            yield Line(f"seconds for {size:,} square at gamma {gamma}, exp(-{decay} d)", seconds)
+    yield Line("gigabytes for 3,000 square at gamma -1", peak_gigabytes(large_table), 1, True)
+
+
+def large_table():
+    prior, rows, columns = problem(3, 3000)
+    np.exp(-prior, out=prior)
+    nr.balance(prior, rows, columns, -1).summary()

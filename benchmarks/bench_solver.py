@@ -8,7 +8,7 @@ from scipy.optimize import linprog, minimize
 
 import netrecover as nr
 from benchmarks.bench_routing import town
-from benchmarks.harness import DATA, Line, speedup, timed
+from benchmarks.harness import DATA, FULL, Line, speedup, timed
 
 
 def road_problem(side, zones, counts, seed=0):
@@ -167,3 +167,14 @@ def run():
     yield from tiny()
     yield from bounds()
     yield from intervals()
+    if FULL:
+        yield from many_measurements()
+
+
+def many_measurements():
+    A, y, prior = road_problem(100, 320, 20_000)
+    seconds, fit = timed(lambda: nr.recover(A, y, prior, total=None, sd=0.03 * y), 1)
+    size = f"{A.shape[0]:,} x {A.shape[1]:,}"
+    yield Line(f"{size}, noisy: seconds for the fit", seconds)
+    yield Line("  for a held-out score", timed(fit.score, 1)[0])
+    yield Line("  for all intervals", timed(fit.intervals, 1)[0])

@@ -21,8 +21,9 @@ from .formats.networks import read_routing as read_routing
 from .formats.networks import write_network as write_network
 from .formats.output import write_table as write_table
 from .formats.tables import read_table as read_table
-from .inverse.balancing.balance import BalancedTable as BalancedTable
 from .inverse.balancing.balance import balance as balance
+from .inverse.balancing.raked import RakedTable as RakedTable
+from .inverse.balancing.two_way import BalancedTable as BalancedTable
 from .inverse.recover import recover as recover
 from .inverse.result import Recovery as Recovery
 from .mpd.combine import Combination as Combination

@@ -26,7 +26,7 @@ from netrecover.inverse.selection import (
     scored,
     standard_error,
 )
-from netrecover.labels import align, listing, locate
+from netrecover.labels import align, as_pandas, listing, locate
 from netrecover.parallel import parallel_map
 from netrecover.summary import Result, Summary, table_property
 
@@ -46,7 +46,8 @@ def compare(
     Parameters
     ----------
     fit
-        A recovery, a flow estimate or series, an MPD fit, a discrete update or a balanced table.
+        A recovery, a flow estimate or series, an MPD fit, a discrete update, a balanced table or
+        transitions.
     divergences
         Gammas, names or `Divergence` objects. One that fails is shown as failed.
     truth
@@ -63,7 +64,7 @@ def compare(
     if not (hasattr(fit, "refit") and hasattr(fit, "score")):
         raise InputError(
             f"This {type(fit).__name__} has no divergence to vary. Compare a result of recover, "
-            "recover_od, fit_mpd, Discrete.update or balance."
+            "recover_od, fit_mpd, Discrete.update, balance or recover_transitions."
         )
     one = isinstance(divergences, str) or not isinstance(divergences, Iterable)
     wanted = list(dict.fromkeys(map(as_divergence, [divergences] if one else divergences)))  # type: ignore[arg-type]
@@ -200,7 +201,7 @@ class Comparison(Result):
                 if self._is_model:
                     row["true_error"] = np.sqrt(np.mean((error / self._first.std_errors) ** 2))
                 else:
-                    row["true_error"] = abs(error).sum() / (self._truth.sum() or 1.0)
+                    row["true_error"] = abs(error).sum() / (abs(self._truth).sum() or 1.0)
         if (score := candidate.score) is not None:
             row |= {"score": float(score), "score_se": score.standard_error}
         return row
@@ -244,7 +245,7 @@ class Comparison(Result):
             moved, little = spread.max(), 0.25
             size = f"the most that a parameter moves is {moved:.2g} standard errors"
         else:
-            moved, little = spread.sum() / (self.estimates.sum().mean() or 1), 0.05
+            moved, little = spread.sum() / (self.estimates.abs().sum().mean() or 1), 0.05
             size = f"the estimates' ranges sum to {moved:.1%} of their total"
         return f"The choice {'matters little' if moved < little else 'matters'}: {size}."
 
@@ -273,7 +274,13 @@ def _first_of(fit: Refittable, *names: str) -> pd.Series:
 
 def _true_values(fit: Refittable, truth: VectorLike | DemandLike | None) -> Array:
     """The truth in the order of the fit's estimate. A table of flows may leave out its zeros."""
-    labels = _estimate(fit).index
+    labels, truth = _estimate(fit).index, as_pandas(truth)
+    if hasattr(fit, "identified"):  # a transition matrix
+        states = _first_of(fit, "matrix").index
+        table = (
+            truth if isinstance(truth, pd.Series) else pd.DataFrame(truth, states, states).stack()
+        )
+        truth = table.reindex(labels).to_numpy()
     if not hasattr(fit, "matrix") or isinstance(truth, np.ndarray | list):
         truth = np.ravel(truth) if isinstance(truth, np.ndarray | list) else truth
         values = align(truth, labels, "The truth")
@@ -282,7 +289,7 @@ def _true_values(fit: Refittable, truth: VectorLike | DemandLike | None) -> Arra
                 f"The truth is not finite for {listing(labels[~np.isfinite(values)])}."
             )
         return values
-    table = demand_table(truth, "The truth")
+    table = demand_table(truth, "The truth", signed=True)
     keys = ["time", "origin", "destination"][-labels.nlevels :]
     if ("time" in table) != ("time" in keys):
         raise InputError("The truth must have times if, and only if, the fit has.")

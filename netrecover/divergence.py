@@ -115,7 +115,11 @@ class CressieRead(_ClosedForm):
     gamma: float
 
     def __post_init__(self) -> None:
-        if not isinstance(self.gamma, Real) or not math.isfinite(self.gamma):
+        if (
+            isinstance(self.gamma, bool)
+            or not isinstance(self.gamma, Real)
+            or not math.isfinite(self.gamma)
+        ):
             raise InputError(f"Gamma must be a finite number, not {self.gamma!r}.")
         object.__setattr__(self, "gamma", float(self.gamma) + 0.0)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Json, Output, Report, collecting, finish
+from netrecover.cli.common import Json, Output, Report, Title, collecting, finish, progress_bar
 
 _JOBS = ("od", "recover", "mpd", "update", "balance")
 
@@ -21,6 +21,7 @@ def compare(
     estimates: Path | None = None,
     output: Output = None,
     report: Report = None,
+    title: Title = None,
     json: Json = False,
 ) -> None:
     """Solve a problem under several divergences, and say which is best and whether it matters.
@@ -40,15 +41,17 @@ def compare(
     from netrecover.cli import build_app
     from netrecover.formats.output import check_outputs
     from netrecover.formats.tables import read_vector
+    from netrecover.inverse.progress import reporting
 
     if not job:
         raise nr.InputError("Name a job, as in: netrecover compare od NETWORK COUNTS")
-    check_outputs([output, estimates], protect=[truth], others=[report])
+    check_outputs([output, estimates], protect=[truth], others=[report], matrices=[])
     with collecting() as collected:
         build_app()(job if job[0] in _JOBS else ("od", *job))
     ((fit, inputs, settings),) = collected
     read = nr.read_demand if hasattr(fit, "matrix") else partial(read_vector, totals=True)
-    result = nr.compare(fit, gammas.split(","), None if truth is None else read(truth))
+    with progress_bar() as progress, reporting(progress):
+        result = nr.compare(fit, gammas.split(","), None if truth is None else read(truth))
     outputs = {output: result.table}
     if estimates is not None:
         outputs[estimates] = result.estimates.assign(combined=result.combined)
@@ -56,4 +59,6 @@ def compare(
         name: value for name, value in settings.items() if name not in ("gamma", "divergence")
     }
     inputs, settings = {**inputs, "truth": truth}, {**settings, "gammas": gammas}
-    finish(result, outputs, inputs=inputs, report=report, as_json=json, settings=settings)
+    finish(
+        result, outputs, inputs=inputs, report=report, as_json=json, settings=settings, title=title
+    )

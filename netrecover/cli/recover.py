@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 import netrecover as nr
-from netrecover.cli.common import Flag, Gamma, Json, Output, Report, finish
+from netrecover.cli.common import (
+    Flag,
+    Gamma,
+    Json,
+    Output,
+    Report,
+    Title,
+    finish,
+    inputs_are_read,
+    progress_bar,
+)
 
 
 def recover(
@@ -23,6 +33,7 @@ def recover(
     output: Output = None,
     rows_output: Path | None = None,
     report: Report = None,
+    title: Title = None,
     json: Json = False,
 ) -> None:
     """Recover non-negative unknowns x from linear measurements y = A x.
@@ -52,29 +63,36 @@ def recover(
 
     from netrecover.formats.linear import read_problem
     from netrecover.formats.output import check_outputs
+    from netrecover.inverse.progress import reporting
 
     inputs = {"matrix": matrix, "measurements": measurements, "prior": prior}
-    check_outputs([output, rows_output], protect=inputs.values(), others=[report])
+    check_outputs([output, rows_output], protect=inputs.values(), others=[report], matrices=[])
     arguments: dict[str, Any] = read_problem(matrix, measurements, prior)
-    try:
-        fit = nr.recover(
-            **arguments, divergence=gamma, total=_total(total), dispersion=dispersion, solver=solver
-        )
-    except nr.InfeasibleError as error:
-        error.args = (str(error).replace("total=None", "--total none"),)
-        raise
-    unknowns: list[pd.Series | pd.DataFrame] = [fit.x, fit.prior]
-    if bounds:
-        unknowns.append(fit.bounds().set_axis(["least", "greatest"], axis=1))
-    if intervals is not None:
-        unknowns.append(fit.intervals(intervals)[["lower", "upper"]])
+    inputs_are_read()
+    with progress_bar() as progress, reporting(progress):
+        try:
+            fit = nr.recover(
+                **arguments,
+                divergence=gamma,
+                total=_total(total),
+                dispersion=dispersion,
+                solver=solver,
+            )
+        except nr.InfeasibleError as error:
+            error.args = (str(error).replace("total=None", "--total none"),)
+            raise
+        unknowns: list[pd.Series | pd.DataFrame] = [fit.x, fit.prior]
+        if bounds:
+            unknowns.append(fit.bounds().set_axis(["least", "greatest"], axis=1))
+        if intervals is not None:
+            unknowns.append(fit.intervals(intervals)[["lower", "upper"]])
     outputs = {output: pd.concat(unknowns, axis=1).rename_axis("unknown")}
     if rows_output is not None:
         left_out = fit.leave_one_out().rename(columns={"residual": "left_out_residual"})
         rows = pd.concat([fit.fitted, fit.residuals, fit.multipliers, left_out], axis=1)
         outputs[rows_output] = rows.rename_axis("measurement")
     settings = {"gamma": gamma, "total": total, "dispersion": dispersion, "solver": solver}
-    finish(fit, outputs, inputs=inputs, report=report, as_json=json, settings=settings)
+    finish(fit, outputs, inputs=inputs, report=report, as_json=json, settings=settings, title=title)
     if output is None and not json and len(unknowns) > 2:
         print(f"\n{nr.Summary('Ranges', tables={'Unknowns': outputs[None]})}")
 

@@ -12,7 +12,16 @@ import scipy.sparse as sp
 from netrecover.aliases import MatrixLike, ValuesByLabel
 from netrecover.arrays import Array, Matrix, Positions
 from netrecover.errors import InputError
-from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
+from netrecover.labels import (
+    align,
+    as_index,
+    as_numbers,
+    as_pandas,
+    check_unique,
+    listing,
+    locate,
+    show,
+)
 
 Unknowns: TypeAlias = Hashable | Iterable[Hashable]
 """One label, a list of labels, or a Boolean mask."""
@@ -23,7 +32,7 @@ Sums: TypeAlias = MatrixLike | pd.Series | Mapping[Any, Unknowns | ValuesByLabel
 
 def as_matrix(matrix: MatrixLike, what: str) -> tuple[Matrix, pd.Index | None, pd.Index | None]:
     """A copy as a finite two-dimensional array, dense or sparse, with any labels."""
-    rows = columns = None
+    matrix, rows, columns = as_pandas(matrix), None, None
     if isinstance(matrix, pd.DataFrame):
         rows, columns = matrix.index, matrix.columns
         check_unique(rows, f"The rows of {what}")

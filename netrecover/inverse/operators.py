@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from scipy.linalg import block_diag
 from netrecover.arrays import Array, Mask, Matrix
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.linalg.gram import LargeMatrix, sparse_gram
+from netrecover.limits import check_memory
 
 
 class Operator(ABC):
@@ -299,7 +301,11 @@ def as_operator(matrix: Matrix | Operator) -> Operator:
 
 def dense(matrix: Matrix) -> Array:
     """A matrix as a dense array, which it may be already."""
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    if (cells := math.prod(matrix.shape)) > 10_000_000:
+        check_memory(8 * cells, f"A dense matrix of {cells:,} cells")
+    return matrix.toarray()
 
 
 def outer_products(matrix: sp.csc_array) -> sp.csc_array:

@@ -20,13 +20,21 @@ from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.linear_forms import Unknowns, as_matrix, positions_of
 from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem
+from netrecover.inverse.progress import reporting
 from netrecover.inverse.result import Recovery
+from netrecover.inverse.rounding import despite_rounding, is_single
 from netrecover.inverse.selection import fit_or_choose
-from netrecover.inverse.solve import solve
+from netrecover.inverse.solve import BYTES_PER_UNKNOWN, solve
 from netrecover.inverse.solver.conic import Constraints, solve_with_cvxpy
 from netrecover.inverse.total import check_misses, check_reach, pointing_to_total
-from netrecover.labels import align, amounts, as_index, check_unique, listing
-from netrecover.limits import check_size
+from netrecover.labels import align, amounts, as_index, as_pandas, check_unique, listing
+from netrecover.limits import check_memory, check_size
+from netrecover.parallel import Progress
+
+_NEGATIVE_MINIMUM = (
+    "The unknowns cannot be negative. To allow that, solve for x less its minimum. "
+    "The minimum is negative for"
+)
 
 
 @one_blas_thread
@@ -47,6 +55,7 @@ def recover(
     minimum: VectorLike | None = None,
     maximum: VectorLike | None = None,
     constraints: Constraints | None = None,
+    progress: Progress | None = None,
 ) -> Recovery:
     """Of all `x >= 0` with `A x = y`, the one closest to a prior.
 
@@ -80,10 +89,12 @@ def recover(
     frozen
         The unknowns that keep their prior value, as labels or a mask; or a dict of their values.
     minimum, maximum
-        Limits on each unknown. NaN means none.
+        Limits on each unknown. NaN means none. No unknown can be negative, nor can a minimum.
     constraints
         A function from `x`, as a cvxpy expression, to a list of convex constraints. It selects
         the cvxpy solver.
+    progress
+        Called on long runs with what is being done, and the share of it that is done.
 
     Raises
     ------
@@ -100,8 +111,12 @@ def recover(
     for name, value in (("total", total), ("dispersion", dispersion)):
         if value is not None and not (isinstance(value, Real) and 0 < value < np.inf):
             raise InputError(f"`{name}` must be a positive number or None, not {value!r}.")
+    if constraints is not None and not callable(constraints):
+        raise InputError("`constraints` must be a function from x to a list of cvxpy constraints.")
+    A, y, prior, frozen = map(as_pandas, (A, y, prior, frozen))
     for kind, size in zip(("measurements", "unknowns"), getattr(A, "shape", ()), strict=False):
         check_size(kind, size, "A")
+    _check_memory(A)
     matrix, row_labels, column_labels = as_matrix(A, "A")
     rows = _labels(row_labels, y, matrix.shape[0], "y")
     columns = _labels(column_labels, prior, matrix.shape[1], "The prior")
@@ -134,8 +149,8 @@ def recover(
     if solver == "cvxpy" or constraints is not None:
         other = partial(solve_with_cvxpy, constraints=constraints, labels=rows)
 
-    def fit(chosen: Divergence) -> Recovery:
-        posed = problem.replace(divergence=chosen)
+    def fit(target: Array, chosen: Divergence) -> Recovery:
+        posed = problem.replace(target=target, divergence=chosen)
         with pointing_to_total():
             solution = other(posed) if other else solve(posed, labels=rows)
             if total is not None and sds is not None:
@@ -144,7 +159,23 @@ def recover(
             posed, solution, rows, columns, dispersion, None, structural, None, estimated, other
         )
 
-    return fit_or_choose(fit, divergence)
+    with reporting(progress):
+        return despite_rounding(
+            lambda target: fit_or_choose(partial(fit, target), divergence),
+            problem.target,
+            lambda: problem,
+            is_single(A, y),
+        )
+
+
+def _check_memory(A: MatrixLike) -> None:
+    shape: tuple[int, ...] = getattr(A, "shape", ())
+    if len(shape) == 2 and not isinstance(A, pd.DataFrame):
+        # The matrix is copied, stacked on the total, scaled and turned; solving keeps vectors.
+        entries = 12 * A.nnz if hasattr(A, "nnz") else 8 * shape[0] * shape[1]
+        check_memory(
+            4 * entries + BYTES_PER_UNKNOWN * shape[1], f"A problem of {shape[0]:,} by {shape[1]:,}"
+        )
 
 
 def _labels(own: pd.Index | None, values: VectorLike | None, size: int, what: str) -> pd.Index:
@@ -198,7 +229,9 @@ def _unknown_data(
         weights = align(1.0 if confidence is None else confidence, columns, "confidence", fill=1.0)
         _refuse(weights <= 0, columns, "The confidence must be positive, but is not for")
         data["prior_variance"] = 1 / np.where(np.isnan(weights), 1.0, weights)
-        if isinstance(frozen, Mapping):
+        if isinstance(frozen, Mapping) or (
+            isinstance(frozen, pd.Series) and frozen.dtype.kind == "f"
+        ):
             values = align(frozen, columns, "frozen", fill=np.nan)
             _refuse((values < 0) | np.isinf(values), columns, "The frozen value is not valid for")
             frozen = ~np.isnan(values)
@@ -206,7 +239,9 @@ def _unknown_data(
         if frozen is not None:
             data["prior_variance"][positions_of(frozen, columns)] = 0
     if minimum is not None or maximum is not None:
-        floor = np.fmax(align(0.0 if minimum is None else minimum, columns, "minimum", 0.0), 0)
+        floor = align(0.0 if minimum is None else minimum, columns, "minimum", 0.0)
+        _refuse(floor < 0, columns, _NEGATIVE_MINIMUM)
+        floor = np.fmax(floor, 0)
         ceiling = align(np.inf if maximum is None else maximum, columns, "maximum", np.inf)
         ceiling[np.isnan(ceiling)] = np.inf
         _refuse((floor > ceiling) | np.isinf(floor), columns, "The limits leave no value for")

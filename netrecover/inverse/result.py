@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from netrecover.aliases import VectorLike
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
-from netrecover.inverse.inference.bounds import data_bounds
+from netrecover.inverse.inference.bounds import data_bounds, implied_ceilings
 from netrecover.inverse.inference.dispersion import estimate_dispersion
 from netrecover.inverse.inference.held_out import held_out_score, leave_one_out
 from netrecover.inverse.inference.posterior import Posterior, interval_ends
@@ -25,7 +25,7 @@ from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.inverse.solve import solve
 from netrecover.labels import align, as_index, listing
-from netrecover.summary import Result, Summary
+from netrecover.summary import Result, Summary, table_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,8 +34,8 @@ class Recovery(Result):
 
     Attributes
     ----------
-    rows, columns
-        The labels of the measurements and of the unknowns.
+    columns
+        The labels of the unknowns.
     dispersion
         The prior's variance per unit of `x`, as given or as estimated for noisy rows.
     problem, solution
@@ -44,7 +44,7 @@ class Recovery(Result):
 
     problem: Problem
     solution: Solution
-    rows: pd.Index
+    _rows: pd.Index
     columns: pd.Index
     dispersion: float | None = None
     shared: sp.sparray | None = None  # F, where the prior's covariance has a part F F'
@@ -52,15 +52,22 @@ class Recovery(Result):
     together: Positions | None = None  # rows with equal numbers are held out together
     estimated: bool = False  # whether `dispersion` came from these data
     solver: Callable[[Problem], Solution] | None = None  # refits in place of Newton
+    _signs: Array | None = None  # the problem's unknowns are the sizes of cells with these signs
 
     def __repr__(self) -> str:
         size = f"{len(self.columns):,} unknowns from {len(self.rows):,} rows"
         return f"<Recovery of {size}, {self.divergence}>"
 
-    @property
+    @cached_property
+    def rows(self) -> pd.Index:
+        """The labels of the measurements."""
+        return self._rows
+
+    @table_property
     def x(self) -> pd.Series:
         """The recovered unknowns."""
-        return pd.Series(self.solution.x, self.columns, name="x", copy=True)
+        x = self.solution.x if self._signs is None else self._signs * self.solution.x
+        return pd.Series(x, self.columns, name="x", copy=False)
 
     @property
     def prior(self) -> pd.Series:
@@ -113,17 +120,15 @@ class Recovery(Result):
         )
         return None if rows is None else int(rows.sum())
 
-    def refit(self, divergence: DivergenceLike) -> Recovery:
+    def refit(self, divergence: DivergenceLike) -> Self:
         """The same problem under another divergence, started from this answer."""
 
-        def fit(chosen: Divergence) -> Recovery:
-            problem = self.problem.replace(divergence=chosen)
-            solution = (
-                self.solver(problem) if self.solver else solve(problem, self.solution, self.rows)
-            )
-            return replace(self, problem=problem, solution=solution)
+        return fit_or_choose(self._refit, divergence)
 
-        return fit_or_choose(fit, divergence)
+    def _refit(self, divergence: Divergence) -> Self:
+        problem = self.problem.replace(divergence=divergence)
+        solution = self.solver(problem) if self.solver else solve(problem, self.solution, self.rows)
+        return replace(self, problem=problem, solution=solution)
 
     def score(self) -> Score:
         """The error in predicting held-out measurements that the others do not imply."""
@@ -171,8 +176,10 @@ class Recovery(Result):
             matrix.power(2) @ posterior.variances if single else posterior.variances_of(matrix)
         )
         floor, ceiling = self.problem.unknown_limits()
-        if self.structural:
-            ceiling = np.minimum(ceiling, self.solution.x.sum())
+        if (exact := self.problem.exact).any():
+            totals = np.where(exact, self.solution.fitted, np.inf)
+            implied = implied_ceilings(self.problem.operator.tosparse(), totals, floor)
+            ceiling = np.minimum(ceiling, np.maximum(implied, self.solution.x))
         plus, minus = matrix.maximum(0), matrix.minimum(0)
         least, most = plus @ floor + minus @ ceiling, plus @ ceiling + minus @ floor
         known = self.dispersion is not None and not self.estimated
@@ -223,7 +230,7 @@ class Recovery(Result):
             Best first. `share` is the part of the unknowns' summed variance that the row alone
             would remove, `expected` its predicted value, and `pick` its place in the set.
         """
-        matrix, names = as_sums(candidates, self.columns, "The candidates")
+        matrix, names = self._sums(candidates, "The candidates")
         names = names if labels is None else as_index(labels)
         noise = np.nan_to_num(align(0.0 if sd is None else sd, names, "sd", fill=0)) ** 2
         gains, order = self._posterior.gains(matrix, noise, picks)
@@ -302,9 +309,14 @@ class Recovery(Result):
         if isinstance(unknowns, Mapping) or getattr(unknowns, "ndim", 1) == 2:
             sums = unknowns
         if sums is not None:
-            return as_sums(sums, self.columns, "The sums")
+            return self._sums(sums, "The sums")
         chosen = slice(None) if unknowns is None else positions_of(unknowns, self.columns)
-        return sp.eye_array(len(self.columns), format="csr")[chosen], self.columns[chosen]
+        signs = np.ones(len(self.columns)) if self._signs is None else self._signs
+        return sp.diags_array(signs, format="csr")[chosen], self.columns[chosen]
+
+    def _sums(self, sums: Sums, what: str) -> tuple[sp.csr_array, pd.Index]:
+        matrix, names = as_sums(sums, self.columns, what)
+        return matrix if self._signs is None else matrix @ sp.diags_array(self._signs), names
 
     @cached_property
     def _dispersion(self) -> float:

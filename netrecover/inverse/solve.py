@@ -24,6 +24,10 @@ from netrecover.inverse.solver.descent import (
 from netrecover.inverse.solver.infeasibility import find_conflict, refusal, row_sizes
 from netrecover.inverse.solver.presolve import reduce
 from netrecover.inverse.solver.safeguarded import safeguarded_newton
+from netrecover.limits import check_memory
+
+BYTES_PER_UNKNOWN = 200
+"""What Newton keeps: a few points, with about six vectors each."""
 
 
 @one_blas_thread
@@ -72,6 +76,8 @@ class _Escalation:
     """Ever more careful attempts at one problem, each using what the last one showed."""
 
     def __init__(self, problem: Problem, labels: pd.Index | None) -> None:
+        if (size := problem.prior.size) > 1_000_000:
+            check_memory(BYTES_PER_UNKNOWN * size, f"Solving for {size:,} unknowns")
         self.given, self.labels = problem, labels
         self.steps, self.searched = 0, False
         self._narrow(problem)

@@ -158,7 +158,7 @@ def test_forms_of_the_prior(prior):
 @pytest.mark.parametrize(
     ("prior", "rows", "message"),
     [
-        ([[1, -1], [1, 1]], [1, 1], "at 0->1 is -1"),
+        ([[1, -np.inf], [1, 1]], [1, 1], "at 0->1 is -inf"),
         ([[1, np.nan], [1, 1]], [1, 1], "at 0->1 is nan"),
         (sp.csr_array([[1, 1], [np.inf, 1]]), [1, 1], "at 1->0 is inf"),
         (np.ones((2, 2)), [3, -1], "row_totals must be finite"),

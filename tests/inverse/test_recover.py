@@ -242,3 +242,39 @@ def test_a_missing_cvxpy_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
     with pytest.raises(nr.MissingExtraError, match="pip install cvxpy"):
         nr.recover([[1, 2]], [1.5], solver="cvxpy")
+
+
+@pytest.mark.parametrize("least", [-5, -np.inf])
+def test_a_negative_minimum_is_refused(least):
+    with pytest.raises(nr.InputError, match="cannot be negative"):
+        nr.recover([[1, 1], [1, -1]], [1, 3], total=None, sd=1e-3, minimum=least)
+
+
+def test_frozen_values_may_be_a_series():
+    A = pd.DataFrame([[1, 1, 1]], columns=[0, 1, 2])
+    fit = nr.recover(A, [9], total=None, frozen=pd.Series({0: 1.0}))
+    assert fit.x.tolist() == pytest.approx([1, 4, 4])
+
+
+def test_a_job_that_cannot_fit_in_memory_is_refused(monkeypatch):
+    import psutil
+
+    memory = psutil.virtual_memory()._replace(available=2e9)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    many = sp.eye_array(20_000, format="csr")
+    labels = dict.fromkeys(range(1000), 1)
+    for job in (
+        lambda: nr.recover(sp.coo_array(([1], ([0], [0])), (1, 190_000_000)), [1]),
+        lambda: nr.balance(None, np.ones(22_000), np.ones(22_000)),
+        lambda: nr.balance(None, margins=dict.fromkeys("abc", labels)),
+        lambda: nr.recover(many, 1.0, total=None).intervals(),
+    ):
+        with pytest.raises(nr.InputError, match=r"needs about [\d.]+ GB"):
+            job()
+
+
+def test_progress_is_reported(monkeypatch):
+    monkeypatch.setattr("netrecover.inverse.progress._SECONDS_APART", 0)
+    shares = []
+    nr.recover([[1, 2, 3]], [2.9], progress=lambda _, share: shares.append(share))
+    assert len(shares) > 3 and 0 <= shares[0] < shares[-1] <= 1

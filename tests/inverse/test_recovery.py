@@ -164,3 +164,18 @@ def test_a_fit_does_not_change_with_its_inputs(kind):
     fit = nr.recover(A, np.full(200, 4), total=None)
     A *= 2
     assert fit.bounds({"first": [0]}).loc["first"].tolist() == pytest.approx([0, 4])
+
+
+@pytest.mark.parametrize("sd", [None, 0.5])
+def test_bounds_among_many_unknowns_are_those_of_the_whole_program(sd):
+    from scipy.optimize import linprog
+
+    rng = np.random.default_rng(0)
+    A = rng.integers(-1, 4, (15, 1500)) * (rng.random((15, 1500)) < 0.4)
+    A[0], most = 1, np.where(np.arange(1500) % 50 == 0, 0.5, np.inf)
+    y, sums = A @ rng.uniform(0.1, 0.4, 1500), rng.normal(size=(3, 1500))
+    fit = nr.recover(A, y, total=None, sd=sd, minimum=0.05, maximum=most)
+    rows = np.vstack([A, -A]), np.append(y, -y) + 2 * (sd or 0)
+    limits = [(0.05, end) for end in most]
+    expected = [[s * linprog(s * c, *rows, bounds=limits).fun for s in (1, -1)] for c in sums]
+    assert fit.bounds(sums=sums).to_numpy() == pytest.approx(np.array(expected), rel=1e-7)

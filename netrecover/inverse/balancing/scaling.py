@@ -30,6 +30,30 @@ class Scaling:
     sums: Array
 
 
+class Anderson:
+    """Anderson acceleration of a fixed-point iteration, with residuals scaled by `weights`."""
+
+    def __init__(self, weights: Array, memory: int) -> None:
+        self.weights, self.count = weights, 0
+        self.moves, self.changes = np.empty((2, memory, weights.size))
+        self.last = self.reached = self.residual = weights
+
+    def record(self, position: Array, step: Array) -> None:
+        """Note the plain iteration's step from a position."""
+        reached, residual = position + step, self.weights * step
+        if self.count:
+            slot = (self.count - 1) % len(self.moves)
+            np.subtract(reached, self.reached, out=self.moves[slot])
+            np.subtract(residual, self.residual, out=self.changes[slot])
+        self.last, self.reached, self.residual, self.count = step, reached, residual, self.count + 1
+
+    def step(self) -> Array:
+        """From the last position: the mix of the recorded steps with the least residual."""
+        changes = self.changes[: self.count - 1]
+        mix = Cholesky(changes @ changes.T, 1e-12)(changes @ self.residual)
+        return self.last - mix @ self.moves[: self.count - 1]
+
+
 class ScalingObjective(Objective):
     """The dual in the columns' log factors, with every row scaled to its total.
 
@@ -43,8 +67,8 @@ class ScalingObjective(Objective):
         # The kernel is the prior with these log factors multiplied in.
         self.row_shift, self.column_shift = np.zeros(len(rows)), np.zeros(len(columns))
         self.sweeping = True
-        self.residuals: list[Array] = []
-        self.reached: list[Array] = []
+        self.anderson = Anderson(np.sqrt(columns), memory=20)
+        self.sizes: list[float] = []
         self.factor: Cholesky | None = None
 
     def start(self) -> Point:
@@ -94,18 +118,11 @@ class ScalingObjective(Objective):
 
     def _extrapolated(self, position: Array, sweep: Array) -> Array:
         """Anderson acceleration of the sweeps. They end once the residual stops falling fast."""
-        root = np.sqrt(self.columns)
-        residual = root * sweep
-        self.residuals.append(residual)
-        self.reached.append(position + sweep)
-        if len(self.residuals) == 1:
-            return sweep
-        if len(self.residuals) > 3:
-            before = self.residuals[-3]
-            self.sweeping = bool(residual @ residual < _QUICK**4 * (before @ before))
-        changes = residual - self.residuals[:-1]
-        mix = Cholesky(changes @ changes.T, 1e-10)(changes @ residual)
-        return sweep - mix @ (self.reached[-1] - self.reached[:-1])
+        self.anderson.record(position, sweep)
+        self.sizes.append(float(self.columns @ sweep**2))
+        if len(self.sizes) > 3:
+            self.sweeping = bool(self.sizes[-1] < _QUICK**4 * self.sizes[-3])
+        return self.anderson.step()
 
     def longest_step(self, point: Point, direction: Array) -> float:
         return min(1.0, _LONGEST_MOVE / abs(direction).max())

@@ -10,12 +10,14 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask, Matrix
 from netrecover.divergence import ENTROPY, Divergence
+from netrecover.inverse.balancing.additive import AdditiveObjective
 from netrecover.inverse.balancing.scaling import ScalingObjective, scale_sides
 from netrecover.inverse.balancing.support import Sides, check_sums, usable_prior
 from netrecover.inverse.operators import SparseOperator, scatter
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
-from netrecover.inverse.solver.newton import Point, minimize
+from netrecover.inverse.solver.newton import Point, StallMonitor, minimize
+from netrecover.limits import check_memory
 
 _TOLERANCE = 1e-10
 _STEPS_BEFORE_SUPPORT_CHECK = 15
@@ -57,7 +59,9 @@ def fit_margins(
         fit = _scale(part, sides)
     else:
         guess = None if start is None else start.multipliers[used]
-        fit = _solve_cells(part / (prior.sum() or 1.0) * row_totals.sum(), sides, divergence, guess)
+        part = part / (prior.sum() or 1.0)
+        part *= row_totals.sum()
+        fit = _solve_cells(part, sides, divergence, guess)
     x = fit.x if used.all() else _embed(fit.x, rows, columns)
     return TwoWayFit(x, scatter(fit.multipliers, used), fit.steps)
 
@@ -90,19 +94,40 @@ def _scale(prior: Matrix, sides: Sides) -> TwoWayFit:
 def _solve_cells(
     prior: Matrix, sides: Sides, divergence: Divergence, start: Array | None
 ) -> TwoWayFit:
-    """The answer for any divergence, with an unknown for each cell that can be positive."""
+    """The answer for any divergence: in place if the table is dense, else by the general solver."""
     usable, sides = usable_prior(prior, sides)
-    cells = sp.coo_array(usable)
-    ends = np.column_stack([cells.row, cells.col + prior.shape[0]]).ravel()
-    matrix = sp.csc_array(
-        (np.ones(len(ends)), ends, np.arange(0, len(ends) + 1, 2)), (sum(prior.shape), cells.nnz)
-    )
-    totals = np.concatenate([sides.rows, sides.columns])
-    solution = solve(Problem(SparseOperator(matrix), totals, cells.data, divergence), start)
-    x = sp.coo_array((solution.x, (cells.row, cells.col)), prior.shape)
+    if isinstance(usable, np.ndarray):
+        check_memory(4 * usable.nbytes, f"Balancing {usable.size:,} cells at {divergence}")
+        objective = AdditiveObjective(usable, sides.rows, sides.columns, divergence)
+        outcome = minimize(objective, objective.start(), _TOLERANCE, 200, stall=StallMonitor(60))
+        if outcome.converged:
+            return TwoWayFit(objective.x, outcome.point.position, outcome.steps)
+        del objective
+    return solve_listed(usable, np.concatenate([sides.rows, sides.columns]), divergence, start)
+
+
+def solve_listed(
+    prior: Matrix,
+    totals: Array,
+    divergence: Divergence,
+    start: Array | None,
+    labels: pd.Index | None = None,
+) -> TwoWayFit:
+    """By the general solver, with an unknown for the size of each cell that is not zero."""
+    cells = sp.coo_array(prior)
+    solution = solve(listed_problem(cells, totals, divergence), start, labels)
+    x = sp.coo_array((np.sign(cells.data) * solution.x, cells.coords), prior.shape)
     return TwoWayFit(
         x.tocsr() if sp.issparse(prior) else x.toarray(), solution.multipliers, solution.steps
     )
+
+
+def listed_problem(cells: sp.coo_array, totals: Array, divergence: Divergence) -> Problem:
+    """The problem of the listed cells' sizes. A negative cell counts against its two totals."""
+    ends = np.column_stack([cells.row, cells.col + cells.shape[0]]).ravel()
+    signs = np.repeat(np.where(cells.data < 0, -1.0, 1.0), 2)
+    matrix = sp.csc_array((signs, ends, np.arange(0, ends.size + 1, 2)), (totals.size, cells.nnz))
+    return Problem(SparseOperator(matrix), totals, abs(cells.data), divergence)
 
 
 def _embed(part: Matrix, rows: Mask, columns: Mask) -> Matrix:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
@@ -11,6 +12,9 @@ from netrecover.arrays import Array, Mask, Matrix
 from netrecover.errors import InfeasibleError
 from netrecover.inverse.balancing.max_flow import SLACK, send
 from netrecover.labels import listing
+from netrecover.limits import check_memory
+
+_FLOW_BYTES_PER_CELL = 130
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,7 @@ class Sides:
 def check_sums(row_totals: Array, column_totals: Array) -> None:
     """Refuse totals whose two sums differ."""
     rows, columns = row_totals.sum(), column_totals.sum()
-    if abs(rows - columns) > SLACK * max(rows, columns):
+    if abs(rows - columns) > SLACK * max(abs(row_totals).sum(), abs(column_totals).sum()):
         raise InfeasibleError(
             f"The row totals sum to {rows:.12g}, but the column totals to {columns:.12g}. "
             "Correct them, or scale one side to the other.",
@@ -44,8 +48,10 @@ def usable_prior(prior: Matrix, sides: Sides) -> tuple[Matrix, Sides]:
 
     The totals come back with rounding taken out, so that each independent block adds up.
     """
-    if not sp.issparse(prior) and prior.all():
+    if isinstance(prior, np.ndarray) and _has_room(prior, sides):
         return prior, sides
+    filled = int(np.count_nonzero(prior)) if isinstance(prior, np.ndarray) else prior.nnz
+    check_memory(_FLOW_BYTES_PER_CELL * filled, f"Checking the totals against {filled:,} cells")
     cells = sp.csr_array(prior > 0).tocoo()
     flow = send(cells.row, cells.col, sides.rows, sides.columns)
     if flow.stuck is not None:
@@ -58,6 +64,20 @@ def usable_prior(prior: Matrix, sides: Sides) -> tuple[Matrix, Sides]:
         return prior, sides
     kept = sp.csr_array((~flow.empty, cells.coords), prior.shape)
     return prior * (kept if sp.issparse(prior) else kept.toarray()), sides
+
+
+def _has_room(prior: Array, sides: Sides) -> bool:
+    """A quick proof that the empty cells force nothing.
+
+    By Hall's theorem they would have to fill a block whose rows and columns together hold the
+    grand total. Those hold no more than the empty cells of one column, and of one row, stand for.
+    """
+    empty = prior == 0
+    if not empty.any():
+        return True
+    rows = np.einsum("ij,i->j", empty, sides.rows).max()
+    columns = np.einsum("ij,j->i", empty, sides.columns).max()
+    return bool(rows + columns < (1 - 1e-6) * sides.rows.sum())
 
 
 def _conflict(sides: Sides, rows: Mask, columns: Mask) -> InfeasibleError:

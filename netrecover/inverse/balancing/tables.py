@@ -14,8 +14,18 @@ from netrecover.aliases import MatrixLike, ValuesByLabel, VectorLike
 from netrecover.arrays import Array, Matrix, Positions
 from netrecover.columns import demand_table, is_long_demand
 from netrecover.errors import InputError
-from netrecover.labels import amounts, as_index, as_numbers, check_unique, listing, locate, show
-from netrecover.limits import check_size
+from netrecover.labels import (
+    align,
+    amounts,
+    as_index,
+    as_numbers,
+    as_pandas,
+    check_unique,
+    listing,
+    locate,
+    show,
+)
+from netrecover.limits import check_memory, check_size
 
 CellsLike = MatrixLike | ValuesByLabel
 """A matrix, a long table, or a Series or dict keyed by cell."""
@@ -45,6 +55,12 @@ class TwoWayTable:
     row_totals: Array
     column_totals: Array
     known: CellValues
+    signed: bool  # whether the prior has negative cells
+
+    @property
+    def totals(self) -> Array:
+        """The rows' and then the columns'."""
+        return np.concatenate([self.row_totals, self.column_totals])
 
 
 def prepare(
@@ -55,11 +71,15 @@ def prepare(
     known: CellsLike | None,
 ) -> TwoWayTable:
     """Check the arguments of `balance`, and put them in one order."""
+    prior, row_totals, column_totals, known = map(
+        as_pandas, (prior, row_totals, column_totals, known)
+    )
     if prior is None:
         rows, columns = _labels(row_totals, "row_totals"), _labels(column_totals, "column_totals")
         check_size("dense cells", len(rows) * len(columns), "The table")
+        _check_dense(len(rows), len(columns))
         values: Matrix = np.ones((len(rows), len(columns)))
-    elif (long := _as_long(prior, "prior")) is not None:
+    elif (long := _as_long(prior, "prior", signed=True)) is not None:
         rows = _long_labels(long["origin"], row_totals, "row_totals")
         columns = _long_labels(long["destination"], column_totals, "column_totals")
         cells = _locate_cells(long, rows, columns, "prior")
@@ -68,27 +88,43 @@ def prepare(
         values, rows, columns = _matrix(prior, row_totals, column_totals)
     if not len(rows) or not len(columns):
         raise InputError("The table is empty.")
-    _check_cells(values, rows, columns)
+    signed = _has_negative_cells(values, rows, columns)
     if not isinstance(values, np.ndarray):
         values.eliminate_zeros()
-        values = values.toarray() if values.nnz > 0.2 * len(rows) * len(columns) else values
+        if values.nnz > 0.2 * len(rows) * len(columns):
+            _check_dense(len(rows), len(columns))
+            values = values.toarray()
     if not diagonal:
         own = locate(rows, columns)
         if (own < 0).all():
             raise InputError("The table has no diagonal: no row has the label of a column.")
         values = without(values, np.flatnonzero(own >= 0), own[own >= 0])
     totals = (
-        amounts(row_totals, rows, "row_totals"),
-        amounts(column_totals, columns, "column_totals"),
+        _totals(row_totals, rows, "row_totals", signed),
+        _totals(column_totals, columns, "column_totals", signed),
     )
-    return TwoWayTable(values, rows, columns, *totals, _known(known, rows, columns))
+    return TwoWayTable(values, rows, columns, *totals, _known(known, rows, columns, signed), signed)
 
 
-def _known(known: CellsLike | None, rows: pd.Index, columns: pd.Index) -> CellValues:
+def _check_dense(rows: int, columns: int) -> None:
+    # The prior, the same without some cells, and the answer.
+    check_memory(3 * 8 * rows * columns, f"A table of {rows:,} by {columns:,}")
+
+
+def _totals(totals: VectorLike, labels: pd.Index, what: str, signed: bool) -> Array:
+    if not signed:
+        return amounts(totals, labels, what)
+    values = align(totals, labels, what)
+    if not (finite := np.isfinite(values)).all():
+        raise InputError(f"{what} must be finite; see {listing(labels[~finite])}.")
+    return values
+
+
+def _known(known: CellsLike | None, rows: pd.Index, columns: pd.Index, signed: bool) -> CellValues:
     """The cells of a long table, or those of a matrix that are not NaN."""
     if known is None or (isinstance(known, Sized) and not len(known)):
         return CellValues(np.zeros(0, np.intp), np.zeros(0, np.intp), np.zeros(0))
-    if (long := _as_long(known, "known")) is None:
+    if (long := _as_long(known, "known", signed)) is None:
         values = as_numbers(known, "known")
         if isinstance(known, pd.DataFrame):
             sides = known.index, known.columns
@@ -99,7 +135,7 @@ def _known(known: CellsLike | None, rows: pd.Index, columns: pd.Index) -> CellVa
         row, column = np.nonzero(~np.isnan(values))
         long = pd.DataFrame({"origin": sides[0][row], "destination": sides[1][column]})
         long["flow"] = values[row, column]
-        bad = (long["flow"] < 0) | (long["flow"] == np.inf)
+        bad = ((long["flow"] < 0) & (not signed)) | np.isinf(long["flow"])
         for origin, destination, flow in long[bad].itertuples(index=False):
             raise InputError(f"The known cell {show((origin, destination))} cannot be {flow:g}.")
     return _locate_cells(long, rows, columns, "known")
@@ -130,10 +166,12 @@ def _renamed(table: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(_LONG_NAMES, axis=1) if numeric[2] and not numeric[1] else table
 
 
-def _as_long(table: CellsLike | None, what: str) -> pd.DataFrame | None:
+def _as_long(table: CellsLike | None, what: str, signed: bool) -> pd.DataFrame | None:
     if isinstance(table, pd.DataFrame) and _is_long(table):
-        return demand_table(_renamed(table), what)
-    return demand_table(table, what) if isinstance(table, Mapping | pd.Series) else None
+        return demand_table(_renamed(table), what, signed=signed)
+    return (
+        demand_table(table, what, signed=signed) if isinstance(table, Mapping | pd.Series) else None
+    )
 
 
 def _matrix(
@@ -143,7 +181,10 @@ def _matrix(
         values = sp.csr_array(prior, dtype=float, copy=True)
         values.sum_duplicates()
     else:
-        values = np.array(as_numbers(prior, "prior"))
+        values = as_numbers(prior, "prior")
+        if values.ndim == 2:
+            _check_dense(*values.shape)
+        values = np.array(values)
     if values.ndim != 2:
         raise InputError(f"prior must be a matrix or a long table, but has shape {values.shape}.")
     if isinstance(prior, pd.DataFrame):
@@ -196,14 +237,16 @@ def _locate_cells(table: pd.DataFrame, rows: pd.Index, columns: pd.Index, what: 
     return CellValues(places[0], places[1], table["flow"].to_numpy(copy=True))
 
 
-def _check_cells(values: Matrix, rows: pd.Index, columns: pd.Index) -> None:
+def _has_negative_cells(values: Matrix, rows: pd.Index, columns: pd.Index) -> bool:
+    """Whether there are any. A cell that is not finite is refused."""
     numbers = values if isinstance(values, np.ndarray) else values.data
     # As unsigned integers, negative floats and NaN all rank above infinity: one pass finds any.
     if numbers.view(np.uint64).max(initial=0) < np.array(np.inf).view(np.uint64):
-        return
+        return False
     cells = sp.coo_array(values)
-    for cell in np.flatnonzero(~((cells.data >= 0) & (cells.data < np.inf)))[:1]:
+    for cell in np.flatnonzero(~np.isfinite(cells.data))[:1]:
         raise InputError(
             f"The prior at {show((rows[cells.row[cell]], columns[cells.col[cell]]))} is "
-            f"{cells.data[cell]:g}, but must be finite and not negative. Use 0 for an empty cell."
+            f"{cells.data[cell]:g}, but must be finite. Use 0 for an empty cell."
         )
+    return bool((cells.data < 0).any())

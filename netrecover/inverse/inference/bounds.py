@@ -111,7 +111,7 @@ class _Program:
 
     def _minimise(self, columns: Positions, weights: Array, limit: float) -> tuple[float, Array]:
         """The least of a sum that cannot be below `limit`, and where it is reached."""
-        costs = np.bincount(columns, weights / abs(weights).max(), self.floor.size)
+        costs = np.bincount(columns, weights / abs(weights).max(), self.floor.size).astype(float)
         while True:
             bounded, vertex, duals = self._solve(costs)
             least = float(weights @ vertex[columns]) if bounded else -np.inf

@@ -13,8 +13,8 @@ from netrecover.arrays import Array, Mask, Positions
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.operators import Operator, outer_products
 
-_MAX_ROWS = 2_000
-_MAX_CELLS = 2e8
+_MAX_ROWS = 4_000
+_MAX_CELLS = 1e9
 _MAX_PRODUCTS = 3e7
 _HESSIAN_CELLS = 2**19
 _LOOPED_ROWS = 100  # from here on, Cholesky saves more than a loop in Python costs

@@ -94,7 +94,11 @@ class _Supervisor:
         """A proof is costly on a large problem, so there an unknown must be near the error."""
         x, prior = self.best.state.x, self.problem.prior
         least = (x[vanishing] / prior[vanishing]).min() * prior.sum() / x.sum()
-        return least < max(30 * self.best.error, 1e-6) or fits_dense(self.problem.operator, 0.02)
+        if least < max(30 * self.best.error, 1e-6):
+            return True
+        # Forced unknowns make the error fall steadily, not by many decades in one step.
+        steady = self.best.error > 1e-8 * self.milestones[0].error
+        return steady and fits_dense(self.problem.operator, 0.02)
 
 
 def iterate(

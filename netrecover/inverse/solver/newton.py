@@ -175,4 +175,5 @@ def _line_search(
             return trial, moving
         parabola = np.fmin(np.fmax(promised / (2 * (promised - change)), 0.2), 0.5)
         length = np.where(good, length, length * parabola)
-    return objective.advance(point, direction, np.where(good, length, 0.0)), moving & good
+    length = np.where(good, length, 0.0)
+    return objective.advance(point, direction, length), moving & good
