@@ -26,6 +26,8 @@ from .inverse.balancing.raked import RakedTable as RakedTable
 from .inverse.balancing.two_way import BalancedTable as BalancedTable
 from .inverse.recover import recover as recover
 from .inverse.result import Recovery as Recovery
+from .inverse.transitions.recover import Transitions as Transitions
+from .inverse.transitions.recover import recover_transitions as recover_transitions
 from .mpd.combine import Combination as Combination
 from .mpd.combine import combine_mpd as combine_mpd
 from .mpd.fit import fit_mpd as fit_mpd

@@ -1,0 +1,1 @@
+"""The transition matrix of a Markov chain, from its shares over time."""
