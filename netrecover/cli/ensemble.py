@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Json, Report, finish, progress_bar
+from netrecover.cli.common import Json, Report, Title, finish, inputs_are_read, progress_bar
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -34,6 +34,7 @@ def ensemble(
     samples: int = 1,
     seed: int | None = None,
     report: Report = None,
+    title: Title = None,
     json: Json = False,
 ) -> None:
     """Fit a maximum-entropy ensemble: a null model, or a network from its totals.
@@ -49,8 +50,8 @@ def ensemble(
     density
         The share of pairs that are joined, to reconstruct a sparse network from strengths.
     directed
-        By default a matrix is directed if it is not symmetric, and a table of edges if it lists
-        some pair both ways without being symmetric.
+        By default a matrix is directed if it is not symmetric, and a table of edges as a column
+        such as Gephi's Type says, or else if it lists some pair both ways without being symmetric.
     bipartite
         Sources and targets, or rows and columns, are two kinds of node.
     weight
@@ -78,7 +79,9 @@ def ensemble(
     """
     from netrecover.formats.output import check_outputs
 
-    check_outputs([output, pairs, edges, projection, sample], protect=[network], others=[report])
+    check_outputs(
+        [output, pairs, edges, projection, sample], protect=[network], others=[report], matrices=[]
+    )
     if samples < 1 or (seed or 0) < 0:
         raise nr.InputError("--samples must be at least 1, and --seed at least 0.")
     settings: dict[str, Any] = {
@@ -89,8 +92,10 @@ def ensemble(
         "weight": weight,
         "continuous": continuous,
     }
+    observed = _read(network, weight, bipartite)
+    inputs_are_read()
     with progress_bar() as progress:
-        null = nr.fit_ensemble(_read(network, weight, bipartite), **settings, progress=progress)
+        null = nr.fit_ensemble(observed, **settings, progress=progress)
     tables = {
         output: null.node_table,
         pairs: null.pair_table,
@@ -101,23 +106,36 @@ def ensemble(
     outputs: dict[Path | None, pd.DataFrame]
     outputs = {path: make() for path, make in tables.items() if path is not None}
     given = {name: value for name, value in settings.items() if value is not None}
-    finish(null, outputs, inputs={"network": network}, report=report, as_json=json, settings=given)
+    finish(
+        null,
+        outputs,
+        inputs={"network": network},
+        report=report,
+        as_json=json,
+        settings=given,
+        title=title,
+    )
 
 
 def _read(path: Path, weight: str, bipartite: bool | None) -> nx.Graph | pd.DataFrame:
     """A graph, or a table of edges, a matrix or a table of nodes."""
+    from netrecover.columns.directions import DIRECTION
     from netrecover.ensembles.networks import edge_vocabulary, lists_edges
     from netrecover.ensembles.sequences import NODE_COLUMNS, STATISTICS
-    from netrecover.formats.files import suffix
+    from netrecover.formats.networks import holds_only_networks
     from netrecover.formats.tables import matrix_of, open_table
     from netrecover.synonyms import match
 
-    if path.is_dir() or suffix(path) in (".graphml", ".gml", ".tntp"):
+    if holds_only_networks(path):
         return nr.read_network(path)
     table = open_table(path, lambda cells: lists_edges(cells) or bool(match(cells, STATISTICS)), {})
     if lists_edges(table.header):
         roles = {"source": "id", "target": "id", "weight": "number"}
-        rows = table.read(table.plan(edge_vocabulary(weight), roles))
+        plan = table.plan(edge_vocabulary(weight), roles)
+        plan |= {
+            at[0]: (table.header[at[0]], "text") for at in match(table.header, DIRECTION).values()
+        }
+        rows = table.read(plan)
         letters = [cell for cell in table.header if len(cell) == 1]  # a, b may name the ends
         if rows.filter(["source", "target"]).isin(letters).any(axis=None):
             raise nr.InputError(

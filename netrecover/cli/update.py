@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Flag, Gamma, Json, Output, Report, finish
+from netrecover.cli.common import Flag, Gamma, Json, Output, Report, Title, finish, inputs_are_read
 from netrecover.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ def update(
     gamma: Gamma = "0",
     output: Output = None,
     report: Report = None,
+    title: Title = None,
     as_json: Json = False,
 ) -> None:
     """Update beliefs on data and known means together.
@@ -82,7 +83,7 @@ def update(
     """
     from netrecover.formats.output import check_outputs
 
-    check_outputs([output], protect=[table], others=[report])
+    check_outputs([output], protect=[table], others=[report], matrices=[])
     means, least, most = (_values(texts) for texts in (mean, lower, upper))
     events = {text.rpartition(":")[0].strip(): _event(text) for text in event or ()}
     roles = {
@@ -93,6 +94,7 @@ def update(
     }
     measured = list(means | least | most)
     rows, given = _read(table, measured, [parts[0] for parts in events.values()], roles, label)
+    inputs_are_read()
     f = {name: rows[name] for name in measured}
     f |= {name: _holds(rows, *parts[:3]) for name, parts in events.items()}
     means |= {name: parts[3] for name, parts in events.items()}
@@ -134,6 +136,7 @@ def update(
         inputs={"table": table},
         report=report,
         as_json=as_json,
+        title=title,
         settings={name: value for name, value in settings.items() if value},
     )
 

@@ -23,7 +23,7 @@ from netrecover.ensembles.observed import ObservedNetwork
 from netrecover.ensembles.sequences import from_sequences, sequences_in
 from netrecover.ensembles.solver import fit_model
 from netrecover.errors import InputError
-from netrecover.labels import as_numbers
+from netrecover.labels import as_numbers, as_pandas
 from netrecover.parallel import Progress
 
 if TYPE_CHECKING:
@@ -70,7 +70,8 @@ def fit_ensemble(
         gravity model, which reconstructs a sparse network from its totals.
     directed
         By default as the graph is, for a matrix if it is not symmetric, and for a table of edges
-        if it lists some pair both ways without being symmetric.
+        as a column such as Gephi's `Type` says, or else if it lists some pair both ways without
+        being symmetric.
     bipartite
         True, False, or the nodes of a graph's first side. By default true for a graph whose nodes
         have the attribute "bipartite", for a matrix whose rows and columns are not the same, and
@@ -93,6 +94,7 @@ def fit_ensemble(
     >>> round(nr.fit_ensemble(degrees={"a": 1, "b": 1, "c": 1, "d": 1}).probability("a", "b"), 4)
     0.3333
     """
+    graph, degrees, strengths, mutual = map(as_pandas, (graph, degrees, strengths, mutual))
     if graph is not None and any(given is not None for given in (degrees, strengths, mutual)):
         raise InputError("Give a network or its sequences, not both.")
     if preserve in ("degrees", "strengths"):

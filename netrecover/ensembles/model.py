@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ class DyadModel:
 
     def by_class(self, quantity: PairFunction) -> Array:
         """A quantity on every pair of classes."""
-        check_memory(32 * np.prod(self.pairs.shape), "A statistic over all pairs of classes")
+        check_memory(32 * math.prod(self.pairs.shape), "A statistic over all pairs of classes")
         return np.vstack(in_threads(lambda tile: self.on_tile(quantity, tile), self.pairs.strips()))
 
     def node_sums(self, quantity: PairFunction) -> tuple[Array, Array]:

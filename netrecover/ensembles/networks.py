@@ -14,6 +14,8 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask
 from netrecover.columns import need, refuse_rows, standardise
+from netrecover.columns.directions import edge_directions
+from netrecover.columns.frames import named, with_index_columns
 from netrecover.ensembles.observed import ObservedNetwork, degrees_of, graph_matrix
 from netrecover.ensembles.pairs import Kind
 from netrecover.errors import InputError
@@ -157,6 +159,10 @@ def from_edges(edges: pd.DataFrame, options: ReadOptions) -> ObservedNetwork:
         raise InputError(f"The edges have no column {options.weight!r} to take strengths from.")
     need(table, list(table), edges.columns)
     kind = options.kind(True, False)
+    ways = None if kind == "bipartite" else edge_directions(with_index_columns(edges, LINKS))
+    if ways is not None and options.directed is not False:
+        table = _along(table, *ways)
+        options = options if (ways[0] == ways[1]).all() else replace(options, directed=True)
     if kind == "bipartite":
         (row, rows), (column, columns) = (pd.factorize(table[end]) for end in ("source", "target"))
     else:
@@ -172,6 +178,14 @@ def from_edges(edges: pd.DataFrame, options: ReadOptions) -> ObservedNetwork:
             matrix = matrix + matrix.T
         kind = _kind_of_square(matrix, rows, options)
     return _measure(ObservedNetwork(kind, rows, columns, weight=options.weight), matrix, options)
+
+
+def _along(edges: pd.DataFrame, forward: Mask, backward: Mask) -> pd.DataFrame:
+    """A row for each way that an edge runs. A two-way edge may be listed once or both ways."""
+    back = edges.rename(columns={"source": "target", "target": "source"})
+    listed = pd.MultiIndex.from_frame(edges.loc[forward & backward, ["source", "target"]])
+    twice = forward & pd.MultiIndex.from_frame(back[["source", "target"]]).isin(listed)
+    return named(pd.concat([edges[forward], back[backward & ~twice]]), edges.attrs["source"])
 
 
 def _measure(
@@ -227,9 +241,9 @@ def _first_side(graph: nx.Graph, given: object) -> set[Hashable]:
     import networkx as nx
 
     if isinstance(given, Collection):
-        nodes, named = as_index(graph), as_index(given)
-        if ((found := locate(named, nodes)) < 0).any():
-            raise InputError(f"bipartite names unknown nodes: {listing(named[found < 0])}.")
+        nodes, side = as_index(graph), as_index(given)
+        if ((found := locate(side, nodes)) < 0).any():
+            raise InputError(f"bipartite names unknown nodes: {listing(side[found < 0])}.")
         return set(nodes[found])
     marks = dict(graph.nodes(data="bipartite"))
     names = list(dict.fromkeys(marks.values()))

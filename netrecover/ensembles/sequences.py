@@ -15,7 +15,7 @@ from netrecover.ensembles.networks import ReadOptions, lists_edges
 from netrecover.ensembles.observed import ObservedNetwork, Sides
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.balancing.max_flow import SLACK
-from netrecover.labels import amounts, as_index, check_unique, listing, locate
+from netrecover.labels import amounts, as_index, as_pandas, check_unique, listing, locate
 from netrecover.limits import check_size
 from netrecover.synonyms import match
 
@@ -128,6 +128,7 @@ def from_sequences(
 
 def _parts(given: object, name: str) -> list[Any]:
     """One sequence, or two in the order out, in."""
+    given = as_pandas(given)
     if _is_degree_view(given):
         return [dict(given)]  # type: ignore[call-overload]
     if isinstance(given, ValuesView | Iterator):

@@ -17,7 +17,16 @@ import pandas as pd
 from netrecover.aliases import MatrixLike, VectorLike
 from netrecover.arrays import Array, Positions
 from netrecover.errors import InputError
-from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate, show
+from netrecover.labels import (
+    align,
+    as_index,
+    as_numbers,
+    as_pandas,
+    check_unique,
+    listing,
+    locate,
+    show,
+)
 from netrecover.limits import check_size
 
 Axes = tuple[int, ...]
@@ -112,6 +121,7 @@ class OutcomeSpace:
 
     def functions(self, given: Functions, what: str) -> tuple[pd.Index, list[Term]]:
         """The names and values of one or several functions, in any form that a user may give."""
+        given = as_pandas(given)
         if isinstance(given, Mapping) and not all(isinstance(v, Real) for v in given.values()):
             return self._several(as_index(given), given.values(), what)
         if isinstance(given, list | tuple) and given and all(map(_is_rule, given)):
@@ -232,6 +242,7 @@ def space_of(outcomes: Any, *, draws: bool = False) -> OutcomeSpace:  # noqa: AN
 
     The distinct values of a plain vector are their own labels, unless they are `draws`.
     """
+    outcomes = as_pandas(outcomes)
     if isinstance(outcomes, set | frozenset):
         raise InputError("The support needs an order. Pass a list, such as sorted(outcomes).")
     if isinstance(outcomes, Set | abc.ValuesView | Iterator):

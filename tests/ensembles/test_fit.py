@@ -4,12 +4,14 @@ import pickle
 import networkx as nx
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 
 import netrecover as nr
+from netrecover.cli import main
 
 KINDS = ["undirected", "directed", "bipartite"]
 
@@ -325,3 +327,24 @@ def test_a_statistic_that_fails_on_a_sample_is_explained():
     null = nr.fit_ensemble(nx.path_graph(20))
     with pytest.raises(nr.InputError, match="failed on a sample"):
         null.test(nx.diameter, 20, seed=np.random.RandomState(0))
+
+
+@pytest.mark.parametrize(
+    ("column", "kind", "out_of_b"),
+    [
+        ({"Type": "Directed"}, "directed", 1),
+        ({"Type": "Undirected"}, "undirected", 2),
+        ({"Type": ["Undirected", "Directed", "Directed"]}, "directed", 2),
+        ({"direction": [1, -1, 1]}, "directed", 0),
+        ({"oneway": "yes"}, "directed", 1),
+    ],
+)
+def test_a_column_of_directions_is_obeyed(column, kind, out_of_b, tmp_path, capsys):
+    edges = pd.DataFrame({"Source": list("abc"), "Target": list("bcd"), **column})
+    edges.to_csv(tmp_path / "edges.csv", index=False)
+    assert main(["ensemble", str(tmp_path / "edges.csv"), "--json"]) == 0
+    assert f'"network": "{kind}"' in capsys.readouterr().out
+    for table in (edges, pl.from_pandas(edges)):
+        null = nr.fit_ensemble(table)
+        assert null.kind == kind
+        assert null.probabilities().loc["b"].sum() == pytest.approx(out_of_b)

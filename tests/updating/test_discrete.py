@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -295,3 +296,10 @@ def test_an_event_may_be_a_set_of_outcomes():
     assert_allclose(post.probabilities, [0.45, 0.45, 0.1])
     with pytest.raises(nr.InputError, match="unknown outcomes: z"):
         prior.update(event={"z"}, probability=0.9)
+
+
+def test_a_polars_table_keeps_its_names():
+    prior = nr.Discrete(pl.DataFrame({"age": [20, 40], "size": [1, 3]}))
+    assert prior.update(mean={"size": 2.5}).mean()["age"] == pytest.approx(35)
+    posterior = prior.update(f=pl.DataFrame({"b": [0, 1], "a": [2, 2]}), mean={"a": 2, "b": 0.25})
+    assert posterior.probabilities.tolist() == pytest.approx([0.75, 0.25])
