@@ -16,10 +16,12 @@ from .formats.flows import read_counts as read_counts
 from .formats.flows import read_demand as read_demand
 from .formats.flows import write_demand as write_demand
 from .formats.geojson import write_geojson as write_geojson
+from .formats.gis.writing import write_links as write_links
 from .formats.networks import read_network as read_network
 from .formats.networks import read_routing as read_routing
 from .formats.networks import write_network as write_network
 from .formats.output import write_table as write_table
+from .formats.sumo.demand import write_taz_relations as write_taz_relations
 from .formats.tables import read_table as read_table
 from .inverse.balancing.balance import balance as balance
 from .inverse.balancing.raked import RakedTable as RakedTable
@@ -51,6 +53,7 @@ from .routing.paths.result import PathEnsemble as PathEnsemble
 from .routing.route import LogitRouting as LogitRouting
 from .routing.route import route as route
 from .routing.routing import Routing as Routing
+from .spatial.snapping import snap_counts as snap_counts
 from .summary import Summary as Summary
 from .updating.dirichlet import Dirichlet as Dirichlet
 from .updating.discrete import Discrete as Discrete

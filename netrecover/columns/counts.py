@@ -106,7 +106,7 @@ def counts_table(
     periods
         Whether `period` is kept, or is a time.
     """
-    frame = as_frame(obj, _KEYS, "count", what)
+    frame = _with_coordinates(as_frame(obj, _KEYS, "count", what))
     what = frame.attrs.get("source", what)
     if frame.empty:
         raise InputError(f"There are no counts in {what}.")
@@ -122,6 +122,18 @@ def counts_table(
     elif "period" in table and "time" in table and table["time"].equals(table["period"]):
         table = table.drop(columns="time")
     return table[[name for name in _ORDER if name in table]]
+
+
+def _with_coordinates(frame: pd.DataFrame) -> pd.DataFrame:
+    """A GeoDataFrame of points as a plain table, with `x`, `y` and its reference system."""
+    name = getattr(frame, "active_geometry_name", None)
+    if not isinstance(name, str):
+        return frame
+    table = pd.DataFrame(frame.drop(columns=name))
+    if (frame.geom_type.dropna() == "Point").all():
+        table = table.assign(x=frame.geometry.x, y=frame.geometry.y)
+    table.attrs = frame.attrs | ({"crs": frame.crs.to_string()} if frame.crs else {})
+    return table
 
 
 def _long_counts(frame: pd.DataFrame, what: str, classes: Collection[Hashable]) -> pd.DataFrame:

@@ -17,6 +17,16 @@ from netrecover.errors import InputError, NetrecoverError
 from netrecover.formats.foreign import refuse_binary_matrix
 from netrecover.limits import LIMITS, check_size
 
+LAYER_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb")
+LAYER_NAMES = {
+    "links": "(link|edge|road|street)s?|network",
+    "nodes": "(node|junction)s?",
+    "zones": "(zone|centroid|taz)s?",
+    "counts": "(count|site|station)s?",
+    "turns": "turns?",
+}
+"""The usual names of the GIS layer for each role."""
+
 _TRUSTED_BYTES = 64_000_000
 _TURN_FILES = r"(movements?|turns?([_-]?(bans?|penalt(y|ies)|restrictions?|prohibitions?|rules?))?)"
 _GMNS_FILES = ("link.csv", "node.csv", "config.csv", "geometry.csv", "use_group.csv")
@@ -30,9 +40,9 @@ def as_path(path: FilePath) -> Path:
 
 
 def split_choice(path: FilePath) -> tuple[Path, str | None]:
-    """The file and the matrix or sheet in a name such as `trips.omx:car`."""
+    """The file and the matrix, layer or sheet in a name such as `trips.omx:car`."""
     path = as_path(path)
-    found = re.fullmatch(r"(.+\.(?:omx|xls[xm]?)):(.+)", path.name, re.IGNORECASE)
+    found = re.fullmatch(r"(.+\.(?:omx|gpkg|xls[xm]?)):(.+)", path.name, re.IGNORECASE)
     return (path.with_name(found[1]), found[2]) if found else (path, None)
 
 
@@ -52,12 +62,31 @@ def turn_tables(path: Path) -> list[Path]:
     a `links.csv`, and `X_turns.csv` for any `X`.
     """
     stem = re.escape(path.name.partition(".")[0])
-    own = "" if re.fullmatch("links?", stem, re.IGNORECASE) else f"{stem}[_-]"
+    usual = LAYER_NAMES["links"] if suffix(path) in LAYER_SUFFIXES else "links?"
+    own = "" if re.fullmatch(usual, stem, re.IGNORECASE) else f"{stem}[_-]"
     name = re.compile(
         rf"({stem}[_-]|{own}){_TURN_FILES}\.(csv|tsv|txt|xlsx|parquet|json)(\.gz)?", re.IGNORECASE
     )
     beside = path.parent.iterdir() if os.access(path.parent, os.R_OK) else ()
     return sorted(file for file in beside if name.fullmatch(file.name) and file.is_file())
+
+
+def layer_beside(path: Path, role: str) -> Path | None:
+    """The `nodes.shp` or `zones.shp` beside a shapefile of links, and so for other layers."""
+    beside = sorted(path.parent.glob(f"*{path.suffix}")) if suffix(path) in LAYER_SUFFIXES else []
+    found = (file for file in beside if re.fullmatch(LAYER_NAMES[role], file.stem, re.IGNORECASE))
+    return next((file for file in found if file != path), None)
+
+
+def taz_file(path: Path) -> Path | None:
+    """The zones beside a SUMO network: `X.taz.xml` for `X.net.xml`, or else the only such file."""
+    files = sorted(path.parent.glob("*.xml*")) if suffix(path) == ".xml" else []
+    zones, networks = (
+        [file for file in files if re.search(rf"{kind}\.xml(\.gz)?$", file.name)]
+        for kind in ("taz", "net")
+    )
+    named = [file for file in zones if file.name.partition(".")[0] == path.name.partition(".")[0]]
+    return named[0] if named else zones[0] if len(zones) == 1 and networks == [path] else None
 
 
 def files_of(path: Path) -> list[Path]:
@@ -67,7 +96,8 @@ def files_of(path: Path) -> list[Path]:
         return [*files_of(path / "link.csv"), *others]
     if path.name.lower() == "link.csv":
         return [path, *(path.with_name(name) for name in _GMNS_FILES[1:]), *turn_tables(path)]
-    return [path, *filter(None, [node_table(path)]), *turn_tables(path)]
+    beside = node_table(path), layer_beside(path, "nodes"), layer_beside(path, "zones")
+    return [path, *filter(None, [*beside, taz_file(path)]), *turn_tables(path)]
 
 
 def suffix(path: Path) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from netrecover.aliases import DemandLike, FilePath
 from netrecover.columns import (
+    choose_columns,
     counts_table,
     demand_table,
     is_long_demand,
@@ -32,7 +33,9 @@ from netrecover.errors import InputError
 from netrecover.formats import omx, tntp
 from netrecover.formats.cells import as_ids, is_number
 from netrecover.formats.files import as_path, split_choice, suffix
+from netrecover.formats.gis.layers import is_layer, read_points
 from netrecover.formats.output import write_table
+from netrecover.formats.sumo.demand import read_taz_relations
 from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
 from netrecover.labels import listing
 from netrecover.synonyms import COUNTS, DEMAND, STOPS, TIMES, match, plain
@@ -65,7 +68,7 @@ def read_demand(
     classes: Collection[Hashable] = (),
     **options: Unpack[Options],
 ) -> pd.DataFrame:
-    """Read flows between zones from TNTP, OMX, or a long or square table.
+    """Read flows between zones from TNTP, OMX, SUMO, or a long or square table.
 
     Parameters
     ----------
@@ -95,6 +98,8 @@ def read_demand(
     file, choice = split_choice(path)
     if suffix(file) == ".tntp":
         return tntp.read_trips(file)
+    if suffix(file) == ".xml":
+        return demand_table(read_taz_relations(file), classes=classes)
     if suffix(file) == ".omx":
         return omx.read_omx(file, matrix or choice, lookup, classes)
     table = open_table(
@@ -169,7 +174,7 @@ def read_counts(
     classes: Collection[Hashable] = (),
     **options: Unpack[Options],
 ) -> pd.DataFrame:
-    """Read counts from a table, a GMNS `measurement.csv` or a TNTP flow file.
+    """Read counts from a table, a GIS layer of points, GMNS or a TNTP flow file.
 
     Parameters
     ----------
@@ -199,6 +204,9 @@ def read_counts(
     file = as_path(path)
     if suffix(file) == ".tntp":
         return _long_counts(tntp.read_flows(file), zero_is_missing, classes)
+    if is_layer(file):
+        points = choose_columns(read_points(file, "counts"), options.get("columns"), COUNTS)
+        return _long_counts(points, zero_is_missing, classes)
     table = open_table(
         file / "measurement.csv" if file.is_dir() else file,
         lambda cells: is_long_counts(cells, classes) or names_stops(cells),
@@ -282,7 +290,7 @@ def write_demand(demand: DemandLike, path: FilePath, square: bool = False) -> No
     [12.5]
     """
     flows = demand_table(demand, classes=(), periods=True).reset_index(drop=True)
-    if square and suffix(as_path(path)) != ".omx":
+    if square and suffix(as_path(path)) not in (".omx", ".xml"):
         for name in flows.columns.intersection(["time", "period", "class"]):
             raise InputError(f"Flows by {name} do not fit one square table. Write them long.")
         zones = omx.zones_of(flows)

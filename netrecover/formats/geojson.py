@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath
 from netrecover.formats.output import staged
 from netrecover.formats.sinks import plain_cells
-from netrecover.labels import as_index, listing, locate, show
+from netrecover.labels import as_index, as_pandas, listing, locate, show
+from netrecover.spatial.lines import Point, link_line
+from netrecover.spatial.projection import LONGITUDE_LATITUDE, read_crs, transform
 from netrecover.synonyms import LINKS, positions
 
 if TYPE_CHECKING:
     import networkx as nx
-
-Point = tuple[float, float]
-
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_POINT = re.compile(rf"[(,]\s*({_NUMBER})\s+({_NUMBER})")
-
-
-def line_points(geometry: object) -> list[Point]:
-    """The points of a line in well-known text, or of a shapely line. Anything else has none."""
-    text = str(geometry)
-    points = _POINT.findall(text) if "LINESTRING" in text[:40].upper() else []
-    return [(float(x), float(y)) for x, y in points]
 
 
 def write_geojson(graph: nx.Graph, links: pd.DataFrame, path: FilePath) -> None:
@@ -40,7 +30,7 @@ def write_geojson(graph: nx.Graph, links: pd.DataFrame, path: FilePath) -> None:
     ----------
     graph
         Its edges have a `geometry`, or its nodes have `x` and `y`. Coordinates are written as
-        they are, so most maps need them to be longitude and latitude.
+        they are, with the EPSG code in `graph.graph["crs"]`. A system with no code becomes degrees.
     links
         A row per link, named by `source, target` or by `link`: `od.links`, for one.
     path
@@ -53,10 +43,10 @@ def write_geojson(graph: nx.Graph, links: pd.DataFrame, path: FilePath) -> None:
     >>> flows = nr.route(town).load(nr.read_demand("data/town/prior.csv"))
     >>> nr.write_geojson(town, flows, "flows.geojson")
     """
-    if any(name is not None and name != "line" for name in links.index.names):
-        links = links.reset_index([name for name in links.index.names if name not in links])
-    check_mappable(graph)
-    lines = [_line(graph, *edge) for edge in _edges(graph, links)]
+    links, lines = link_rows(graph, links)
+    projection = _projection(graph)
+    if not projection and str(graph.graph.get("crs")).startswith(("+", "PROJ")):
+        lines = _in_degrees(lines, graph.graph["crs"])
     names = [show(name) for name in links.columns]
     rows = zip(*(plain_cells(column) for _, column in links.items()), strict=True)
     features = [
@@ -67,16 +57,38 @@ def write_geojson(graph: nx.Graph, links: pd.DataFrame, path: FilePath) -> None:
         }
         for line, row in zip(lines, rows, strict=True)
     ]
-    collection = {"type": "FeatureCollection", **_projection(graph), "features": features}
+    collection = {"type": "FeatureCollection", **projection, "features": features}
     with staged() as stage:
         stage(path).write_text(json.dumps(collection, separators=(",", ":")) + "\n")
+
+
+def link_rows(
+    graph: nx.Graph, links: pd.DataFrame
+) -> tuple[pd.DataFrame, list[list[Point] | None]]:
+    """The table with its labels as columns, and the line of each row's link."""
+    from netrecover.columns.graphs import standard_graph
+
+    links = as_pandas(links)
+    if any(name is not None and name != "line" for name in links.index.names):
+        links = links.reset_index([name for name in links.index.names if name not in links])
+    check_mappable(graph)
+    if "closed_links" in graph.graph:  # a job with classes has used them
+        graph = standard_graph(graph, by_class=True)
+    return links, [link_line(graph, *edge) for edge in _edges(graph, links)]
+
+
+def _in_degrees(lines: list[list[Point] | None], crs: str) -> list[list[Point] | None]:
+    """For a reference system that has no code, by which GeoJSON could name it."""
+    points = np.array([point for line in lines for point in line or ()])
+    moved = iter(transform(points, read_crs(crs), read_crs(LONGITUDE_LATITUDE)).round(7).tolist())
+    return [line and [next(moved) for _ in line] for line in lines]
 
 
 def check_mappable(graph: nx.Graph) -> None:
     """Refuse, before a long fit, a network of which no link could be drawn."""
     edges = graph.edges(data=True) if hasattr(graph, "edges") else ()
-    if not any(_line(graph, *edge) for edge in edges):
-        raise InputError("GeoJSON needs coordinates, and the network has none.")
+    if not any(link_line(graph, *edge) for edge in edges):
+        raise InputError("A map needs coordinates, and the network has none.")
 
 
 def _projection(graph: nx.Graph) -> dict[str, Any]:
@@ -118,17 +130,3 @@ def _known(labels: pd.Series, known: pd.Index) -> list[Hashable]:
     if (found < 0).any():
         raise InputError(f"The network does not have {listing(labels[found < 0].unique())}.")
     return known[found].tolist()
-
-
-def _line(graph: nx.Graph, tail: Hashable, head: Hashable, data: dict) -> list[Point] | None:
-    """A link's points, from its tail to its head."""
-    start, end = (
-        (float(node.get("x", math.nan)), float(node.get("y", math.nan)))
-        for node in (graph.nodes[tail], graph.nodes[head])
-    )
-    points = line_points(data["geometry"]) if "geometry" in data else []
-    if len(points) < 2:
-        points = [start, end]
-    elif math.dist(points[-1], start) < math.dist(points[0], start):
-        points.reverse()
-    return points if all(math.isfinite(x + y) for x, y in points) else None

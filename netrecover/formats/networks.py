@@ -12,6 +12,7 @@ import pandas as pd
 
 from netrecover.aliases import FilePath, TableLike
 from netrecover.columns import demand_table, is_pair
+from netrecover.columns.choices import Columns
 from netrecover.columns.frames import as_frame
 from netrecover.columns.link_header import LinkHeader
 from netrecover.columns.link_times import Units
@@ -20,7 +21,15 @@ from netrecover.columns.turns import add_turns, names_turns
 from netrecover.columns.uses import split_uses
 from netrecover.errors import InputError
 from netrecover.formats.delimited import HeaderTest
-from netrecover.formats.files import as_path, node_table, suffix, turn_tables
+from netrecover.formats.files import (
+    LAYER_SUFFIXES,
+    as_path,
+    node_table,
+    split_choice,
+    suffix,
+    turn_tables,
+)
+from netrecover.formats.gis.layers import companion, is_layer, read_layer
 from netrecover.formats.output import staged, write_table
 from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
 from netrecover.synonyms import COUNTS, LINKS, ROUTING, TURNS, match
@@ -49,19 +58,23 @@ def read_network(
     path: FilePath | nx.Graph | TableLike,
     nodes: FilePath | None = None,
     *,
+    zones: FilePath | TableLike | None = None,
     turns: FilePath | TableLike | None = None,
     **options: Unpack[Options],
 ) -> nx.Graph:
-    """Read a network from TNTP, GMNS, MATSim, GraphML, GML, a table of links or a matrix.
+    """Read a network from a table, a GIS layer, TNTP, GMNS, SUMO, MATSim, GraphML or GML.
 
     Parameters
     ----------
     path
-        A file, or a GMNS folder. A table needs the columns `source` and `target`. A graph or a
-        table in memory is read by the same rules, into a new graph.
+        A file, or a GMNS folder. A table needs the columns `source` and `target`. A graph, a
+        table or a GeoDataFrame in memory is read by the same rules, into a new graph.
     nodes
         For a table of links, a table of `node, x, y, zone, through`. The default is the
         `nodes.csv` beside a `links.csv`, or the `node.csv` beside a `link.csv`.
+    zones
+        SUMO's file of zones. Or a GIS layer of points or polygons, or a table of `zone, x, y`,
+        whose zones are joined to the nearest nodes.
     turns
         A table of `source, via, target, penalty`, in which `inf` bans a turn. It adds to the
         rules in a `turns.csv` or `movement.csv` beside the links.
@@ -83,22 +96,47 @@ def read_network(
     from netrecover.columns.graphs import build_graph, standard_graph
     from netrecover.formats import graphfiles, matsim, tntp
 
+    options, zone_column = _without_zone_column(options) if zones is not None else (options, None)
     columns = options.get("columns")
-    if not isinstance(path, str | os.PathLike):
-        graph: nx.Graph = standard_graph(path, columns=columns)
+    file = _link_file(split_choice(path)[0]) if isinstance(path, str | os.PathLike) else None
+    graph: nx.Graph
+    if is_layer(path):
+        from netrecover.formats.gis.reading import read_layer_network
+
+        graph = read_layer_network(path, nodes, *_split_options(options))
+        if zones is None and file and not any(zone for _, zone in graph.nodes(data="zone")):
+            zones = companion(file, "zones")
+    elif file is None:
+        graph = standard_graph(path, columns=columns)
         if not hasattr(graph, "is_multigraph"):
             raise InputError(f"A file name or a network is needed, not a {type(path).__name__}.")
-        return _with_turns(graph.copy() if graph is path else graph, None, turns, options)
-    path = _link_file(as_path(path))
-    if suffix(path) == ".tntp":
-        graph = build_graph(*tntp.read_links_and_nodes(path))
-    elif suffix(path) in _GRAPH_FILES:
-        graph = graphfiles.read_graph_file(path, columns)
-    elif suffix(path) == ".xml" and matsim.is_matsim(path):
-        graph = matsim.read_matsim(path, columns)
+        graph = graph.copy() if graph is path else graph  # type: ignore[union-attr]
+    elif suffix(file) == ".tntp":
+        graph = build_graph(*tntp.read_links_and_nodes(file))
+    elif suffix(file) in _GRAPH_FILES:
+        graph = graphfiles.read_graph_file(file, columns)
+    elif suffix(file) == ".xml" and matsim.is_matsim(file):
+        graph = matsim.read_matsim(file, columns)
+    elif suffix(file) == ".xml":
+        from netrecover.formats.sumo.network import read_sumo_network
+
+        graph, zones = read_sumo_network(file, None if zones is None else as_path(zones)), None  # type: ignore[arg-type]
     else:
-        graph = _network_of(_open_links(path, _names_links, options), path, nodes, options)
-    return _with_turns(graph, path, turns, options)
+        file = _link_file(as_path(path))  # type: ignore[arg-type]
+        graph = _network_of(_open_links(file, _names_links, options), file, nodes, options)
+    if zones is not None:
+        from netrecover.formats.zones import read_zones
+        from netrecover.spatial.connectors import connect_zones
+
+        connect_zones(graph, read_zones(zones, zone_column))
+    return _with_turns(graph, file, turns, options)
+
+
+def _without_zone_column(options: Options) -> tuple[Options, Columns]:
+    """Beside a file of zones, the role `zone` chooses that file's column of ids."""
+    columns = dict(options.get("columns") or {})
+    chosen = {"zone": columns.pop("zone")} if "zone" in columns else {}
+    return options | {"columns": columns}, chosen
 
 
 def _link_file(path: Path) -> Path:
@@ -187,6 +225,8 @@ def _with_turns(
     from netrecover.formats import gmns
 
     files = [] if path is None else turn_tables(path)
+    if given is not None and is_layer(given):
+        given = read_layer(given, "turns").fields
     named = as_path(given) if isinstance(given, str | os.PathLike) else None
     if named is not None:
         files = [*(file for file in files if file.resolve() != named.resolve()), named]
@@ -260,17 +300,24 @@ def _routing_of(table: TableFile, graph: nx.Graph | None = None) -> Routing:
     return Routing.from_frame(table.read(plan), graph)
 
 
+def holds_only_networks(path: Path) -> bool:
+    """Whether this is a GMNS folder, or a file of a format that is not one for tables."""
+    ending = suffix(split_choice(path)[0])
+    return path.is_dir() or ending in (".tntp", ".xml", *_GRAPH_FILES, *LAYER_SUFFIXES)
+
+
 def read_network_or_routing(
     path: FilePath,
     nodes: FilePath | None = None,
     *,
+    zones: FilePath | None = None,
     turns: FilePath | TableLike | None = None,
     **options: Unpack[Options],
 ) -> nx.Graph | Routing:
     """Read a routing table if the file is one, and otherwise a network."""
     path = as_path(path)
-    if path.is_dir() or suffix(path) in (".tntp", ".xml", *_GRAPH_FILES):
-        return read_network(path, nodes, turns=turns, **options)
+    if zones is not None or holds_only_networks(path):
+        return read_network(path, nodes, zones=zones, turns=turns, **options)
     table = _open_links(
         path, lambda cells: _names_routes(cells) or _names_links(cells), options, ROUTING
     )
@@ -289,9 +336,9 @@ def write_network(graph: nx.Graph, path: FilePath) -> None:
     graph
         Any networkx graph.
     path
-        A name without an ending gives a GMNS folder. Otherwise .graphml, .gml, or any ending
-        of `write_table` for a table of links. Turn rules go to `movement.csv` in a folder, and
-        to `NAME_turns.csv` beside a file.
+        A name without an ending gives a GMNS folder. Otherwise .gpkg, .graphml, .gml, or any
+        ending of `write_table` for a table of links. Turn rules go to `movement.csv` in a
+        folder, to a layer in a GeoPackage, and to `NAME_turns.csv` beside another file.
 
     Examples
     --------
@@ -305,6 +352,11 @@ def write_network(graph: nx.Graph, path: FilePath) -> None:
 
     path = as_path(path)
     graph = standard_graph(graph, by_class=True)
+    if suffix(path) == ".gpkg":
+        from netrecover.formats.gis.writing import write_network_layers
+
+        write_network_layers(graph, path)
+        return
     links, _ = graph_tables(graph)
     is_folder = path.is_dir() or not suffix(path)
     main = path / "link.csv" if is_folder else path

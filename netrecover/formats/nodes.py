@@ -9,9 +9,11 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import flags, need, refuse_rows, remark
+from netrecover.columns import choose_columns, flags, need, refuse_rows, remark, standardise
+from netrecover.columns.choices import Columns
 from netrecover.columns.frames import spelled
 from netrecover.columns.graphs import build_graph
+from netrecover.formats.cells import as_ids
 from netrecover.formats.tables import Options, open_table
 from netrecover.labels import as_index, locate
 from netrecover.synonyms import NODES, match
@@ -26,7 +28,20 @@ def read_nodes(path: Path, options: Options) -> pd.DataFrame:
         path, lambda cells: len(match(cells, NODE_COLUMNS)) > 1, options, NODE_COLUMNS
     )
     table.require(NODE_COLUMNS, ["node"])
-    rows = table.read(table.plan(NODE_COLUMNS, _ROLES))
+    return _checked(table.read(table.plan(NODE_COLUMNS, _ROLES)))
+
+
+def layer_nodes(points: pd.DataFrame, columns: Columns | None) -> pd.DataFrame:
+    """The same from the fields of a GIS layer. Points with no ids are numbered."""
+    rows = standardise(choose_columns(points, columns, NODE_COLUMNS), NODE_COLUMNS, "nodes")
+    if "node" not in rows:
+        rows["node"] = range(1, len(rows) + 1)
+    for name in rows.columns.intersection(["node", "zone_id"]):
+        rows[name] = as_ids([rows[name]])[0]
+    return _checked(rows)
+
+
+def _checked(rows: pd.DataFrame) -> pd.DataFrame:
     need(rows, ["node"])
     refuse_rows(rows, rows["node"].duplicated(), "the node {node} is listed twice")
     if not {"x", "y"} <= set(rows) or (rows[["x", "y"]] == 0).all(axis=None):

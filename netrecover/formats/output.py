@@ -25,17 +25,19 @@ def check_outputs(
     """Refuse now what could not be written after a long fit. None stands for no file.
 
     The names of `tables` must give a format; `others` are reports and the like. Only
-    `matrices`, the tables by origin and destination, may be OMX.
+    `matrices`, the tables by origin and destination, may be OMX or SUMO's XML.
     """
     paths = [as_path(path) for path in tables if path is not None]
     for path in paths:
         sink_for(path)
         if (
-            suffix(path) == ".omx"
+            suffix(path) in (".omx", ".xml")
             and matrices is not None
             and path not in map(as_path, filter(None, matrices))
         ):
-            raise InputError(f"{path} cannot be written: OMX holds only matrices between zones.")
+            raise InputError(
+                f"{path} cannot be written: its format holds only matrices between zones."
+            )
     with _staging(protect) as (stage, _):
         for output in (*paths, *filter(None, others)):
             stage(output)
@@ -138,7 +140,7 @@ def write_table(table: pd.DataFrame | pd.Series, path: FilePath) -> None:
         Its index is written too, unless that merely numbers the rows.
     path
         The ending gives the format: .csv, .tsv, .txt, one of those with .gz, .json, .xlsx,
-        .parquet, or .omx for a table of `origin, destination` and numbers.
+        .parquet, .omx for a table of `origin, destination` and numbers, or .xml for SUMO.
 
     Examples
     --------

@@ -28,7 +28,7 @@ _PIECE_CELLS = 500_000
 def sink_for(path: Path) -> Sink:
     """The writer for a file of this name."""
     text = {".csv": _delimited, ".tsv": _delimited, ".txt": _delimited, ".json": _json}
-    binary = {".xlsx": _workbook, ".parquet": _parquet, ".omx": _omx}
+    binary = {".xlsx": _workbook, ".parquet": _parquet, ".omx": _omx, ".xml": _taz_relations}
     sinks = text if _is_packed(path) else text | binary
     if suffix(path) not in sinks:
         raise InputError(
@@ -206,3 +206,13 @@ def _omx(path: Path) -> Iterator[Write]:
     yield pieces.append
     if pieces:
         write_omx(pd.concat(pieces, ignore_index=True), path)
+
+
+@contextmanager
+def _taz_relations(path: Path) -> Iterator[Write]:
+    from netrecover.formats.sumo.relations import taz_relations
+
+    pieces: list[pd.DataFrame] = []
+    yield pieces.append
+    if pieces:
+        path.write_text(taz_relations(pd.concat(pieces, ignore_index=True)), encoding="utf-8")

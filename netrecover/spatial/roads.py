@@ -62,7 +62,9 @@ class RoadIndex:
     """
 
     def __init__(self, graph: nx.Graph, default_crs: CRS | None = None) -> None:
-        self._shapely = shapely = require("shapely", "gis", "Placing counts by coordinates")
+        self._shapely = shapely = require(
+            "shapely", "gis", "Placing counts or zones by coordinates"
+        )
         self.graph = graph.to_directed(as_view=True)
         centroids = {
             node
@@ -74,7 +76,7 @@ class RoadIndex:
         self.edges: list[tuple[Hashable, Hashable, dict[str, Any]]]
         self.edges = [edge for edge, course in zip(edges, courses, strict=True) if course]
         if not self.edges:
-            raise InputError("The counts are placed by coordinates, but the network has none.")
+            raise InputError("The network has no coordinates, so nothing can be placed on it.")
         sizes = np.array([len(course) for course in courses if course])
         points = np.array([point for course in courses if course for point in course])
         self.crs = read_crs(graph.graph.get("crs")) or default_crs
@@ -132,7 +134,7 @@ class RoadIndex:
     def stretch(self) -> Positions:
         """A number that a road's links share from junction to junction, in both directions."""
         nodes = as_index(self.graph)
-        tail, head = (nodes.get_indexer(as_index(e[end] for e in self.edges)) for end in (0, 1))
+        tail, head = (nodes.get_indexer(as_index(e[:2][end] for e in self.edges)) for end in (0, 1))
         # The nth link from one node to another pairs with the nth link back.
         nth = pd.DataFrame({"tail": tail, "head": head}).groupby(["tail", "head"]).cumcount()
         ends = np.minimum(tail, head), np.maximum(tail, head), nth

@@ -1,0 +1,1 @@
+"""Layers of GIS files: shapefile, GeoPackage, GeoJSON and FlatGeobuf."""

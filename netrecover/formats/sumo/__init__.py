@@ -1,0 +1,1 @@
+"""The XML files of the traffic simulator SUMO: networks, zones and matrices."""
