@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.optimize import nnls
 
 import netrecover as nr
-from benchmarks.harness import FULL, Line, speedup, timed
+from benchmarks.harness import DATA, FULL, Line, speedup, timed
 
 ACCURACY = 1e-10
 NAMES = ["zone", "age", "job"]
@@ -144,8 +144,36 @@ def transitions():
             )
 
 
+def metro():
+    """A holiday's trips by hour, origin and destination, from a weekday's and the gates' counts."""
+    path = DATA / "series" / "bengaluru_metro" / "od_true.csv.gz"
+    flows = pd.read_csv(path, index_col=0)
+    pairs = [tuple(name.split("->")) for name in flows]
+    flows.columns = pd.MultiIndex.from_tuples(pairs, names=["origin", "destination"])
+    times = pd.to_datetime(flows.index)
+    days = [
+        day.set_axis(pd.Index(pd.to_datetime(day.index).hour, name="hour"))
+        for _, day in flows.groupby(times.date)
+    ]
+    prior, truth = (days[i].stack([0, 1], future_stack=True) for i in (1, 3))
+    prior = prior.reindex(truth.index, fill_value=0) + 0.05
+    gates = [truth.groupby(["hour", end]).sum() for end in ("origin", "destination")]
+    for name, margins in (
+        ("the total", [truth.sum()]),
+        ("hourly gates", gates),
+        ("those and the day's matrix", [*gates, truth.groupby(["origin", "destination"]).sum()]),
+    ):
+        seconds, fit = timed(lambda m=margins: nr.balance(prior, margins=m), 1)
+        error = abs(fit.x - truth).sum() / truth.sum()
+        yield Line(
+            f"Bengaluru's holiday from a weekday and {name}", error, detail=f"{seconds:.2g} s"
+        )
+
+
 def run():
     yield from speed(100, peers=True)
     if FULL:
         yield from speed(215, peers=False)
     yield from transitions()
+    if DATA.exists():
+        yield from metro()

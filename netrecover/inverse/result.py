@@ -181,6 +181,8 @@ class Recovery(Result):
             implied = implied_ceilings(self.problem.operator.tosparse(), totals, floor)
             ceiling = np.minimum(ceiling, np.maximum(implied, self.solution.x))
         plus, minus = matrix.maximum(0), matrix.minimum(0)
+        for part in (plus, minus):  # a stored zero times an infinite limit would be NaN
+            part.eliminate_zeros()
         least, most = plus @ floor + minus @ ceiling, plus @ ceiling + minus @ floor
         known = self.dispersion is not None and not self.estimated
         freedom = np.inf if known else max(len(posterior.inverse) - self.structural, 0) + 1

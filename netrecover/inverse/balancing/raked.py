@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import combinations
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 
-from netrecover.arrays import Array, Mask, Positions
+from netrecover.arrays import Array
 from netrecover.divergence import ENTROPY, Divergence, DivergenceLike
 from netrecover.errors import InfeasibleError, InputError
-from netrecover.inverse.balancing.margins import LabelledCells, Margin, flat_positions
+from netrecover.inverse.balancing.agreement import (
+    by_margin,
+    refuse_disagreement,
+    scaled_to_agree,
+    uncovered,
+)
+from netrecover.inverse.balancing.margins import LabelledCells, Margin
 from netrecover.inverse.balancing.max_flow import SLACK
 from netrecover.inverse.balancing.multiway import (
     MarginOperator,
     margin_operator,
     rake,
-    rows_of_cells,
 )
 from netrecover.inverse.inference.dispersion import estimate_dispersion
 from netrecover.inverse.problem import Problem, Solution
@@ -79,7 +82,7 @@ class RakedTable(Recovery):
                 self._cells.describe(margin.axes, margin.keys),
             )
             for margin, fitted in zip(
-                self._margins, _split(self.solution.fitted, self._margins), strict=True
+                self._margins, by_margin(self.solution.fitted, self._margins), strict=True
             )
         }
         return pd.concat(frames, names=["margin", "label"])
@@ -165,12 +168,14 @@ def fit_to_margins(
         raise InputError(f"The prior has no negative cell, so no total can be negative: {names}.")
     operator = margin_operator(cells, margins, signs)
     # Under a grand total, the prior's own level says nothing. With both signs it has no level.
-    whole = (m.totals.sum() for m in margins if not _uncovered(cells, m, size, m.sd >= 0).size)
+    whole = (m.totals.sum() for m in margins if not uncovered(cells, m, size, m.sd >= 0).size)
     total = None if signs is not None else next(whole, None)
     if total is None and cells.values is None:
         total = target.sum() * mass / (operator.forward(size).sum() or 1.0)
     prior = size * (total / mass) if total and total > 0 else size
     given, size = (prior, prior) if cells.values is None else (given, size)
+    if single:
+        target = scaled_to_agree(cells, margins, size, target)
     problem = Problem(operator, target, prior, ENTROPY, **_limits(size, ratio, total))
     dispersion = estimate_dispersion(problem, sd) if sd.any() else None
     problem = problem.replace(variance=sd**2 / dispersion) if dispersion else problem
@@ -225,64 +230,11 @@ def _solve(cells: LabelledCells, margins: list[Margin], problem: Problem) -> Sol
         if converged:
             return solution
         start = solution.multipliers
-    _refuse_disagreement(cells, margins, problem.prior, problem.target)
+    refuse_disagreement(cells, margins, problem)
     return solve(problem, start, _row_labels(cells, margins))
 
 
 def _row_labels(cells: LabelledCells, margins: list[Margin]) -> pd.Index:
     return pd.Index(
         [f"{m.name} [{label}]" for m in margins for label in cells.describe(m.axes, m.keys)]
-    )
-
-
-def _split(values: Array, margins: list[Margin]) -> list[Array]:
-    return np.split(values, np.cumsum([len(margin.keys) for margin in margins])[:-1])
-
-
-def _uncovered(cells: LabelledCells, margin: Margin, size: Array, counted: Mask) -> Positions:
-    """The open cells that none of the margin's `counted` totals includes."""
-    if np.count_nonzero(counted) == math.prod(cells.sizes(margin.axes)):
-        return np.zeros(0, np.intp)
-    return np.flatnonzero(~np.append(counted, False)[rows_of_cells(cells, margin)] & (size > 0))
-
-
-def _refuse_disagreement(
-    cells: LabelledCells, margins: list[Margin], size: Array, target: Array
-) -> None:
-    """Refuse two exact margins that give different sums for the same cells.
-
-    That is the usual conflict, and quick to find. The solver finds any other.
-    """
-    gaps = {margin: _uncovered(cells, margin, size, margin.sd == 0) for margin in margins}
-    totals = dict(zip(margins, _split(target, margins), strict=True))
-    for pair in combinations(margins, 2):
-        shared = [axis for axis in pair[0].axes if axis in pair[1].axes]
-        keys = [_project(cells, margin, shared) for margin in pair]
-        codes, groups = pd.factorize(np.concatenate(keys))
-        parts = list(zip(np.split(codes, [len(keys[0])]), (totals[m] for m in pair), strict=True))
-        first, second = (np.bincount(at, values, groups.size) for at, values in parts)
-        scale = np.bincount(codes, abs(np.concatenate([totals[m] for m in pair])))
-        differ = abs(first - second) > SLACK * scale
-        if differ.any() and (missed := np.concatenate([gaps[margin] for margin in pair])).size:
-            differ &= ~np.isin(groups, cells.keys(shared)[missed])
-        if differ.any():
-            worst = np.argmax(abs(first - second) * differ)
-            where = f" for {cells.describe(shared, groups[[worst]])[0]}" if shared else ""
-            more = (
-                f" They differ in {differ.sum() - 1:,} more such sums." if differ.sum() > 1 else ""
-            )
-            raise InfeasibleError(
-                f"The margins {pair[0].name!r} and {pair[1].name!r} conflict: they sum to "
-                f"{first[worst]:.12g} and {second[worst]:.12g}{where}.{more} "
-                "Correct one, or give it an sd.",
-                [margin.name for margin in pair],
-                abs(first - second)[worst] / np.count_nonzero(codes == worst),
-            )
-
-
-def _project(cells: LabelledCells, margin: Margin, axes: list[int]) -> Positions:
-    """The positions of a margin's totals in the grid of some of its axes."""
-    codes = np.unravel_index(margin.keys, cells.sizes(margin.axes)) if axes else ()
-    return flat_positions(
-        [codes[margin.axes.index(a)] for a in axes], cells.sizes(axes), len(margin.keys)
     )
