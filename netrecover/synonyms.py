@@ -151,8 +151,8 @@ def match(labels: Iterable[Hashable], vocabulary: Vocabulary) -> dict[str, list[
         spelled.setdefault(plain(label), []).append(position)
     letters, found = _end_letters(spelled, vocabulary), {}
     for name, synonyms in vocabulary.items():
-        keys = (plain(word) for word in (name, *synonyms) if len(word) > 1 or name not in letters)
-        best = next((key for key in keys if key in spelled), None)
+        keys = filter(spelled.__contains__, _plain_words((name, *synonyms)))
+        best = next((key for key in keys if len(key) > 1 or name not in letters), None)
         if taken := [best] if best else letters.get(name):
             found[name] = [position for key in taken for position in spelled.pop(key, ())]
     return {name: places for name, places in found.items() if places}
@@ -180,6 +180,11 @@ def plain(label: Hashable) -> str:
 @lru_cache(maxsize=4096)
 def _plain(text: str) -> str:
     return _SPACING.sub("", bare(text).casefold())
+
+
+@lru_cache(maxsize=512)
+def _plain_words(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(map(plain, words))
 
 
 def bare(label: Hashable) -> str:

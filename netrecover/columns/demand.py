@@ -81,7 +81,7 @@ def _long_demand(frame: pd.DataFrame, what: str, classes: Collection[Hashable]) 
     need(table, ["origin", "destination", "flow"], frame.columns)
     if "class" in table:
         table["class"] = without_total_labels(table["class"]).array
-    if not _ascends(table["origin"], table["destination"]):
+    if not _are_distinct(table["origin"], table["destination"]):
         repeated = table.duplicated([name for name in table if name != "flow"])
         if repeated.any():
             refuse_unread_split(table, others, "class, period or time")
@@ -108,13 +108,19 @@ def _without_class_totals(table: pd.DataFrame) -> pd.DataFrame:
     return table[named]
 
 
-def _ascends(origins: pd.Series, destinations: pd.Series) -> bool:
-    """Whether pairs of integers are in strict order: a quick proof that none repeats."""
+def _are_distinct(origins: pd.Series, destinations: pd.Series) -> bool:
+    """A quick proof that no pair of integers repeats: they ascend, or each marks a new cell."""
     if origins.dtype != np.int64 or destinations.dtype != np.int64:
         return False
     first, second = origins.to_numpy(), destinations.to_numpy()
-    level = first[1:] == first[:-1]
-    return bool(((first[1:] > first[:-1]) | (level & (second[1:] > second[:-1]))).all())
+    if ((first[1:] > first[:-1]) | ((first[1:] == first[:-1]) & (second[1:] > second[:-1]))).all():
+        return True
+    height, width = int(first.max()) + 1, int(second.max()) + 1
+    if min(first.min(), second.min()) < 0 or height * width > 100 * len(first):
+        return False
+    listed = np.zeros(height * width, dtype=bool)
+    listed[first * width + second] = True
+    return bool(np.count_nonzero(listed) == len(first))
 
 
 def is_long_demand(labels: Iterable[Hashable], classes: Collection[Hashable] = ()) -> bool:

@@ -111,7 +111,10 @@ class Layout:
             for i, name in parts.items()
         ]
         order = np.arange(len(pieces) * len(table)).reshape(len(pieces), -1).T.ravel()
-        table = pd.concat(pieces).iloc[order]
+        table = pd.concat(pieces)
+        if self.split == "lane":  # A narrower road leaves the last columns empty.
+            order = order[table[value].notna().to_numpy()[order]]
+        table = table.iloc[order]
         table.attrs = {"source": what}
         return table, others.iloc[order % len(frame)]
 

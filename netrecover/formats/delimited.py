@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice, takewhile, zip_longest
 
 import numpy as np
@@ -27,7 +28,7 @@ _SEPARATORS = "\t;|, "
 _QUOTED = re.compile(r'"[^"]*"')
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 4000
-_IS_DIGIT = np.isin(np.arange(256), list(b"0123456789"))
+_PIECE = 1 << 18
 _UNITS = re.compile(r"[(\[].*[)\]]|-?|%|[a-z]+/[a-z]+")
 
 
@@ -73,7 +74,8 @@ class Delimited:
     def body(self, roles: Mapping[int, str], decimal: str | None) -> pd.DataFrame:
         """All cells, by line and position. Without a `decimal` mark, fractions stay text."""
         start = sum(map(len, islice(io.BytesIO(self.data), self.header_end)))
-        lines = self.data.count(b"\n", start) + (not self.data.endswith(b"\n"))
+        lines = sum(int(np.count_nonzero(piece == ord("\n"))) for piece in self._pieces(start, 0))
+        lines += not self.data.endswith(b"\n")
         width = max([len(self.header), *(len(row.cells) for row in self.sample)])
         check_size("table cells", lines * width, self.source)
         texts = {i for i, role in roles.items() if role in ("id", "name", "text")}
@@ -139,10 +141,14 @@ class Delimited:
         }
         if not found or self.data.find(b"+", start) >= 0:
             return set()
-        text = np.frombuffer(self.data, np.uint8)[max(start - 1, 0) :]
-        zeros = np.flatnonzero(text[1:-1] == ord("0"))
-        padded = _IS_DIGIT[text[zeros + 2]] & ~_IS_DIGIT[text[zeros]] & (text[zeros] != ord("."))
-        return set() if padded.any() or not start else found
+        return (
+            found if start and not any(map(_has_padded_number, self._pieces(start - 1))) else set()
+        )
+
+    def _pieces(self, start: int, overlap: int = 2) -> Iterator[np.ndarray]:
+        """The bytes from `start` on, in pieces that fit the processor's cache."""
+        text = np.frombuffer(self.data, np.uint8)
+        return (text[at : at + _PIECE + overlap] for at in range(start, len(text), _PIECE))
 
     def _parse(
         self, start: int, width: int, roles: Mapping[int, str], texts: set[int], decimal: str | None
@@ -197,6 +203,13 @@ class Delimited:
         return InputError(f"{self.source}, line {line}: a quotation mark is not closed.")
 
 
+def _has_padded_number(text: np.ndarray) -> bool:
+    """Whether some number starts with a needless zero, as the id 007 does."""
+    digit = text - np.uint8(ord("0")) < 10
+    inside = digit[:-2] | (text[:-2] == ord("."))
+    return bool(((text[1:-1] == ord("0")) & digit[2:] & ~inside).any())
+
+
 class _Prefixed(io.RawIOBase):
     """Some bytes and then a stream, without a copy of the stream."""
 
@@ -217,21 +230,23 @@ def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimi
     top = sum(1 for _ in takewhile(lambda line: line.lstrip()[:1] in ("#", ""), lines))
     comments, lines = lines[:top], ["\n"] * top + lines[top:]
     sniffed = _sniff(lines)
-    samples = {
-        separator: _under_comments(comments, list(_split(lines, separator)), separator)
-        for separator in dict.fromkeys([sniffed, *(_SEPARATORS if is_header else "")])
-    }
-    if not samples[sniffed]:
+
+    @cache
+    def sample(separator: str) -> list[_Row]:
+        return _under_comments(comments, list(_split(lines, separator)), separator)
+
+    if not sample(sniffed):
         raise InputError(f"{source} is empty, or is not a table.")
+    others = [mark for mark in _SEPARATORS if any(mark in line for line in lines[:60])]
     named = (
         (separator, position)
-        for separator, rows in samples.items()
-        for position, row in enumerate(rows[:60])
+        for separator in (dict.fromkeys([sniffed, *others]) if is_header else ())
+        for position, row in enumerate(sample(separator)[:60])
         if is_header and not all(map(is_number, row.cells[1:9] or [""])) and is_header(row.cells)
     )
     found = next(named, None)
-    separator, position = found or (sniffed, _likeliest_header(samples[sniffed]))
-    header, *rows = samples[separator][position:]
+    separator, position = found or (sniffed, _likeliest_header(sample(sniffed)))
+    header, *rows = sample(separator)[position:]
     end = max(header.last_line, top)
     if rows and all(map(_UNITS.fullmatch, rows[0].cells)) and not rows[0].has_numbers:
         units = rows.pop(0)
@@ -266,7 +281,7 @@ def _sniff(lines: list[str]) -> str:
     ]
     if len(lines) > 1 and "," not in lines[0] and all(map(is_number, lines[1:])):
         return ";"  # One heading over one column: its commas are decimal marks.
-    sample = "\n".join(lines[len(lines) // 3 : len(lines) - len(lines) // 4][:20])
+    sample = "\n".join(lines[len(lines) // 3 : len(lines) - len(lines) // 4][:12])
     marks = [mark for mark in _SEPARATORS[:-1] if mark in sample]
     sniffer = csv.Sniffer()
     sniffer.preferred = marks

@@ -159,8 +159,9 @@ def read_utf8(path: Path) -> bytes:
     encodings = ["utf_8", "utf_16", "cp1252"]
     # Tables are mostly digits and punctuation, which the default threshold takes for noise.
     readings = from_bytes(raw, cp_isolation=encodings, threshold=10, preemptive_behaviour=False)
+    # Any UTF-8 is valid cp1252 too, and the library's own ranking sometimes prefers that.
     text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if text is None:
         raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
-    data = bytes(text.raw) if text.encoding == "utf_8" and not text.bom else str(text).encode()
+    data = str(text).encode()
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data

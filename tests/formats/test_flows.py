@@ -216,3 +216,76 @@ def test_public_counts(shared):
     assert nr.read_counts(shared / "data/series/abilene/loads.csv.gz").shape == (2016, 55)
     assert len(nr.read_counts(next(shared.glob("data/tntp/chicago-regional/*_flow.tntp")))) == 39018
     assert nr.read_demand(shared / "data/omx/example.omx", "IVT")["origin"].nunique() == 485
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "kind"),
+    [
+        (
+            "$V;D3\n* From To\n0.00 1.00\n* Factor\n1.00\n* Zones\n2\n1 2\n0 5\n7 0\n",
+            "a.mtx",
+            "Visum",
+        ),
+        ("$OR;D2\n* From To\n0 1\n1.0\n1 2 5\n", "a.fma", "Visum"),
+        ("c Emme\nt matrices\na matrix=mf01 cars 0\n 1 2: 5 3: 7\n", "a.txt", "Emme"),
+        ("%%MatrixMarket matrix coordinate real general\n2 2 1\n1 2 5\n", "a.mtx", "Matrix Market"),
+        (b"\0\1\x81\x8d" * 9, "a.mat", "Cube"),
+        ("I,J,AUTO,TRUCK\n1,2,10,1\n3,1,5,3\n", "a.csv", "origin, destination, flow"),
+        ("Von,Nach,Pkw,Lkw\n1,2,10,1\n1,3,5,3\n", "a.csv", "origin, destination, flow"),
+    ],
+)
+def test_a_matrix_export_that_is_not_read_is_refused_as_what_it_is(save, content, name, kind):
+    with pytest.raises(nr.InputError, match=kind):
+        nr.read_demand(save(content, name))
+
+
+def test_a_long_export_is_read_once_its_columns_are_named(save):
+    path = save("I,J,AUTO,TRUCK\n1,2,10,1\n")
+    table = nr.read_demand(path, columns={"origin": "I", "destination": "J"})
+    assert table.to_numpy().tolist() == [[1, 2, 10, "AUTO"], [1, 2, 1, "TRUCK"]]
+
+
+@pytest.mark.parametrize(
+    ("lookups", "zones"),
+    [
+        ({"taz": [b"10", b"20"], "population": [500, 1200]}, [10, 20]),
+        ({"employment": [5, 7], "ZoneNumber": [20, 10]}, [20, 10]),
+        ({"stops": [3, 8], "parking": [9, 4]}, [3, 8]),
+        ({"population": [500, 1200]}, [1, 2]),
+        ({"parking": [9, 4]}, None),
+        ({"taz": [1, 2], "maz": [5, 6]}, None),
+    ],
+)
+def test_the_omx_lookup_that_holds_ids(tmp_path, lookups, zones):
+    with h5py.File(path := tmp_path / "trips.omx", "w") as file:
+        file["data/car"] = np.ones((2, 2))
+        file.update({f"lookup/{name}": values for name, values in lookups.items()})
+    if zones is None:
+        with pytest.raises(nr.InputError, match="needs a choice of lookup"):
+            nr.read_demand(path)
+    else:
+        assert nr.read_demand(path)["origin"].unique().tolist() == zones
+
+
+def test_a_named_lookup_must_fit_and_na_is_in_the_matrixs_precision(tmp_path):
+    with h5py.File(path := tmp_path / "trips.omx", "w") as file:
+        file["data/car"] = np.array([[1e20, 2], [1e20, 1e20]], "float32")
+        file["data/car"].attrs["NA"], file["lookup/short"] = 1e20, [1, 2, 3]
+    assert flows(nr.read_demand(path)) == {(1, 2): 2}
+    with pytest.raises(nr.InputError, match="'short' does not have an id for each zone"):
+        nr.read_demand(path, lookup="short")
+
+
+def test_omx_by_class(tmp_path):
+    trips = pd.DataFrame(
+        {"origin": 1, "destination": 2, "flow": [9.0, 1.0], "class": ["car", "hgv"]}
+    )
+    nr.write_demand(trips, path := tmp_path / "trips.omx")
+    assert flows(nr.read_demand(path, "hgv")) == {(1, 2): 1}
+    tables = [nr.read_demand(path)]
+    with h5py.File(path, "a") as file:  # as another program would write it
+        for matrix in file["data"].values():
+            matrix.attrs.clear()
+    tables += [nr.read_demand(f"{path}:car,hgv"), nr.read_demand(path, classes=["car", "hgv"])]
+    for table in tables:
+        assert table.query("flow > 0").to_dict("list") == trips.to_dict("list")

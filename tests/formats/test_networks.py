@@ -330,3 +330,75 @@ def test_other_words_for_a_two_way_link(column, cells, two_way, tmp_path):
     path.write_text(f"Source,Target,{column}\np,q,{cells[0]}\nq,r,{cells[1]}\n")
     back = {("q", "p")} if two_way else set()
     assert set(nr.read_network(path).edges) == {("p", "q"), ("q", "r")} | back
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows"),
+    [
+        ("lanes,facility_type", "a,1,2,1,60,0,connector\nb,2,3,1,60,2,road\nc,1,3,1,9,0,\n"),
+        ("lanes,allowed_uses", "a,1,2,1,60,0,auto\nb,2,3,1,60,2,\nc,1,3,1,,,bike\n"),
+        ("facility_type", "a,1,2,1,60,road\nb,2,3,1,60,road\nc,1,3,1,,sidewalk\n"),
+    ],
+)
+def test_gmns_links_that_cars_do_not_use(save, columns, rows):
+    assert sorted(gmns(save, columns, rows).edges) == [(1, 2), (2, 3)]
+
+
+def test_in_the_specification_dir_flag_only_orients_the_shape(save):
+    graph = gmns(save, "directed,dir_flag,vdf_toll", "a,1,2,1,60,,-1,2.5\nb,2,3,1,60,,0,0\n")
+    assert sorted(graph.edges(data="toll")) == [(1, 2, 2.5), (2, 3, 0)]
+
+
+@pytest.mark.parametrize(
+    ("config", "length", "speed"),
+    [
+        ("", 1, 60),
+        ("", 1000, 60),
+        ("short_length,long_length,speed\nfoot,mile,mph\n", 1, 60),
+        ("short_length,long_length,speed\nfoot,mile,mph\n", 5280, 60),
+    ],
+)
+def test_gmns_lengths_in_the_unit_that_the_speeds_allow(save, config, length, speed):
+    if config:
+        save(config, "town/config.csv")
+    assert gmns(save, "name", f"a,1,2,{length},{speed},\n")[1][2]["weight"] == pytest.approx(1)
+
+
+def test_coordinates_show_short_links_to_be_in_metres_and_give_missing_lengths(save):
+    nodes = "node_id,x_coord,y_coord\n1,8,50\n2,8,50.0002\n3,8,50.0006\n"
+    graph = gmns(save, "name", "a,1,2,25,50,\nb,2,3,,50,\n", nodes)
+    assert [time for *_, time in graph.edges(data="weight")] == pytest.approx([0.03, 0.06])
+
+
+@pytest.mark.parametrize(
+    ("zone_ids", "ends", "zones", "barred"),
+    [
+        ("1 2 3 - -", "14 24 34 35 45", [1, 2, 3], [1, 2, 3]),  # GMNS Plus
+        ("1 2 3 - -", "14 42 25 53", [1, 2, 3], []),  # The only road passes through zone 2.
+        ("1 2 1 2 2", "13 24 34 45", [1, 2], [1, 2]),  # The others lie in these zones.
+    ],
+)
+def test_gmns_centroids_that_bear_their_zones_id(save, zone_ids, ends, zones, barred):
+    nodes = "".join(f"{i},{zone.strip('-')}\n" for i, zone in enumerate(zone_ids.split(), 1))
+    rows = "".join(f"{pair},{pair[0]},{pair[1]},1,60,0\n" for pair in ends.split())
+    graph = gmns(save, "dir_flag", rows, "node_id,zone_id\n" + nodes)
+    assert [node for node, zone in graph.nodes(data="zone") if zone] == zones
+    assert [node for node, through in graph.nodes(data="through") if not through] == barred
+
+
+def test_a_row_of_units_counts(save):
+    graph = nr.read_network(save("from,to,length,speed\n,,(m),km/h\n1,2,500,60\n"))
+    assert graph[1][2]["weight"] == 0.5 and graph.graph["time_unit"] == "minutes"
+
+
+def test_every_public_gmns_folder_loads_with_its_demand(shared):
+    for path in shared.glob("data/gmns/*/demand.csv"):
+        graph, demand = nr.read_network(path.parent), nr.read_demand(path.parent)
+        zones = {data.get("zone_id", node) for node, data in graph.nodes(data=True) if data["zone"]}
+        assert {*demand["origin"], *demand["destination"]} <= zones
+    times = [
+        nx.get_edge_attributes(nr.read_network(shared / "data/gmns" / name), "weight")
+        for name in ("spec_lima", "lima")
+    ]
+    assert sum(times[0].values()) == pytest.approx(sum(times[1].values()), rel=1e-3)
+    assert nr.read_network(shared / "data/gmns/spec_cambridge").number_of_edges() == 18

@@ -1,5 +1,6 @@
 import gzip
 import sys
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -278,3 +279,66 @@ def test_a_vector_loses_its_total_on_request(save):
     path = save("Zones,Trips\nzone,total\na,3\nb,4\nTotal,7\n")
     assert read_vector(path, totals=True).to_dict() == {"a": 3, "b": 4}
     assert read_vector(path)["Total"] == 7
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# y x\n1 2\n3 4\n",
+        "#y x\n1\t2\n3\t4\n",
+        "# y,x\n1,2\n3,4\n",
+        "# y, x\n1 2\n3 4\n",
+        "# y x\n1,2\n3,4\n",
+        "# made by a long script\n#\n# y x\n1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n",
+        "# y x\n# saved on a Monday\n1 2\n3 4\n# the end\n",
+        "# two words\ny x\n1 2\n3 4\n",
+    ],
+)
+def test_a_header_behind_a_hash_lines_up_with_its_rows(save, text):
+    assert nr.read_table(save(text)).to_dict("list") == {"y": [1, 3], "x": [2, 4]}
+
+
+def test_a_hash_may_head_a_column_of_row_numbers(save):
+    for separator in ", ":
+        assert counts(save("#,link,count\n1,a,5\n2,b,6\n".replace(",", separator))) == {
+            "a": 5,
+            "b": 6,
+        }
+
+
+@pytest.mark.parametrize(
+    ("read", "text"),
+    [
+        (nr.read_demand, ";1;2;3\n1;0;1,5;2\n2;5;7\n3;1;2;0\n"),
+        (nr.read_counts, "time,a,b\n0,1,2\n1,3\n"),
+        (nr.read_counts, "from,to,count,sd\n1,2,500,20\n2,400,20\n"),
+        (nr.read_counts, "link,lanes,count,speed\na,2,500,60\nb,400,60\n"),
+        (nr.read_table, "y x z\n1 2 3\n4 6\n"),
+        (nr.read_network, "from,to,weight,capacity\n1,2,3,900\n2,3,900\n"),
+    ],
+)
+def test_a_short_row_is_refused_where_a_value_may_have_moved(save, read, text):
+    with pytest.raises(nr.InputError, match=r"line 3: the row has \d of the header's"):
+        read(save(text))
+
+
+def test_a_short_row_that_lacks_only_a_remark_is_read(save):
+    assert nr.read_counts(save("link,count,note,spare\na,5,wet\nb,6\n"))["count"].tolist() == [5, 6]
+
+
+def test_labels_and_decimals_leave_numbers_as_numbers(tmp_path):
+    frame = pd.DataFrame({"age": np.array([30, 90], "int8")})
+    frame.to_stata(tmp_path / "a.dta", write_index=False, value_labels={"age": {90: "or more"}})
+    frame.map(Decimal).to_parquet(tmp_path / "a.parquet")
+    for name in ("a.dta", "a.parquet"):
+        ages = nr.read_table(tmp_path / name)["age"]
+        assert ages.dtype.kind in "if" and ages.tolist() == [30, 90]
+
+
+def test_a_column_may_be_chosen_or_left_out(save):
+    table = nr.read_table(save("Pay,y,note\n1,2,x\n"), columns={"y": "pay", "ignore": "note"})
+    assert table.to_dict("list") == {"y": [1]}
+
+
+def test_midnight_as_the_end_of_a_day(save):
+    assert times(save, ["2023-12-31 23:00", "2023-12-31 24:00"])[1] == pd.Timestamp("2024-01-01")
