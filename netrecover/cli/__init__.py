@@ -51,7 +51,7 @@ def build_app() -> App:
         with reading_inputs(column or []):
             app(tokens)
 
-    return app
+    return app.meta
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -68,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if signal.getsignal(kill) is signal.SIG_DFL:  # and not ignored, as under nohup
                 signal.signal(kill, signal.default_int_handler)
     try:
-        build_app().meta(arguments)
+        build_app()(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -110,8 +110,8 @@ def inputs_are_read() -> None:
     """Refuse, before a long fit, a `--column` that no input has taken up."""
     from netrecover.columns.choices import current_record
 
-    if _collected.get() is None:  # A comparison has its own input still to read.
-        current_record().check_choices()
+    # A comparison reads its true values last, so a choice for one file may be for those.
+    current_record().check_choices(for_files=_collected.get() is None)
 
 
 def _say_how_read() -> None:

@@ -66,9 +66,10 @@ class Record:
             lines.append(" ".join(f"Read {source}: {'; '.join(parts)}.".splitlines()))
         return lines
 
-    def check_choices(self) -> None:
-        """Refuse a choice that no input took up."""
-        for role, heading, _ in (choice for choice in self.choices if choice not in self.used):
+    def check_choices(self, for_files: bool) -> None:
+        """Refuse a choice that no input took up; one that names its file only `for_files`."""
+        unused = (x for x in self.choices if x not in self.used and (for_files or not x.file))
+        for role, heading, _ in unused:
             raise InputError(
                 f"--column {role}={heading} fits no input: none has both the role '{role}' "
                 f"and the column '{heading}'."
@@ -86,8 +87,10 @@ _record: ContextVar[Record | None] = ContextVar("record", default=None)
 
 @contextmanager
 def recording(choices: Sequence[Choice] = ()) -> Iterator[Record]:
-    """Keep a record of how each table is read within this block."""
-    token = _record.set(record := Record(choices))
+    """Keep a record of how each table is read within this block. One within it adds to it."""
+    record = current_record()
+    record.choices = [*record.choices, *choices]
+    token = _record.set(record)
     try:
         yield record
     finally:

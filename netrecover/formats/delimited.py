@@ -26,6 +26,7 @@ HeaderTest = Callable[[list[str]], bool]
 
 _SEPARATORS = "\t;|, "
 _QUOTED = re.compile(r'"[^"]*"')
+_FOOTER = re.compile(rb"(\n# [^\n]*)+\s*\Z")
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 4000
 _PIECE = 1 << 18
@@ -225,6 +226,8 @@ class _Prefixed(io.RawIOBase):
 
 def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimited:
     """The table in this text. Its header passes the test if any row does."""
+    if footer := _FOOTER.search(data, max(len(data) - 2000, 0)):
+        data = data[: footer.start() + 1]
     lines = _first_few(data)
     refuse_foreign_matrix(lines, source)
     top = sum(1 for _ in takewhile(lambda line: line.lstrip()[:1] in ("#", ""), lines))
@@ -298,7 +301,7 @@ def _under_comments(comments: list[str], rows: list[_Row], separator: str) -> li
     for number, line in reversed(list(enumerate(comments, 1))):
         text = line.strip().lstrip("#")
         # numpy writes the header as it is given, whatever separates the numbers.
-        ways = [(text, separator), (line, separator), *((text, mark) for mark in _SEPARATORS[:-1])]
+        ways = [(text, separator), (line, separator), *((text, mark) for mark in _SEPARATORS)]
         for row in (row for text, mark in ways for row in _split([text], mark)):
             if len(row.cells) == len(rows[0].cells) and all(row.cells[1:]):
                 return [_Row([cell.rstrip(",;") for cell in row.cells], number), *rows]

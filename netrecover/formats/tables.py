@@ -114,10 +114,11 @@ class TableFile:
         """
         used = plan.keys() if used is None else used
         table = self._read(plan, totals, used)
+        given = _header(self.content)
         roles = {
-            x: self.header[i] or "the first column"
+            x: given[i]
             for i, (x, role) in plan.items()
-            if i in used and role != "cell"
+            if i in used and role != "cell" and given[i]
         }
         describe(
             self.source, roles, (x for i, x in enumerate(self.header) if i not in used), again=True

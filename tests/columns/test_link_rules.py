@@ -50,8 +50,9 @@ def test_conventions_for_direction(read, header, cells):
 
 
 TOOLS = {
-    "AequilibraE": "link_id,a_node,b_node,direction,distance,modes,speed_ab,speed_ba,travel_time_ab,"
-    "travel_time_ba\n1,1,2,0,9,cw,,,1,2\n2,2,3,-1,9,ct,,,,3\n3,3,4,1,9,c,,,4,\n4,1,4,0,9,wb,,,1,1\n",
+    "AequilibraE": "link_id,a_node,b_node,direction,distance,modes,speed_ab,speed_ba,"
+    "travel_time_ab,travel_time_ba\n"
+    "1,1,2,0,9,cw,,,1,2\n2,2,3,-1,9,ct,,,,3\n3,3,4,1,9,c,,,4,\n4,1,4,0,9,wb,,,1,1\n",
     "AequilibraE's speeds": "a_node,b_node,direction,distance,speed_ab,speed_ba,travel_time_ab\n"
     "1,2,0,1000,60,30,\n2,3,-1,1500,,30,\n3,4,1,2000,30,,\n",
     "TransCAD": "ID,From ID,To ID,Dir,Length,AB_Time,BA_Time\n"
@@ -59,7 +60,8 @@ TOOLS = {
     "TransCAD in capitals": "ID,FROM_ID,TO_ID,DIR,LENGTH,ABSPEED,BASPEED\n"
     "1,1,2,0,1,60,30\n2,2,3,-1,1,,20\n3,3,4,1,1,15,\n",
     "ArcGIS": "from,to,Meters,FT_Minutes,TF_Minutes\n1,2,9,1,2\n2,3,9,-1,3\n3,4,9,4,-1\n",
-    "pgRouting": "id,source,target,cost,reverse_cost\n1,1,2,1,2\n2,2,3,-1,3\n3,3,4,4,-1\n4,1,4,-1,-1\n",
+    "pgRouting": "id,source,target,cost,reverse_cost\n"
+    "1,1,2,1,2\n2,2,3,-1,3\n3,3,4,4,-1\n4,1,4,-1,-1\n",
     "osm2pgrouting": "gid,length,length_m,source,target,cost,reverse_cost,cost_s,reverse_cost_s,"
     "one_way,oneway\n1,.1,9,1,2,.1,.1,1,2,0,UNKNOWN\n2,.1,9,2,3,-.1,.1,-3,3,-1,REVERSED\n"
     "3,.1,9,3,4,.1,-.1,4,-4,1,YES\n",
@@ -72,12 +74,14 @@ TOOLS = {
     "2,1,0,5,False,True,9,2\n3,2,0,6,True,False,9,3\n3,4,0,7,True,False,9,4\n",
     "osm4routing": "id,source,target,time,car_forward,car_backward\n1,1,2,1,Primary,Forbidden\n"
     "2,1,2,2,Forbidden,Primary\n3,2,3,3,Forbidden,Primary\n4,3,4,4,Primary,Forbidden\n",
-    "MATSim": "link;from_node;to_node;length;freespeed;capacity;lanes;modes\n1;1;2;600;10;900;1;car\n"
+    "MATSim": "link;from_node;to_node;length;freespeed;capacity;lanes;modes\n"
+    "1;1;2;600;10;900;1;car\n"
     "2;2;1;600;5;900;1;car,bike\n3;3;2;900;5;900;2;car\n4;3;4;1200;5;900;1;pt,car\n5;1;4;9;9;9;1;pt\n",
     "osm2gmns": "link_id,osm_way_id,from_node_id,to_node_id,dir_flag,length,lanes,free_speed,"
     "allowed_uses\n0,5,1,2,1,50,1,3,auto\n1,5,2,1,-1,100,1,3,auto\n2,6,3,2,1,150,1,3,auto\n"
     "3,7,3,4,1,200,1,3,auto\n4,8,1,4,1,9,1,,walk\n",
-    "units in headings": "from,to,Length (ft),speed_mph\n1,2,5280,60\n2,1,5280,30\n3,2,5280,20\n3,4,5280,15\n",
+    "units in headings": "from,to,Length (ft),speed_mph\n"
+    "1,2,5280,60\n2,1,5280,30\n3,2,5280,20\n3,4,5280,15\n",
 }
 
 
@@ -233,10 +237,12 @@ def test_links_closed_to_cars_wait_for_a_job_with_classes(read):
 
 
 def test_a_matsim_network(tmp_path):
-    link = '<link id="{}" from="1" to="2" length="1200" freespeed="10" capacity="6000" permlanes="2" oneway="1" modes="{}"/>'
+    link = '<link id="{}" from="1" to="2" length="1200" freespeed="10" capacity="6000" '
+    link += 'permlanes="2" oneway="1" modes="{}"/>'
     (path := tmp_path / "network.xml").write_text(
         '<?xml version="1.0"?><!DOCTYPE network SYSTEM "network_v2.dtd"><network><nodes>'
-        '<node id="1" x="0" y="0"/><node id="2" x="1200" y="0"/></nodes><links capperiod="12:00:00">'
+        '<node id="1" x="0" y="0"/><node id="2" x="1200" y="0"/></nodes>'
+        '<links capperiod="12:00:00">'
         f"{link.format('a', 'car')}{link.format('b', 'pt')}</links></network>"
     )
     graph = nr.read_network(path)
