@@ -20,7 +20,7 @@ from netrecover.limits import check_size
 from netrecover.routing.search_graph import Ids
 
 _LINK_DEFAULTS = {"weight": 1, "length": 0, "toll": 0} | dict.fromkeys(
-    ["capacity", "b", "power", "akcelik_j"], math.nan
+    ["capacity", "b", "power", "akcelik_j", "lanes"], math.nan
 )
 
 
@@ -118,13 +118,15 @@ def link_values(edges: list[Mapping[str, Any]], links: pd.Index) -> dict[str, An
     }
     values["time"] = values.pop("weight")
     check_costs(values["time"], "weight", links, edges)
-    curves, uses, lines = (
+    curves, uses, lines, kinds = (
         [edge.get(name) for edge in edges] if name in given else None
-        for name in ("vdf", "allowed_uses", "geometry")
+        for name in ("vdf", "allowed_uses", "geometry", "road_class")
     )
     names = pd.Series(curves or "", range(len(edges)), object).fillna("").to_numpy(str)
     values["vdf"] = np.strings.lower(np.strings.strip(names)) if curves else names
     values["allowed_uses"] = uses and [class_names(text) for text in uses]
+    kinds_as_text = pd.Series(kinds or "", range(len(edges)), object).fillna("").astype(str)
+    values["road_class"] = pd.factorize(kinds_as_text, sort=True)[0]
     return values | {"geometry": lines, "given": given}
 
 

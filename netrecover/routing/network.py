@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from netrecover.arrays import Array, Mask, Positions
+from netrecover.columns.graphs import standard_graph
 from netrecover.errors import InputError
 from netrecover.labels import as_index, listing, locate
 from netrecover.limits import check_size
@@ -48,8 +49,10 @@ class Network:
     links, link_table
         The links' labels: `source`, `target`, and `key` if any are parallel. The table adds
         the `link` ids, if the graph has them.
-    time, length, toll, capacity, b, power, akcelik_j
-        The edge attributes, with `time` from `weight`. The last four are NaN where missing.
+    time, length, toll, capacity, b, power, akcelik_j, lanes
+        The edge attributes, with `time` from `weight`. The last five are NaN where missing.
+    road_class
+        Per link, a number from 0 that links of the same `road_class` share.
     vdf
         Per link, the name of its delay curve in lower case, or "".
     allowed_uses, geometry
@@ -86,6 +89,8 @@ class Network:
     b: Array
     power: Array
     akcelik_j: Array
+    lanes: Array
+    road_class: Positions
     vdf: NDArray[np.str_]
     allowed_uses: list[frozenset[str] | None] | None
     geometry: list[object] | None
@@ -115,6 +120,7 @@ class Network:
         """
         if isinstance(graph, Network):
             return graph.weighted(length_weight or None, toll_weight or None)
+        graph = standard_graph(graph, by_class)
         if not hasattr(graph, "is_multigraph"):
             raise InputError(
                 f"Routing needs a networkx graph, not {type(graph).__name__}. "

@@ -15,7 +15,7 @@ from netrecover.aliases import DemandLike, MatrixLike, PairsLike
 from netrecover.arrays import Array, Positions
 from netrecover.columns import demand_table, standardise
 from netrecover.errors import InputError
-from netrecover.labels import align, as_index, as_numbers, check_unique, listing, locate
+from netrecover.labels import align, as_index, as_numbers, as_pandas, check_unique, listing, locate
 from netrecover.limits import check_memory, check_size
 from netrecover.routing.attributes import in_order
 from netrecover.routing.network import Network
@@ -106,10 +106,10 @@ def demand_series(demand: object, pairs: pd.MultiIndex) -> tuple[pd.Index | None
     # A series of estimates lies in a layer above, and is known by its table of times by pairs.
     estimated = isinstance(demand, Result) and hasattr(demand, "times")
     given = _as_array(demand.table if estimated else demand)  # type: ignore[attr-defined]
-    if isinstance(given, np.ndarray) or _is_dict_by_class(given):
+    if isinstance(given, np.ndarray | Mapping):
         return None, demand_vector(given, pairs)[None]
     classes = list(pairs.levels[2]) if pairs.nlevels == 3 else None
-    table = demand_table(given, classes=classes) if classes else demand_table(given)
+    table = demand_table(given, classes=classes)
     if "time" not in table or (table["time"].nunique() < 2 and not estimated):
         return None, demand_vector(table, pairs)[None]
     when, times = pd.factorize(table["time"], sort=not pd.api.types.is_string_dtype(table["time"]))
@@ -117,7 +117,7 @@ def demand_series(demand: object, pairs: pd.MultiIndex) -> tuple[pd.Index | None
     if classes:
         parts = table.drop(columns="time").groupby(when)
         return times, np.array([demand_vector(part, pairs) for _, part in parts])
-    listed = label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
+    listed = _listed(table)
     flows, trips = table["flow"].to_numpy(float), np.zeros((len(times), len(pairs) + 1))
     np.add.at(trips, (when, _places(listed, flows, pairs)), flows)
     return times, trips[:, :-1]
@@ -140,7 +140,7 @@ def demand_zones(demand: TripsLike, classes: pd.Index | None = None) -> pd.Index
     parts = [demand] if classes is None else _by_class(demand, classes).values()
     if not parts or any(isinstance(_as_array(part), np.ndarray) for part in parts):
         return None
-    zones = [_demand_pairs(part)[0].levels[0] for part in parts]
+    zones = [_listed(demand_table(part)).levels[0] for part in parts]
     return zones[0] if len(zones) == 1 else as_index(in_order(set().union(*zones)))
 
 
@@ -171,7 +171,10 @@ def _by_class(demand: object, classes: pd.Index) -> dict[int, Any]:
             )
         whole = given.ndim == 1 or len(given) != len(classes)
         return dict(enumerate(np.split(given, len(classes)) if whole else given))
-    if isinstance(given, Mapping) and _is_dict_by_class(given):
+    if isinstance(given, Mapping) and all(isinstance(k, tuple) and len(k) == 3 for k in given):
+        rows = [(*key, trips) for key, trips in given.items()]
+        given = pd.DataFrame(rows, columns=["origin", "destination", "class", "flow"])
+    if isinstance(given, Mapping) and not any(isinstance(v, Real) for v in given.values()):
         parts = list(given.items())
     else:
         table = demand_table(given, classes=list(classes))
@@ -195,13 +198,9 @@ def _by_class(demand: object, classes: pd.Index) -> dict[int, Any]:
     return {number: part for number, (_, part) in zip(found, parts, strict=True)}
 
 
-def _is_dict_by_class(demand: object) -> bool:
-    """Whether this is a dict of whole demands, and not one of trips by pair."""
-    return isinstance(demand, Mapping) and not any(isinstance(v, Real) for v in demand.values())
-
-
 def _as_array(demand: object) -> object:
     """Numbers without labels as an array. Rows of three are origin, destination and flow."""
+    demand = as_pandas(demand)
     if sp.issparse(demand):
         return sp.coo_array(demand).toarray()
     if not isinstance(demand, list | tuple) or not demand or isinstance(demand[0], Mapping):
@@ -215,15 +214,18 @@ def _demand_pairs(demand: object) -> tuple[pd.MultiIndex, Array]:
     table = demand_table(demand)
     if "time" in table and table["time"].nunique() > 1:
         raise InputError("The demand covers several times. Route one time at once.")
-    listed = label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
-    return listed, table["flow"].to_numpy(float)
+    return _listed(table), table["flow"].to_numpy(float)
+
+
+def _listed(table: pd.DataFrame) -> pd.MultiIndex:
+    return label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
 
 
 def _as_pairs(pairs: object) -> pd.MultiIndex:
-    if isinstance(pairs, pd.DataFrame):
+    if isinstance(pairs := as_pandas(pairs), pd.DataFrame):
         table = standardise(pairs, DEMAND, "pairs")
         if {"origin", "destination"} <= set(table):
-            return label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
+            return _listed(table)
     elif isinstance(pairs, pd.MultiIndex):
         if pairs.nlevels == 2 and min(code.min(initial=0) for code in pairs.codes) >= 0:
             return pairs

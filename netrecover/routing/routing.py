@@ -12,11 +12,11 @@ import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from netrecover.aliases import MatrixLike, VectorLike
+from netrecover.aliases import MatrixLike, TableLike, VectorLike
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.errors import InputError
 from netrecover.inverse.operators import Operator, as_operator
-from netrecover.labels import align, listing
+from netrecover.labels import align, as_pandas, listing
 from netrecover.limits import check_size
 from netrecover.routing.attributes import check_number
 from netrecover.routing.network import Network, NetworkLike
@@ -52,7 +52,7 @@ class Routing(Result):
     network: Network | None
 
     @staticmethod
-    def from_frame(table: pd.DataFrame, graph: NetworkLike | None = None) -> Routing:
+    def from_frame(table: TableLike, graph: NetworkLike | None = None) -> Routing:
         """A routing from a table of shares or a list of routes.
 
         Parameters
@@ -65,7 +65,7 @@ class Routing(Result):
             The network that the table's links belong to. It adds the links that no route uses,
             costs and coordinates.
         """
-        network = None if graph is None else Network.from_graph(graph)
+        table, network = as_pandas(table), None if graph is None else Network.from_graph(graph)
         if isinstance(table, pd.DataFrame) and is_route_list(table.columns):
             given, hops = from_routes(table, network)
             return ListedRouting("routes", *given, hops)

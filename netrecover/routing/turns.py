@@ -11,7 +11,7 @@ import pandas as pd
 from netrecover.arrays import Array, Positions
 from netrecover.columns import need, refuse_rows, standardise
 from netrecover.errors import InputError
-from netrecover.labels import as_index, as_numbers, locate
+from netrecover.labels import as_index, as_numbers, as_pandas, locate
 from netrecover.routing.attributes import class_names
 from netrecover.routing.search_graph import Ids, expand_ranges
 from netrecover.synonyms import COUNTS, Vocabulary
@@ -97,6 +97,7 @@ def admits(allowed: frozenset[str] | None, names: frozenset[str]) -> bool:
 
 def _rule_table(rules: object) -> pd.DataFrame:
     """The rules under standard headings, from a table, a list of rows or a dict of penalties."""
+    rules = as_pandas(rules)
     if isinstance(rules, Mapping) and all(isinstance(key, tuple) for key in rules):
         rules = [(*turn, penalty) for turn, penalty in rules.items()]
     if isinstance(rules, str) or not isinstance(rules, Iterable | None):

@@ -80,3 +80,21 @@ def test_a_mistake_gets_one_line_and_leaves_no_file(capsys, arguments, message):
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not Path("out.csv").exists()
+
+
+def test_it_routes_classes_under_turn_rules(capsys):
+    Path("bans.csv").write_text("source,via,target,penalty,class\na,b,c,inf,car\n")
+    Path("both.csv").write_text("origin,destination,car,hgv\na,c,10,4\n")
+    command = "route links.csv both.csv --turns bans.csv --class car --class hgv:pcu=2 -o flows.csv"
+    assert main([*command.split(), "--skims", "skims.csv", "--select-link", "b->c"]) == 0
+    assert "Selected links" in capsys.readouterr().out
+    flows = pd.read_csv("flows.csv").groupby("class")["flow"].agg(list)
+    assert flows.to_dict() == {"car": [0, 10, 0], "hgv": [2, 2, 2]}
+    assert set(pd.read_csv("skims.csv")["class"]) == {"car", "hgv"}
+
+
+def test_a_series_is_loaded_with_its_utilisation():
+    Path("pipes.csv").write_text("source,target,weight,capacity\na,b,1,20\n")
+    Path("series.csv").write_text("time,origin,destination,flow\n1,a,b,10\n2,a,b,30\n")
+    assert main(["route", "pipes.csv", "series.csv", "-o", "loads.csv"]) == 0
+    assert pd.read_csv("loads.csv")["utilisation"].tolist() == [0.5, 1.5]

@@ -276,3 +276,30 @@ def test_a_screenline_may_name_its_links_in_any_mix_of_ways():
 def test_numbers_that_fit_no_pairs_are_refused(demand):
     with pytest.raises(nr.InputError, match="demand"):
         nr.route(nx.path_graph(3), zones=[0, 2]).load(demand)
+
+
+def test_a_series_is_loaded_by_time_with_its_utilisation():
+    graph = nx.DiGraph([("a", "b", {"capacity": 20}), ("b", "c")])
+    wide = pd.DataFrame({"a->c": [1.0, 2.0], "a->b": [9.0, 28.0]}, pd.Index([8, 9], name="time"))
+    rows = [(9, "a", "c", 2), (9, "a", "b", 28), (8, "a", "b", 9), (8, "a", "c", 1)]
+    long = pd.DataFrame(rows, columns=["time", "origin", "destination", "flow"])
+    for series in (wide, long):
+        table = nr.route(graph).load(series, period_hours=2)
+        assert table["time"].tolist() == [8, 8, 9, 9]
+        assert table["flow"].tolist() == [10, 1, 30, 2]
+        np.testing.assert_array_equal(table["utilisation"], [0.25, np.nan, 0.75, np.nan])
+    assert "utilisation" not in nr.route(nx.DiGraph(graph.edges)).load(wide)
+    with pytest.raises(nr.InputError, match="No route joins c->a"):
+        nr.route(graph).load(wide.rename(columns={"a->c": "c->a"}))
+
+
+def test_editing_what_a_routing_returned_leaves_it_as_it_was():
+    routing = nr.route(nx.path_graph(3), "equilibrium", demand={(0, 2): 5})
+    before = routing.summary(), routing.load({(0, 2): 1}), routing.costs.tolist()
+    for values in (routing.link_costs, routing.routed, routing.matrix.data):
+        values[:] = 0
+    for table in (routing.flows, routing.costs, routing.link_table):
+        table.iloc[:] = 0
+    assert (routing.summary(), routing.costs.tolist()) == before[::2]
+    assert routing.load({(0, 2): 1}).equals(before[1])
+    assert (routing.matrix.sum(), routing.flows.sum()) == (4, 10)

@@ -47,7 +47,7 @@ def test_a_ban_sends_traffic_round_the_block(method):
 
 def test_a_penalty_counts_in_costs_and_times_but_not_in_lengths():
     graph = block(2.0)
-    nx.set_edge_attributes(graph, 10, "length")
+    nx.set_edge_attributes(graph, {e: {"weight": 1, "length": 10} for e in graph.edges})
     routing = nr.route(graph)
     assert [routing.skim(name)["a", "c"] for name in ("cost", "weight", "length")] == [4, 4, 20]
 

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 from netrecover.aliases import ValuesByLabel, VectorLike
 from netrecover.arrays import Array, Positions
+from netrecover.columns.graphs import standard_graph
 from netrecover.divergence import ENTROPY, DivergenceLike, as_divergence
 from netrecover.errors import ConvergenceError, InfeasibleError, InputError
 from netrecover.inverse.recover import recover
@@ -125,6 +126,7 @@ def path_ensemble(
     >>> round(nr.path_ensemble(graph, "a", "c", mean_cost=1.25).probability("abc"), 6)
     0.25
     """
+    graph = standard_graph(graph)
     network = Network.from_graph(graph, length_weight, toll_weight)
     ends = node_positions(network, [source, target])
     if ends[0] == ends[1]:
