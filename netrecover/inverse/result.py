@@ -180,7 +180,7 @@ class Recovery(Result):
             totals = np.where(exact, self.solution.fitted, np.inf)
             implied = implied_ceilings(self.problem.operator.tosparse(), totals, floor)
             ceiling = np.minimum(ceiling, np.maximum(implied, self.solution.x))
-        plus, minus = matrix.maximum(0), matrix.minimum(0)
+        plus, minus = matrix.maximum(0).copy(), matrix.minimum(0).copy()
         for part in (plus, minus):  # a stored zero times an infinite limit would be NaN
             part.eliminate_zeros()
         least, most = plus @ floor + minus @ ceiling, plus @ ceiling + minus @ floor

@@ -271,3 +271,7 @@ def test_results_compare_pickle_and_cannot_be_edited():
     x[:] = 0
     prior[:] = 0
     assert fit.x.sum() == before and fit.prior.all()
+
+
+def test_a_table_of_zeros_is_certain():
+    assert not nr.balance(np.ones((2, 2)), [0, 0], [0, 0]).intervals().any(axis=None)

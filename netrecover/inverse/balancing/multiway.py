@@ -17,9 +17,9 @@ from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.progress import report_error
 from netrecover.inverse.solver.newton import StallMonitor
 
-_TOLERANCE = 1e-10
+_TOLERANCE = 1e-9
 _MAX_SWEEPS = 500
-_SWEEPS_PER_MIX, _MEMORY = 3, 10
+_SWEEPS_PER_MIX, _MEMORY = 4, 12
 _MAX_AXES = 32
 
 _einsum: Callable[..., Array] = np.einsum  # its stubs lack the form with lists of axes
@@ -128,25 +128,22 @@ def rake(problem: Problem) -> tuple[Solution, bool]:
     live, scale, logs = target > 0, np.ones(target.size), np.zeros(target.size)
     totals, scales = np.split(target, operator.cuts), np.split(scale, operator.cuts)
     anderson, monitor = Anderson(np.sqrt(target[start:]), _MEMORY), StallMonitor(25, 0.5)
+    large = prior.size > 200_000  # then BLAS saves more than planning its calls costs
     with np.errstate(all="ignore"):
         for sweep in range(1, _MAX_SWEEPS):
-            outer.ravel()[operator.picks[0]] = scales[0][:] = _factors(
-                totals[0], operator.sums(table, 0)
-            )
+            scales[0][:] = _factors(totals[0], operator.sums(table, 0))
+            outer.ravel()[operator.picks[0]] = scales[0]
             for place, margin in enumerate(others, 1):
-                sums = _einsum(table, axes, outer, first.axes, margin.axes).ravel()
-                scales[place][:] = _factors(totals[place], sums[operator.picks[place]])
+                sums = _einsum(table, axes, outer, first.axes, margin.axes, optimize=large)
+                scales[place][:] = _factors(totals[place], sums.ravel()[operator.picks[place]])
                 factors = operator.spread(scales[place], place, 1.0)
                 table = table * factors if table is prior else np.multiply(table, factors, table)
             step = np.log(scale[start:] + ~live[start:])
-            error, before = abs(step).max(initial=0.0), monitor.best
+            error = abs(step).max(initial=0.0)
             if error < 1:
                 anderson.record(logs[start:], step)
             logs[start:] += step
-            # What is left is about the next step's size.
-            if not error * min(
-                3 * error / before if sweep > 1 else 1, 1
-            ) > _TOLERANCE or monitor.stalled(error):
+            if not error > _TOLERANCE / 2 or monitor.stalled(error):
                 break
             report_error("Balancing", error, _TOLERANCE)
             if error < 1 and sweep % _SWEEPS_PER_MIX == 0:
@@ -161,7 +158,7 @@ def rake(problem: Problem) -> tuple[Solution, bool]:
         if operator.places is not None:
             x = problem.prior * np.nan_to_num(table / prior).ravel()[operator.places]
         fitted = operator.forward(x)
-    met = bool((abs(fitted - target) <= 10 * _TOLERANCE * target).all())
+    met = bool((abs(fitted - target) <= _TOLERANCE * target).all())
     return Solution(x, np.where(np.isfinite(logs), logs, 0), fitted, x == 0, sweep, 0.0), met
 
 

@@ -249,7 +249,9 @@ def _fit(table: TwoWayTable, start: TwoWayFit | None, divergence: Divergence) ->
 def _prior_cells(table: TwoWayTable) -> sp.coo_array:
     """The open cells at the totals' scale, and then the known ones, as a list."""
     prior, known = sp.coo_array(_open_prior(table)), table.known
-    scale = 1.0 if table.signed else (table.row_totals.sum() - known.value.sum()) / prior.sum()
+    scale = (
+        1.0 if table.signed else (table.row_totals.sum() - known.value.sum()) / (prior.sum() or 1)
+    )
     coords = np.append(prior.row, known.row), np.append(prior.col, known.column)
     return sp.coo_array((np.append(prior.data * max(scale, 0), known.value), coords), prior.shape)
 

@@ -22,6 +22,8 @@ def estimate_dispersion(problem: Problem, sd: Array, structural: int = 0) -> flo
     """
     prior = problem.prior
     weights = problem.weighted(prior)
+    if not prior.any():  # nothing can vary, so any value serves
+        return 1.0
     guess = 0.25 * (prior / prior.sum()) @ prior
     measured = ~np.isnan(problem.target)
     operator, rows = problem.operator, np.flatnonzero(measured)
