@@ -37,6 +37,7 @@ from .mpd.inference.covariance import HypothesisTest as HypothesisTest
 from .mpd.inference.weak_instruments import WeakInstrumentInterval as WeakInstrumentInterval
 from .mpd.inference.weak_instruments import weak_instrument_interval as weak_instrument_interval
 from .mpd.result import MpdFit as MpdFit
+from .od.periods import FlowPeriods as FlowPeriods
 from .od.recover import recover_od as recover_od
 from .od.result import FlowEstimate as FlowEstimate
 from .od.series.result import FlowSeries as FlowSeries

@@ -25,6 +25,7 @@ def finish_series(
     report: Path | None = None,
     as_json: bool = False,
     settings: Mapping[str, Any] | None = None,
+    title: str | None = None,
 ) -> None:
     """Write the flows and the links, with `forecast` further times, and print the summary."""
     if forecast and output is None and links is None:
@@ -43,4 +44,6 @@ def finish_series(
             yield later.reindex(columns=piece.columns).assign(forecast=True)
 
     outputs = {output: rows("flows"), links: rows("links")}
-    finish(fit, outputs, inputs=inputs, report=report, as_json=as_json, settings=settings)
+    finish(
+        fit, outputs, inputs=inputs, report=report, as_json=as_json, settings=settings, title=title
+    )

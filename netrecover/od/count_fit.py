@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from netrecover.arrays import Array, Mask
 from netrecover.inverse.operators import Operator
@@ -38,7 +39,7 @@ class CountFit:
         """The measurements as the user gave them, with a place's repeated readings apart."""
         return self._count_rows.rows
 
-    def by_row(self, values: Array) -> Array:
+    def by_row(self, values: NDArray) -> NDArray:
         """The value of each row's measurement."""
         return values[self._count_rows.measurement_of]
 

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from netrecover.aliases import DemandLike
 from netrecover.arrays import Array, Mask, Positions
-from netrecover.columns import demand_table
+from netrecover.columns import demand_table, refuse_rows
+from netrecover.columns.frames import as_frame
 from netrecover.errors import InputError
-from netrecover.labels import align, as_index, check_unique, listing, locate
+from netrecover.labels import align, as_index, as_pandas, check_unique, listing, locate
 from netrecover.routing.pairs import label_pairs
 from netrecover.routing.routing import Routing
 
@@ -117,7 +118,7 @@ class DemandIndex:
     @cached_property
     def sectors(self) -> Sectors:
         """The user's groups of zones. There may be none."""
-        sectors = {} if self._sectors is None else self._sectors
+        sectors = {} if self._sectors is None else as_pandas(self._sectors)
         if isinstance(sectors, pd.DataFrame) and sectors.shape[1] in (1, 2):
             keys = sectors.index if sectors.shape[1] == 1 else sectors.iloc[:, 0]
             sectors = pd.Series(sectors.iloc[:, -1].to_numpy(), as_index(keys))
@@ -137,15 +138,53 @@ class DemandIndex:
 
     def align(self, values: ByPair, what: str, fill: float, strict: bool = True) -> Array:
         """A value per flow: from one number, a sequence in their order, or any table of pairs."""
+        values, blocks = as_pandas(values), max(len(self.classes), 1)
+        pairs = (
+            self.labels
+            if not len(self.classes)
+            else self.labels[: len(self) // blocks].droplevel("class")
+        )
         if np.ndim(values) < 2 and not isinstance(values, dict | pd.Series):  # type: ignore[arg-type]
-            return align(values, len(self), what)
-        if isinstance(values, pd.DataFrame) and values.shape[1] == 3 and what in values:
+            size = len(pairs) if np.size(values) == len(pairs) else len(self)  # type: ignore[arg-type]
+            return np.resize(align(values, size, what), len(self))
+        if (
+            isinstance(values, pd.DataFrame)
+            and what in values
+            and len(values.columns.difference(["class"], sort=False)) == 3
+        ):
             values = values.rename(columns={what: "flow"})
-        table = demand_table(values, what)
+        table = table_by_pair(values, what, self.classes.tolist() or None)
         listed = label_pairs(pd.Index(table["origin"]), pd.Index(table["destination"]))
         unknown = locate(listed.levels[0], self.zones) < 0
         if strict and unknown.any():
             raise InputError(f"{what} names unknown zones: {listing(listed.levels[0][unknown])}.")
-        aligned = np.full(len(self) + 1, fill, dtype=float)
-        aligned[locate(listed, self.labels)] = table["flow"].to_numpy(float)
-        return aligned[:-1]
+        aligned = np.full((blocks, len(pairs) + 1), fill, dtype=float)
+        of_class = class_positions(table, self.classes) if "class" in table else slice(None)
+        aligned[of_class, locate(listed, pairs)] = table["flow"].to_numpy(float)
+        return aligned[:, :-1].ravel()
+
+
+def table_by_pair(values: object, what: str, classes: list[Hashable] | None) -> pd.DataFrame:
+    """`demand_table`, which with classes also takes a dict of tables, or a class in each key."""
+    if classes is not None:
+        if isinstance(values, Mapping) and values and not any(map(np.isscalar, values.values())):
+            parts = [demand_table(part, what).assign(**{"class": k}) for k, part in values.items()]
+            values = pd.concat(parts, ignore_index=True)
+        elif isinstance(values, Mapping | pd.Series):
+            ends = ("origin", "destination")
+            values = as_frame(values, {2: ends, 3: (*ends, "class")}, "flow", what)
+    return demand_table(values, what, classes=classes)
+
+
+def class_positions(table: pd.DataFrame, classes: pd.Index) -> Positions:
+    """The position in `classes` of each row's class, which it must have."""
+    refuse_rows(table, table["class"].isna(), "the row has no class, although others do")
+    found = locate(as_index(table["class"]), classes)
+    refuse_rows(table, found < 0, unknown_label("class", classes))
+    return found
+
+
+def unknown_label(column: str, known: pd.Index) -> str:
+    """What `refuse_rows` says of a class or period that the job lacks."""
+    names = listing(known, 12).replace("{", "{{").replace("}", "}}")
+    return f"there is no {column} {{{column}}}, only {names}"

@@ -2,41 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, overload
 
-import numpy as np
 import pandas as pd
 
 from netrecover.aliases import CountsLike, VectorLike
-from netrecover.columns import counts_table, is_wide
+from netrecover.columns import counts_table, is_stops, is_wide, stops_table
 from netrecover.divergence import DivergenceLike, as_divergence
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import fit_or_choose, is_auto
 from netrecover.labels import listing
+from netrecover.od.build import OdInputs, solve_inputs
 from netrecover.od.demand_index import ByPair, SectorsLike, SkimLike
-from netrecover.od.estimate import estimate
-from netrecover.od.inputs import NetworkOrRoutes, RoutingChoice, positive, route_inputs
-from netrecover.od.measurements.length_shares import shares_to_trips
-from netrecover.od.measurements.measurements import Measurements, parse_measurements
+from netrecover.od.inputs import (
+    NetworkOrRoutes,
+    RoutingChoice,
+    class_labels,
+)
 from netrecover.od.measurements.places import counts_access_links
-from netrecover.od.measurements.repeats import merge_repeats
-from netrecover.od.priors.cell_rules import CellOptions, cell_rules
-from netrecover.od.priors.gravity import zone_sizes
-from netrecover.od.problem import OdProblem, Target
+from netrecover.od.periods import FlowPeriods, recover_periods
+from netrecover.od.priors.cell_rules import CellOptions
+from netrecover.od.problem import Target
 from netrecover.od.result import FlowEstimate
+from netrecover.od.transit_line import line_routing
 from netrecover.parallel import Progress
+from netrecover.routing.classes import Classes
 from netrecover.routing.route_model import RouteOptions
-from netrecover.routing.routing import Routing
 
 if TYPE_CHECKING:  # a single estimate starts faster without the code for series
     from netrecover.od.series.result import FlowSeries
 
-_READ_AS_SHARES = (
-    "The bands of trip length were read as shares, of the trips that the other evidence gives."
-)
-_SINGLE_TIME_OPTIONS = (*CellOptions.__annotations__, "sizes", "sectors", "skim")
+_SINGLE_TIME_OPTIONS = (*CellOptions.__annotations__, "sizes", "sectors", "skim", "classes")
 
 
 class OdOptions(RouteOptions, CellOptions, total=False):
@@ -46,12 +44,13 @@ class OdOptions(RouteOptions, CellOptions, total=False):
     sectors: SectorsLike | None
     skim: SkimLike | None
     intrazonal: bool | None
+    classes: Classes | None
 
 
 @overload
 def recover_od(
-    network: NetworkOrRoutes,
-    counts: CountsLike,
+    network: NetworkOrRoutes | None,
+    counts: CountsLike | None = None,
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
     routing: RoutingChoice | None = None,
@@ -65,8 +64,23 @@ def recover_od(
 ) -> FlowSeries: ...
 @overload
 def recover_od(
-    network: NetworkOrRoutes,
-    counts: CountsLike,
+    network: NetworkOrRoutes | None,
+    counts: CountsLike | None = None,
+    prior: ByPair | None = None,
+    divergence: DivergenceLike = 0,
+    routing: RoutingChoice | None = None,
+    exact: bool = False,
+    total: VectorLike | None = None,
+    *,
+    target: Target = "matrix",
+    periods: Mapping[Any, float],
+    progress: Progress | None = None,
+    **options: Unpack[OdOptions],
+) -> FlowPeriods: ...
+@overload
+def recover_od(
+    network: NetworkOrRoutes | None,
+    counts: CountsLike | None = None,
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
     routing: RoutingChoice | None = None,
@@ -80,8 +94,8 @@ def recover_od(
 ) -> FlowEstimate | FlowSeries: ...
 @one_blas_thread
 def recover_od(
-    network: NetworkOrRoutes,
-    counts: CountsLike,
+    network: NetworkOrRoutes | None,
+    counts: CountsLike | None = None,
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
     routing: RoutingChoice | None = None,
@@ -89,10 +103,11 @@ def recover_od(
     total: VectorLike | None = None,
     *,
     target: Target = "matrix",
+    periods: Mapping[Any, float] | None = None,
     causal: bool = False,
     progress: Progress | None = None,
     **options: Unpack[OdOptions],
-) -> FlowEstimate | FlowSeries:
+) -> FlowEstimate | FlowSeries | FlowPeriods:
     """Estimate the flow between each origin and destination from counts.
 
     By default the counts may be noisy, in conflict or broken. They show how far they can be
@@ -102,18 +117,19 @@ def recover_od(
     Parameters
     ----------
     network
-        A networkx graph, a `Routing`, or a routing table.
+        A networkx graph, a `Routing`, or a routing table. Or, with no `counts`, a public transport
+        line: a table of `stop, boardings, alightings` in order of travel.
     counts
         A table with a `count` per row, or a Series or dict by link. A row names a link (`link`,
-        or `source, target`; `two_way` adds the way back), a turn (`source, via, target`), a
-        zone total (`origin` or `destination`), a movement (both) or a band of trip lengths
-        (`min_cost, max_cost`; in trips or shares).
-        Rows of one `group` make a screenline. `sd` gives a count's
-        noise, with 0 for exact; `lower` and `upper` give a band that it must lie in. With
-        several times, the result is a `FlowSeries`.
+        `source, target`, or `x, y, heading`; `two_way` adds the way back), a turn (`source, via,
+        target`), a zone total (`origin` or `destination`), a movement (both) or a band of trip
+        lengths (`min_cost, max_cost`; in trips or shares). Rows of one `group` make a screenline.
+        `sd` gives a count's noise, with 0 for exact; `lower` and `upper` give a band that it must
+        lie in. Repeated readings of a place are averaged.
     prior
         An earlier matrix: `origin, destination, flow`, a square table, or a Series or dict by
-        pair. Pairs that it leaves out, or sets to zero, stay zero. By default a gravity model.
+        pair. Pairs that it leaves out, or sets to zero, stay zero, unless the counts need a zone
+        that it leaves out altogether. By default a gravity model.
     divergence
         A gamma, a name, a `Divergence`, or "auto" to choose by held-out counts.
     routing
@@ -127,6 +143,9 @@ def recover_od(
         "matrix" seeks the true trips, and learns the links' costs with them. "counts" keeps the
         costs as given, so that your own model reproduces the counts as closely as their noise
         allows.
+    periods
+        The hours of each period of the day, by the name that it has in the column `period` of the
+        counts and the prior. Each gets its own matrix and routes, on link costs that all share.
     causal
         For counts over time: use only the past at each time.
     progress
@@ -136,6 +155,9 @@ def recover_od(
 
     Other Parameters
     ----------------
+    classes
+        A `VehicleClass` by name. All are estimated at once. Counts and the prior have a column
+        `class`, or a column per class; a count may be of "car+lgv", or of all vehicles.
     sizes
         For the gravity model: a size per zone, or a table of `zone, production, attraction`.
     sectors
@@ -159,13 +181,14 @@ def recover_od(
 
     Returns
     -------
-    FlowEstimate or FlowSeries
-        A series if the counts cover several times.
+    FlowEstimate, FlowSeries or FlowPeriods
+        A series if the counts cover several times, and periods with `periods`.
 
     Raises
     ------
     InputError
-        If a table is malformed, or names a link or zone that the network lacks.
+        If a table is malformed, or names a link, turn, zone or class that the network lacks; or
+        if loads are far beyond capacity and `period_hours` is not given.
     InfeasibleError
         If exact counts, bands and limits conflict. Its `rows` name them.
 
@@ -186,54 +209,30 @@ def recover_od(
         raise InputError(f"Unknown target {target!r}. Choose from {listing(get_args(Target))}.")
     if not is_auto(divergence):
         as_divergence(divergence)  # refuse a wrong one before the work is done
-    table = counts_table(counts, keep_wide=True)
+    if counts is None or network is None:
+        counts = network if counts is None else counts
+        if not is_stops(counts):
+            raise InputError(
+                "Give a network and counts, or a table of stop, boardings, alightings."
+            )
+        network = line_routing(stops_table(counts))
+    classes = class_labels(given.get("classes"), network, routing)
+    table = counts_table(counts, keep_wide=True, classes=classes, periods=periods is not None)
     if counts_access_links(table.columns if is_wide(table) else table.get("link", ())):
-        given["intrazonal"] = True
-    given |= {"routing": routing, "exact": exact, "total": total, "progress": progress}
+        given.setdefault("intrazonal", True)
+    given["routing"] = routing
     if (len(table) if is_wide(table) else table["time"].nunique() if "time" in table else 1) > 1:
-        if unused := [name for name in _SINGLE_TIME_OPTIONS if name in given]:
+        unused = [name for name in _SINGLE_TIME_OPTIONS if name in given]
+        if unused := unused + ["periods"] * (periods is not None):
             raise InputError(f"{listing(unused)} is not available for counts over time.")
         from netrecover.od.series.recover import recover_series
 
-        return recover_series(network, table, prior, divergence, causal=causal, **given)
+        given |= {"exact": exact, "total": total, "causal": causal, "progress": progress}
+        return recover_series(network, table, prior, divergence, **given)
     if causal:
         raise InputError("causal needs counts at several times.")
-    problem = _build_problem(network, counts_table(table), prior, given | {"target": target})
-    return fit_or_choose(lambda each: FlowEstimate(estimate(problem, each, progress)), divergence)
-
-
-def _build_problem(
-    network: NetworkOrRoutes, table: pd.DataFrame, prior: ByPair | None, options: dict[str, Any]
-) -> OdProblem:
-    """Parse every table, once."""
-    sizes, exact, total = options.pop("sizes", None), options.pop("exact"), options.pop("total")
-    if sizes is not None and prior is not None:
-        raise InputError("sizes make a gravity prior, so give either them or a prior.")
-    target = options.pop("target")
-    cells = {name: options.pop(name, None) for name in CellOptions.__annotations__}
-    routes, demand, trips, hours = route_inputs(network, prior, **options)
-    measurements = parse_measurements(table, routes.base, demand)
-    if exact:
-        measurements = replace(measurements, sd=np.zeros(len(measurements)))
-    if total is not None:
-        measurements = measurements.with_total(positive(total, "total"))
-    sizes = None if sizes is None else zone_sizes(sizes, demand)
-    rules = cell_rules(demand, trips, sizes, **cells)
-    graph = None if isinstance(network, Routing | pd.DataFrame) else network.copy()
-    problem = OdProblem(
-        routes, demand, measurements, trips, sizes, rules, exact, hours, (), target, graph=graph
-    )
-
-    def fitted(rest: Measurements) -> np.ndarray:
-        solved = estimate(_with_rows(problem, rest), progress=options["progress"])
-        return FlowEstimate(solved).fitted.to_numpy()
-
-    has_level = prior is not None or (measurements.kinds != "trip length").any()
-    if has_level and (in_trips := shares_to_trips(measurements, table, fitted)) is not measurements:
-        return _with_rows(replace(problem, notes=(_READ_AS_SHARES,)), in_trips)
-    return _with_rows(problem, measurements)
-
-
-def _with_rows(problem: OdProblem, rows: Measurements) -> OdProblem:
-    measurements, count_rows = merge_repeats(rows)
-    return replace(problem, measurements=measurements, count_rows=count_rows)
+    table = counts_table(table) if is_wide(table) else table
+    inputs = OdInputs(network, table, prior, given, exact, total, target, progress)
+    if periods is not None:
+        return fit_or_choose(lambda each: recover_periods(inputs, periods, each), divergence)
+    return fit_or_choose(lambda each: FlowEstimate(solve_inputs(inputs, each)), divergence)

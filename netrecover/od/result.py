@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from netrecover.aliases import Pair, VectorLike
 from netrecover.divergence import Divergence, DivergenceLike
@@ -74,21 +75,25 @@ class FlowEstimate(FlowTables, Result):
         Parameters
         ----------
         pairs
-            The `(origin, destination)` pairs to bound; all by default.
+            The `(origin, destination)` pairs to bound; all by default. With classes, a pair stands
+            for each of them, and `(origin, destination, class)` for one.
         sums
             Sums to bound instead: a dict from a name to a list of pairs, or "origins" or
             "destinations" for the zone totals.
         sds
             A noisy count may miss by this many of its sds.
         """
-        return self._of_sums(lambda rows: self._on_routes.bounds(pairs, rows, sds), sums)
+        return self._of_sums(
+            lambda rows: self._on_routes.bounds(self._unknowns(pairs), rows, sds), sums
+        )
 
     def intervals(
         self, level: float = 0.9, pairs: Iterable[Pair] | None = None, sums: Sums | None = None
     ) -> pd.DataFrame:
         """Intervals for flows or their sums: `lower, upper, estimate, sd`. See `bounds`."""
         return self._of_sums(
-            lambda rows: self._with_random_effects.intervals(level, pairs, rows), sums
+            lambda rows: self._with_random_effects.intervals(level, self._unknowns(pairs), rows),
+            sums,
         )
 
     def leave_one_out(self) -> pd.DataFrame:
@@ -118,17 +123,23 @@ class FlowEstimate(FlowTables, Result):
         picks
             How many to choose as a set, allowing for their overlap; see the column `pick`.
         """
-        routing, flows = self.routing, self.links["flow"].to_numpy()
+        routing, blocks = self.routing, max(len(self.classes), 1)
+        flows = routing.link_flows(self._trips).reshape(blocks, -1).sum(axis=0)
         if links is None:
-            chosen = np.flatnonzero((flows > 0) & self.links["count"].isna())
+            rows = self._fit.rows
+            on_one_road = rows.counted & (rows.kinds == "link")
+            counted = (on_one_road @ rows.links_touched()).reshape(blocks, -1).any(axis=0)
+            chosen = np.flatnonzero((flows > 0) & ~counted)
         else:
-            chosen = routing.find_links(*links)
+            chosen = np.unique(routing.find_links(*links) % flows.size)
         if not chosen.size:
             raise InputError("There is no link to rank: each one in use has a count.")
         if sd is None:
             sd = flows[chosen] * self.count_error
-        rows = routing.operator(picker(chosen, flows.size)).tosparse()
-        return self._with_random_effects.rank_measurements(rows, routing.links[chosen], sd, picks)
+        of_all_classes = sp.hstack([picker(chosen, flows.size)] * blocks)
+        shares, labels = routing.operator(of_all_classes).tosparse(), routing.links[chosen]
+        labels = labels.droplevel("class") if len(self.classes) else labels
+        return self._with_random_effects.rank_measurements(shares, labels, sd, picks)
 
     def _refit(self, divergence: Divergence) -> FlowEstimate:
         if self._given_recovery is None:
@@ -143,7 +154,16 @@ class FlowEstimate(FlowTables, Result):
             self._on_routes, shared=learned.patterns.root(learned.deviations, self._trips)
         )
 
+    def _unknowns(self, pairs: Iterable[Pair] | None) -> Any:  # noqa: ANN401 (as it was given)
+        """With classes, a listed pair that names none stands for each."""
+        if not len(self.classes) or not isinstance(pairs, list | tuple | pd.Index):
+            return pairs
+        names = [(name,) for name in self.classes]
+        return [(*pair, *name) for pair in pairs for name in (names if len(pair) == 2 else [()])]
+
     def _of_sums(self, tabulate: Callable[[Any], pd.DataFrame], sums: Sums | None) -> pd.DataFrame:
+        if isinstance(sums, Mapping):
+            sums = {name: self._unknowns(pairs) for name, pairs in sums.items()}
         if not isinstance(sums, str):
             return tabulate(sums)
         if sums not in ("origins", "destinations"):

@@ -17,6 +17,7 @@ from netrecover.od.validation import rmse
 from netrecover.summary import Summary
 from netrecover.verdict import Finding, Grade
 
+CHANGED_ROADS = "Roads whose cost changed most"
 _MAX_LISTED = 10
 _MAX_FLAGGED = 20
 _MAX_ROADS = 6
@@ -41,7 +42,7 @@ def summarise(od: FlowTables, fit: CountFit, findings: list[Finding]) -> Summary
     if fit.costs_learned and learned is not None and network is not None:
         flows = od.links[["flow", "prior"]].to_numpy().max(axis=1).reshape(-1, len(network.links))
         if len(roads := changed_roads(network, learned, flows.sum(axis=0))):
-            tables["Roads whose cost changed most"] = roads.head(_MAX_ROADS)
+            tables[CHANGED_ROADS] = roads.head(_MAX_ROADS)
     top = np.argsort(-solved.trips, kind="stable")[:_MAX_LISTED]
     caption = "Flows" if top.size == solved.trips.size else "Largest flows"
     tables[caption] = pd.DataFrame({"prior": od.prior.iloc[top], "flow": od.x.iloc[top]})

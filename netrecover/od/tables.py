@@ -234,7 +234,8 @@ class FlowTables:
     def validate(self, counts: CountsLike) -> pd.DataFrame:
         """The same checks of fit against other counts, which the estimate has not seen."""
         problem, fit = self._problem, self._fit
-        rows = parse_measurements(counts_table(counts), problem.routes.base, problem.demand)
+        table = counts_table(counts, classes=self.classes.tolist() or None)
+        rows = parse_measurements(table, problem.routes.base, problem.demand, problem.graph)
         flows = rows.operator(self.assignment).forward(self._trips)
         others = {
             "prior": rows.operator(fit.prior_routing).forward(problem.prior),

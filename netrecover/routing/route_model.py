@@ -6,16 +6,22 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self, TypedDict
 
-import numpy as np
-
 from netrecover.arrays import Array, Mask
-from netrecover.routing.equilibrium.routing import Equilibrium, assign
+from netrecover.routing.class_routing import ClassRouting
+from netrecover.routing.classes import Classes, class_networks
+from netrecover.routing.equilibrium.routing import (
+    AssignOptions,
+    Equilibrium,
+    assign,
+    assign_classes,
+)
 from netrecover.routing.linearization import (
     Linearization,
     MeasurementRows,
     on_fixed_routes,
     with_rerouting,
 )
+from netrecover.routing.network import Network
 from netrecover.routing.route import fixed_routing
 from netrecover.routing.routing import Routing
 
@@ -49,7 +55,7 @@ class RouteModel:
     congested: ClassVar[bool] = False
     """Whether the routes depend on the demand."""
     follows_costs: ClassVar[bool] = False
-    """Whether the routes come from the links' costs, so that `with_link_times` changes them."""
+    """Whether the routes come from the links' costs, so that `with_network` changes them."""
 
     @property
     def on_roads(self) -> bool:
@@ -80,8 +86,8 @@ class RouteModel:
         """
         return on_fixed_routes(measurements, routing)
 
-    def with_link_times(self, times: Array) -> Self:
-        """The same model with other free-flow times."""
+    def with_network(self, network: Network) -> Self:
+        """The same model on a network with other free-flow times and capacities."""
         return self
 
     def sharpened(self) -> Self:
@@ -93,19 +99,26 @@ class RouteModel:
 class FreeFlowRoutes(RouteModel):
     """Shortest or logit routes, which depend on the links' costs and not on the traffic."""
 
+    classes: Classes | None = None
+
     follows_costs: ClassVar[bool] = True
 
-    def with_link_times(self, times: Array) -> Self:
-        base = self.base
-        assert base.network is not None
-        network, theta = replace(base.network, time=times), getattr(base, "theta", None)
-        routes = fixed_routing(network, network.cost, base.pairs, theta)
-        return replace(self, base=routes)
+    def with_network(self, network: Network) -> Self:
+        if self.classes is None or not isinstance(self.base, ClassRouting):
+            return replace(self, base=self._moved(self.base, network))
+        own = class_networks(network, self.classes)
+        parts = {name: self._moved(part, own[name]) for name, part in self.base.by_class.items()}
+        return replace(self, base=ClassRouting.of(network, parts))
+
+    def _moved(self, routes: Routing, network: Network) -> Routing:
+        if self.congested:  # every assignment finds its own routes
+            return replace(routes, network=network)
+        return fixed_routing(network, network.cost, routes.pairs, getattr(routes, "theta", None))
 
 
 @dataclass(frozen=True, eq=False)
 class EquilibriumRoutes(FreeFlowRoutes):
-    """Wardrop's user equilibrium, for a demand over `period_hours`."""
+    """Wardrop's user equilibrium, of one class or several, for a demand over `period_hours`."""
 
     period_hours: float = 1.0
     gap: float | None = None
@@ -116,17 +129,12 @@ class EquilibriumRoutes(FreeFlowRoutes):
         network, pairs = self.base.network, self.base.pairs
         assert network is not None
         gap = _USUAL_GAP if self.gap is None else self.gap
-        # A rough equilibrium magnifies rounding, so it always sees the pairs in the same order.
-        order = np.lexsort(pairs.codes[::-1])
-        routes = assign(
-            network,
-            demand[order],
-            pairs[order],
-            gap=max(gap, rough) if rough else gap,
-            period_hours=self.period_hours,
-            start=start,
-        )
-        return replace(routes, pairs=pairs)
+        options: AssignOptions = {"period_hours": self.period_hours, "start": start}
+        options["gap"] = max(gap, rough) if rough else gap
+        if self.classes is None:
+            return assign(network, demand, pairs, **options)
+        pairs = pairs[: len(pairs) // len(self.classes)].droplevel("class")
+        return assign_classes(network, self.classes, demand, pairs, **options)
 
     def linearize(
         self,
@@ -135,7 +143,8 @@ class EquilibriumRoutes(FreeFlowRoutes):
         demand: Array,
         rigid: Mask | None = None,
     ) -> Linearization:
-        assert isinstance(routing, Equilibrium)
+        if not isinstance(routing, Equilibrium):
+            return on_fixed_routes(measurements, routing, demand)
         moving = measurements.on_roads if rigid is None else measurements.on_roads & ~rigid
         return with_rerouting(measurements, routing, demand, moving)
 

@@ -70,6 +70,65 @@ def test_sizes_and_a_square_table(fork, capsys):
     assert pd.read_csv("m.csv", index_col=0).loc["a"].tolist() == approx([0, 20, 60], rel=1e-3)
 
 
+def test_classes_and_periods_from_files_to_omx(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("openmatrix")
+    monkeypatch.chdir(tmp_path)
+    Path("links.csv").write_text("from,to,allowed_uses\n1,2,car\n1,3,all\n3,2,all\n")
+    Path("counts.csv").write_text(
+        "from,to,period,car,all\n1,2,AM,90,\n1,3,AM,,8\n1,2,PM,50,\n1,3,PM,,3\n"
+    )
+    Path("prior.csv").write_text("origin,destination,car,truck\n1,2,100,10\n")
+    options = "--class car --class truck:pcu=2 --periods AM=2,PM=1 --exact --links links.out.csv"
+    summary = run(
+        capsys,
+        "links.csv",
+        "counts.csv",
+        "--prior",
+        "prior.csv",
+        *options.split(),
+        "-o",
+        "flows.csv",
+        "--intervals",
+    )
+    assert summary["title"] == "Flows by period"
+    flows = pd.read_csv("flows.csv")
+    assert flows[["period", "class"]].agg(" ".join, axis=1).tolist() == [
+        "AM car",
+        "AM truck",
+        "PM car",
+        "PM truck",
+    ]
+    assert flows["flow"].tolist() == approx([90, 8, 50, 3])
+    run(
+        capsys, "links.csv", "counts.csv", "--prior", "prior.csv", *options.split(), "-o", "day.omx"
+    )
+    with pytest.importorskip("openmatrix").open_file("day.omx") as file:
+        assert sorted(np.sum(file[name]) for name in file.list_matrices()) == approx([3, 8, 50, 90])
+
+
+def test_a_line_from_one_file(tmp_path, capsys):
+    (tmp_path / "line.csv").write_text(
+        "Stop,Boardings,Alightings\nz,30,0\nm,20,10\nb,0,20\na,0,20\n"
+    )
+    run(capsys, tmp_path / "line.csv", "--exact", "-o", tmp_path / "rides.csv")
+    assert pd.read_csv(tmp_path / "rides.csv")["flow"].tolist() == approx(
+        [10, 10, 10, 10, 10, 0], abs=1e-6
+    )
+
+
+def test_turn_rules_a_named_column_and_outputs_for_sumo_and_gis(fork, capsys):
+    pyogrio = pytest.importorskip("pyogrio")
+    Path("links.csv").write_text("from,to\na,b\nb,c\nb,d\nd,c\n")
+    Path("places.csv").write_text("node,x,y\na,0,0\nb,1,0\nc,2,0\nd,2,1\n")
+    Path("bans.csv").write_text("source,via,target,penalty\na,b,c,inf\n")
+    Path("counts.csv").write_text("from,to,seen\nb,d,80\n")
+    options = "--nodes places.csv --turns bans.csv --column count=seen --period-hours 2 --exact"
+    run(capsys, *fork, *options.split(), "-o", "od.xml", "--links", "flows.gpkg")
+    assert 'begin="0" end="7200"' in Path("od.xml").read_text()
+    assert nr.read_demand("od.xml")["flow"].tolist() == approx([20, 60])
+    assert pyogrio.raw.read("flows.gpkg", columns=["flow"])[3][0] == approx([80, 0, 80, 20])
+
+
 @pytest.mark.parametrize(
     ("counts", "options", "message"),
     [
@@ -79,6 +138,8 @@ def test_sizes_and_a_square_table(fork, capsys):
         ("\x00\x01\x02", [], "counts.csv"),
         ("from,to,count\na,b,5\nb,c,9\n", ["--exact"], "conflict"),
         ("from,to,count\na,b,5\n", ["--links", "map.geojson"], "coordinates"),
+        ("from,to,class,count\na,b,bus,5\n", ["--class", "car"], "line 2: there is no class bus"),
+        ("from,to,count\na,b,5\n", ["--periods", "am"], "as in am=3,pm=2"),
         ("from,to,count\na,b,5\n", ["--forecast", "2"], "several times"),
         ("from,to,count\na,b,5\n", ["--fit", "counts.csv"], "counts.csv"),
     ],

@@ -140,7 +140,11 @@ class ErrorModel:
         sizes |= {name: VariancePrior(distrust * size) for name, size in _NOISE.items()}
         if self.measurements.on_roads[self.seen & np.isnan(self.measurements.sd)].all():
             del sizes["surveys"]
-        if not self.few and self.problem.routes.base.network is not None:
+        if (
+            not self.few
+            and self.problem.routes.base.network is not None
+            and not len(self.problem.demand.classes)
+        ):
             routes = _ROUTES_WITHOUT_DELAYS if self.problem.routes.ignores_delays else _ROUTES
             sizes["routes"] = VariancePrior(distrust * routes)
         return sizes

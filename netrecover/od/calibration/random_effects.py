@@ -79,7 +79,7 @@ def find_patterns(problem: OdProblem, prior: Array, doubt: Array) -> RandomEffec
         ends = sp.kron(np.array([[1.0, 1, 0], [1, 0, 1]]), members) / np.sqrt(2 * len(districts))
         parts["districts"] = "ends", ends
         parts["movements between districts"] = "movements", movements
-    if problem.given_prior is not None:
+    if problem.given_prior is not None and not len(problem.demand.classes):
         residuals = _gravity_residuals(
             sp.hstack(list(blocks.values()), format="csr"), prior, between
         )

@@ -9,7 +9,8 @@ import pandas as pd
 
 from netrecover.arrays import Mask
 from netrecover.columns import refuse_rows
-from netrecover.labels import listing, locate, show
+from netrecover.labels import locate, show
+from netrecover.od.demand_index import unknown_label
 
 ALL_VEHICLES = "all"
 
@@ -20,12 +21,11 @@ def classes_counted(table: pd.DataFrame, classes: pd.Index) -> Mask:
         return np.ones((len(table), max(len(classes), 1)), dtype=bool)
     codes, names = pd.factorize(table["class"])
     chosen = np.ones((len(names) + 1, len(classes)), dtype=bool)
-    known = listing(classes, 12).replace("{", "{{").replace("}", "}}")
     for code, name in enumerate(names):
         if (found := locate([name], classes))[0] < 0:
             found = locate([part.strip() for part in str(name).split("+")], classes)
         if (found < 0).any():
-            refuse_rows(table, codes == code, f"there is no class {{class}}, only {known}")
+            refuse_rows(table, codes == code, unknown_label("class", classes))
         chosen[code] = np.isin(np.arange(len(classes)), found)
     return chosen[codes]
 

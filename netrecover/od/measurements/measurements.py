@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,18 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.columns import COUNT_VALUES, refuse_rows
+from netrecover.columns.headings import orient_counts
 from netrecover.errors import InfeasibleError
 from netrecover.inverse.operators import Operator
 from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
 from netrecover.od.demand_index import DemandIndex
 from netrecover.od.measurements.by_class import ALL_VEHICLES, class_names, classes_counted
-from netrecover.od.measurements.places import find_places, given, picker
+from netrecover.od.measurements.places import find_places, given, picker, turn_ways
 from netrecover.routing.routing import Routing
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,11 +166,18 @@ class Measurements:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
 
-def parse_measurements(table: pd.DataFrame, routing: Routing, demand: DemandIndex) -> Measurements:
-    """The measurements in a standard table of counts."""
+def parse_measurements(
+    table: pd.DataFrame, routing: Routing, demand: DemandIndex, graph: nx.Graph | None = None
+) -> Measurements:
+    """The measurements in a standard table of counts. `graph` places those given by coordinates."""
     check_size("measurements", len(table), "The table of counts")
+    table = orient_counts(table, routing.link_table if graph is None else graph)
+    if "x" in table:
+        from netrecover.spatial.snapping import snap_table
+
+        table = snap_table(table, graph)
     class_rows = classes_counted(table, demand.classes)
-    places = find_places(table, routing, demand, class_rows)
+    places = find_places(table, routing, demand, class_rows, graph)
     values = table.reindex(columns=COUNT_VALUES).to_numpy(float)
     classes = as_index(class_names(class_rows, demand.classes)).to_numpy(object)
     leader, totalled = _leaders(table, values, classes)
@@ -183,11 +194,20 @@ def parse_measurements(table: pd.DataFrame, routing: Routing, demand: DemandInde
     first, rest = sums[: on_links[rows].sum()], sums[on_links[rows].sum() :]
     kinds, labels = places.kinds.copy(), list(places.labels)
     groups = np.where(given(table, "group"), table.get("group"), None)
+    distance = table.reindex(columns=["snap_distance"]).to_numpy(float)[:, 0]
+    # Snapping lists a site on a dual carriageway once for each side.
+    one_site = (np.bincount(leader, distance == distance[leader]) == 2)[leader] & (
+        np.bincount(leader) == 2
+    )[leader]
     for row in np.flatnonzero(totalled & placed):
-        kinds[leader[row]] = "screenline" if on_links[row] else places.kinds[row]
+        kinds[leader[row]] = (
+            "screenline" if on_links[row] and not one_site[row] else places.kinds[row]
+        )
         labels[leader[row]] = groups[row]
     names = [_with_class(labels[row], classes[row]) for row in rows]
-    turn_of, turns = _turns(places.links, places.exits, len(routing.links) // class_rows.shape[1])
+    turn_of, turns = turn_ways(
+        places.links, places.exits, len(routing.links) // class_rows.shape[1]
+    )
     link_rows, alone = first @ places.links, np.bincount(leader)[rows] == 1
     return Measurements(
         _unique(list(names)),
@@ -204,7 +224,7 @@ def parse_measurements(table: pd.DataFrame, routing: Routing, demand: DemandInde
         zone_totals=np.where(alone, places.zone_totals[rows], -1),
         classes=classes[rows],
         class_rows=class_rows[rows],
-        snap_distance=table.reindex(columns=["snap_distance"]).to_numpy(float)[rows, 0],
+        snap_distance=distance[rows],
         repeats=np.ones(rows.size, dtype=np.intp),
         repeat_variance=np.zeros(rows.size),
     )
@@ -252,21 +272,6 @@ def _leaders(table: pd.DataFrame, values: Array, classes: np.ndarray) -> tuple[P
     return leader, totalled
 
 
-def _turns(
-    entries: sp.csr_array, exits: sp.csr_array, per_class: int
-) -> tuple[Positions, tuple[Positions, Positions]]:
-    """Every way through each counted turn, which has several if its links have parallels."""
-    ways = [
-        (row, first, second)
-        for row in np.flatnonzero(np.diff(exits.indptr))
-        for first in entries.indices[entries.indptr[row] : entries.indptr[row + 1]]
-        for second in exits.indices[exits.indptr[row] : exits.indptr[row + 1]]
-        if first // per_class == second // per_class
-    ]
-    rows, firsts, seconds = np.array(ways, dtype=np.intp).reshape(-1, 3).T
-    return rows, (firsts, seconds)
-
-
 def _with_class(label: Hashable, name: Hashable) -> Hashable:
     if name == ALL_VEHICLES:
         return label
@@ -291,7 +296,7 @@ def _sites(
     if (network := routing.network) is not None:
         low, high = np.sort([network.tail, network.head], axis=0).astype(np.intp)
         roads = np.unique(low * len(network.nodes) + high, return_inverse=True)[1]
-        roads, times = (np.resize(values, len(routing.links)) for values in (roads, network.time))
+        roads, times = np.resize(roads, times.size), np.resize(network.time, times.size)
     site = _numbered(link_rows @ picker(roads, roads.max() + 1), labels)
     time = np.zeros(len(labels))
     time[: link_rows.shape[0]] = link_rows @ times

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,11 @@ from netrecover.arrays import Mask, Positions
 from netrecover.columns import refuse_rows
 from netrecover.labels import as_index, locate, show
 from netrecover.od.demand_index import DemandIndex, Sectors
+from netrecover.routing.class_routing import ClassRouting
 from netrecover.routing.routing import Routing
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 _TOTALS = {"src": "origin", "dst": "destination"}
 
@@ -37,10 +41,14 @@ class Places:
 
 
 def find_places(
-    table: pd.DataFrame, routing: Routing, demand: DemandIndex, class_rows: Mask
+    table: pd.DataFrame,
+    routing: Routing,
+    demand: DemandIndex,
+    class_rows: Mask,
+    graph: nx.Graph | None,
 ) -> Places:
     """Locate every row, or refuse the first that names something unknown."""
-    roads = _LinkFinder(routing.link_table[: len(routing.links) // class_rows.shape[1]])
+    roads = _LinkFinder(routing.link_table[: len(routing.links) // class_rows.shape[1]], graph)
     table = _with_named_totals(table, roads, demand.zones)
     turn, on_road = given(table, "via"), given(table, "link") | given(table, "source")
     ends = given(table, "origin"), given(table, "destination")
@@ -59,6 +67,7 @@ def find_places(
         "",
     )
     links, exits = (_of_classes(rows, class_rows) for rows in (links + entries, exits))
+    _refuse_banned_turns(table, routing, links, exits)
     if len(demand.classes):
         pairs = pairs.tocoo()
         pairs.data *= class_rows[pairs.row, demand.class_of[pairs.col]]
@@ -85,11 +94,26 @@ def picker(chosen: Positions, size: int) -> sp.csr_array:
     return sp.csr_array((np.ones(rows.size), (rows, chosen[rows])), shape=(chosen.size, size))
 
 
+def turn_ways(
+    entries: sp.csr_array, exits: sp.csr_array, per_class: int
+) -> tuple[Positions, tuple[Positions, Positions]]:
+    """Every way through each counted turn, which has several if its links have parallels."""
+    ways = [
+        (row, first, second)
+        for row in np.flatnonzero(np.diff(exits.indptr))
+        for first in entries.indices[entries.indptr[row] : entries.indptr[row + 1]]
+        for second in exits.indices[exits.indptr[row] : exits.indptr[row + 1]]
+        if first // per_class == second // per_class
+    ]
+    rows, firsts, seconds = np.array(ways, dtype=np.intp).reshape(-1, 3).T
+    return rows, (firsts, seconds)
+
+
 class _LinkFinder:
     """A routing's links, by their two ends and by their ids. Either may name several links."""
 
-    def __init__(self, table: pd.DataFrame) -> None:
-        self.size = len(table)
+    def __init__(self, table: pd.DataFrame, graph: nx.Graph | None) -> None:
+        self.size, self.graph = len(table), graph
         nothing = np.full(self.size, -1), as_index([])
         ends = zip(table["source"], table["target"], strict=True) if "source" in table else None
         end_of, self.ends = nothing if ends is None else pd.factorize(as_index(ends))
@@ -169,10 +193,44 @@ class _LinkFinder:
         refuse_rows(table, two_way & ~known, "only a link between known nodes can be two-way")
         opposite = self.ends.get_indexer(as_index([end[::-1] for end in self.ends]))
         forward = links.multiply(two_way[:, None]) @ self.by_ends.T
+        if (one_way := np.flatnonzero((forward.sum(axis=0) > 0) & (opposite < 0))).size:
+            opposite[one_way] = self._other_carriageways(self.ends[one_way])
+            refuse_rows(
+                table,
+                forward @ (opposite < 0) > 0,
+                "the count is two-way, but its link runs one way and has no clear other side. "
+                "List both sides as rows of one group",
+            )
         backward = forward @ picker(opposite, len(self.ends)) @ self.by_ends
         for row in np.flatnonzero(two_way):
             labels[row] = f"{show(labels[row])} both ways"
         return sp.csr_array((links + backward) > 0, dtype=float)
+
+    def _other_carriageways(self, ends: pd.Index) -> Positions:
+        if self.graph is None:
+            return np.full(len(ends), -1)
+        from netrecover.spatial.snapping import other_carriageway
+
+        return self.ends.get_indexer(as_index(other_carriageway(self.graph, ends)))
+
+
+def _refuse_banned_turns(
+    table: pd.DataFrame, routing: Routing, entries: sp.csr_array, exits: sp.csr_array
+) -> None:
+    """Refuse traffic counted on a turn that none of its classes may make."""
+    if not exits.nnz or routing.network is None:
+        return
+    parts = list(routing.by_class.values()) if isinstance(routing, ClassRouting) else [routing]
+    size = len(parts[0].links)
+    rows, (first, second) = turn_ways(entries, exits, size)
+    allowed = np.zeros(rows.size, dtype=bool)
+    for each, part in enumerate(parts):
+        assert part.network is not None
+        own = first // size == each
+        allowed[own] = part.network.searched.turn_arcs(first[own] % size, second[own] % size) >= 0
+    banned = (np.diff(exits.indptr) > 0) & (np.bincount(rows, allowed, len(table)) == 0)
+    counted = (table.filter(["count", "lower"]) > 0).any(axis=1).to_numpy()
+    refuse_rows(table, banned & counted, "the network bans the turn {source}->{via}->{target}")
 
 
 def _of_classes(rows: sp.csr_array, class_rows: Mask) -> sp.csr_array:

@@ -48,7 +48,7 @@ def merge_repeats(rows: Measurements) -> tuple[Measurements, CountRows]:
     precision = np.where(rows.sd > 0, rows.sd, 1.0) ** -2.0 * ~wild
     total, repeats = np.bincount(group, precision), np.bincount(group, ~wild).astype(np.intp)
     mean = np.bincount(group, precision * rows.count) / total
-    squares = np.bincount(group, ~wild * (rows.count - mean[group]) ** 2)
+    squares = np.bincount(group, ~wild * (rows.count - mean[group]) ** 2).astype(float)
     merged = replace(
         rows.take(first),
         count=mean,

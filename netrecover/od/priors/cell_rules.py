@@ -12,7 +12,7 @@ from netrecover.aliases import PairsLike
 from netrecover.arrays import Array, Mask
 from netrecover.columns import is_long_demand, standardise
 from netrecover.errors import InputError
-from netrecover.labels import listing
+from netrecover.labels import as_pandas, listing
 from netrecover.od.demand_index import ByPair, DemandIndex
 from netrecover.synonyms import DEMAND, match
 
@@ -40,7 +40,11 @@ def cell_rules(
     demand: DemandIndex, given: Array | None, sizes: Array | None, **options: Unpack[CellOptions]
 ) -> CellRules:
     """The user's rules as arrays. Pairs that no route joins keep their prior."""
-    pairs, confidence, frozen = demand.labels, options.get("confidence"), options.get("frozen")
+    pairs, confidence, frozen = (
+        demand.labels,
+        options.get("confidence"),
+        as_pandas(options.get("frozen")),
+    )
     max_change, lower, upper = options.get("max_change"), options.get("lower"), options.get("upper")
     # Of a gravity prior, only its zeros matter here.
     sizes = np.ones((2, len(demand.zones))) if sizes is None else sizes

@@ -24,7 +24,7 @@ def find_districts(routing: Routing, trips: Array) -> list[Positions]:
     costs = np.where(
         routing.routed, routing.route_sums(np.nan_to_num(routing.link_costs, posinf=0)), 0
     )
-    remoteness = np.bincount(routing.pairs.codes[0], costs, trips.size)
+    remoteness = np.bincount(routing.pairs.codes[0], costs, trips.size).astype(float)
     order = np.lexsort((_rounded(trips), -_rounded(remoteness)))
     points = _embedding(network, network.locate_zones(routing.zones)[order])
     trips, position = trips[order], np.argsort(order)
@@ -66,4 +66,4 @@ def _halves(points: Array, weights: Array) -> Positions:
 
 def _rounded(values: Array) -> Array:
     """Relative to the greatest, without the digits that depend on the order of a sum."""
-    return np.round(values / (abs(values).max() or 1.0), 9)
+    return np.round(values / float(abs(values).max() or 1.0), 9)

@@ -12,7 +12,7 @@ from netrecover.columns import standardise
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.balancing.solver import fit_margins
 from netrecover.inverse.operators import Operator
-from netrecover.labels import align, as_index, listing
+from netrecover.labels import align, as_index, as_pandas, listing
 from netrecover.od.demand_index import DemandIndex
 from netrecover.od.measurements.measurements import Measurements
 
@@ -56,13 +56,15 @@ def _gravity(demand: DemandIndex, routed: Mask, sizes: Array, decay: bool) -> Ar
     if not trips.any():
         raise InputError("The sizes leave no trips between zones that a route joins.")
     if decay and (mean := np.average(demand.lengths[routed], weights=trips[routed])) > 0:
-        trips *= _deterrence(demand, np.where(routed, demand.lengths, 0.0) / mean)
+        trips *= deterrence(demand, np.where(routed, demand.lengths, 0.0) / mean)
     if not np.isnan(sizes).any():
+        # Nobody alights at a line's first stop, or boards at its last.
+        leaving, arriving = np.array([leaving, arriving]) * (demand.trip_ends(trips) > 0)
         trips = _balanced(demand, trips, leaving, arriving * leaving.sum() / arriving.sum())
     return trips
 
 
-def _deterrence(demand: DemandIndex, lengths: Array) -> Array:
+def deterrence(demand: DemandIndex, lengths: Array) -> Array:
     """The share of trips that each pair's length leaves, for lengths relative to the mean."""
     outside = demand.is_external
     crossing = outside[demand.ends[0]] | outside[demand.ends[1]]
@@ -114,7 +116,7 @@ def _totals(demand: DemandIndex, measurements: Measurements, of_class: int) -> A
 
 def zone_sizes(sizes: VectorLike | pd.DataFrame, demand: DemandIndex) -> Array:
     """The user's productions and, in a second row, attractions."""
-    sides = [sizes, sizes]
+    sides = [sizes := as_pandas(sizes)] * 2
     if isinstance(sizes, pd.DataFrame):
         table = standardise(sizes, SIZES, "sizes")
         table = table.set_axis(as_index(table["zone"])) if "zone" in table else table
