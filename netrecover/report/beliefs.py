@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from netrecover.labels import listing, show
 from netrecover.report import charts
 from netrecover.report.canvas import clip
 from netrecover.report.tables import largest, summary_table
-from netrecover.report.view import Section, View
+from netrecover.report.view import VERDICTS, Section, View
 from netrecover.summary import format_value
 from netrecover.verdict import Finding, Grade, count
 
@@ -31,7 +31,7 @@ _FEWEST_EFFECTIVE = 30
 class BeliefsView(View):
     """What both kinds of belief share."""
 
-    verdicts: ClassVar = View.verdicts | {Grade.GOOD: "The update meets all that it was given."}
+    verdicts = VERDICTS | {Grade.GOOD: "The update meets all that it was given."}
 
     @property
     def name(self) -> str:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from netrecover.report import charts
 from netrecover.report.tables import summary_table
-from netrecover.report.view import Section, View
+from netrecover.report.view import VERDICTS, Section, View
 from netrecover.summary import format_value
 from netrecover.verdict import Finding, Grade, count, graded, percent, relative_miss
 
@@ -31,7 +31,7 @@ _MAX_EDGES_TO_TEST = 500_000
 class EnsembleView(View):
     result: Ensemble
     parts = ("nodes", "edges")
-    verdicts: ClassVar = View.verdicts | {Grade.GOOD: "The null model keeps what it should."}
+    verdicts = VERDICTS | {Grade.GOOD: "The null model keeps what it should."}
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -81,7 +81,9 @@ def matrix_charts(
     """The matrix, its change, and its cells and row totals against the prior's."""
     zones, used = cells.index.levels[0], ((prior != 0) | (cells != 0)).to_numpy()
     axes, before = ("Prior", "Estimate"), pd.Series(trip_ends(prior, 0), zones)
-    totals = scatter(f"{sides[0]} totals against the prior's", before, trip_ends(cells, 0), axes)
+    totals = scatter(
+        f"Totals by {sides[0].lower()} against the prior's", before, trip_ends(cells, 0), axes
+    )
     return [
         heat_map("The estimate", cells, sides=sides),
         heat_map("Change from the prior", cells - prior.to_numpy(), signed=True, sides=sides),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from netrecover.mpd.model.linear import WEAK_F
 from netrecover.report import charts
 from netrecover.report.canvas import clip
 from netrecover.report.tables import DataTable, largest, summary_table
-from netrecover.report.view import Section, View, p_value
+from netrecover.report.view import VERDICTS, Section, View, p_value
 from netrecover.verdict import Finding, Grade, blemish, count, graded, percent
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _MAX_PATHS = 6
 class ModelView(View):
     """What a fit and a combination share."""
 
-    verdicts: ClassVar = {
+    verdicts = VERDICTS | {
         Grade.GOOD: "The checks find nothing against this model.",
         Grade.DOUBTFUL: "Use these estimates with care.",
         Grade.POOR: "Do not rely on these estimates as they stand.",

@@ -17,7 +17,7 @@ from netrecover.report.maps import Style, Theme, plain_theme
 from netrecover.report.pair_tables import pairs_table, zones_table
 from netrecover.report.roads import Roads
 from netrecover.report.tables import DataTable, Places, largest
-from netrecover.report.view import Section, View, map_section
+from netrecover.report.view import VERDICTS, Section, View, map_section
 from netrecover.routing.equilibrium.routing import ClassEquilibrium, Equilibrium
 from netrecover.routing.loading import Loading
 from netrecover.routing.routing import Routing
@@ -38,7 +38,7 @@ _DELAY_KEY = (
 
 class RoutingView(View):
     parts: ClassVar[tuple[str, ...]] = ("map", "links", "costs")
-    verdicts: ClassVar = {
+    verdicts = VERDICTS | {
         Grade.GOOD: "The routes pass the checks below.",
         Grade.DOUBTFUL: "Check the network before you use these routes.",
         Grade.POOR: "Do not rely on these routes as they stand.",

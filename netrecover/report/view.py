@@ -14,6 +14,12 @@ from netrecover.report.tables import DataTable, summary_table
 from netrecover.summary import Result, Summary
 from netrecover.verdict import Finding, Grade
 
+VERDICTS = {
+    Grade.GOOD: "The result passes the checks below.",
+    Grade.DOUBTFUL: "Use this result with care.",
+    Grade.POOR: "Do not rely on this result as it stands.",
+}
+
 
 @dataclass(frozen=True)
 class Section:
@@ -42,11 +48,7 @@ class View:
     """
 
     parts: ClassVar[tuple[str, ...]] = ()
-    verdicts: ClassVar[dict[Grade, str]] = {
-        Grade.GOOD: "The result passes the checks below.",
-        Grade.DOUBTFUL: "Use this result with care.",
-        Grade.POOR: "Do not rely on this result as it stands.",
-    }
+    verdicts = VERDICTS
 
     def __init__(self, result: Result) -> None:
         self.result: Any = result  # Each subclass narrows the type.

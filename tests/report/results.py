@@ -132,6 +132,31 @@ def balanced(name):
     return nr.balance(prior, [12, 9, 11], [9, 12, 11])
 
 
+def raked(name):
+    index = pd.MultiIndex.from_product(
+        [[name, "b", "c"], ["young", "old"], ["m", "f"]], names=[name, "age", "sex"]
+    )
+    rng = np.random.default_rng(0)
+    prior = pd.Series(rng.uniform(20, 90, 12), index)
+    truth = prior * rng.lognormal(0.1, 0.2, 12)
+    return nr.balance(prior, margins=[truth.groupby(level=axes).sum() for axes in ([0, 1], [1, 2])])
+
+
+def survey(name):
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame(
+        {"age": rng.choice([name, "old"], 200), "sex": rng.choice(["m", "f"], 200)}
+    )
+    ages, sexes = pd.Series({name: 700, "old": 300}), pd.Series({"m": 480, "f": 520})
+    return nr.balance(people, margins=[ages.rename_axis("age"), sexes.rename_axis("sex")])
+
+
+def transitions(name, steps=8):
+    matrix = np.array([[0.8, 0.15, 0.05], [0.05, 0.7, 0.25], [0.1, 0.02, 0.88]])
+    shares = [np.linalg.matrix_power(matrix, step)[0] for step in range(steps)]
+    return nr.recover_transitions(pd.DataFrame(shares, range(2000, 2000 + steps), [name, "b", "c"]))
+
+
 def routing(name):
     return nr.route(wheel(name))
 
@@ -211,7 +236,7 @@ def comparison_of_models(name):
 
 KINDS = [
     *(flows, flows_without_a_network, series, forecast),
-    *(recovery, balanced, routing, equilibrium_by_class, paths),
+    *(recovery, balanced, raked, survey, transitions, routing, equilibrium_by_class, paths),
     *(model, combination, hypothesis, confidence_set, dirichlet, discrete),
     *(ensemble, ensemble_test, comparison, comparison_of_models),
 ]

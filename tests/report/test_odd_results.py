@@ -76,6 +76,18 @@ CASES = {
         "summed in blocks",
     ),
     "empty table": (lambda: nr.balance(np.ones((2, 2)), [0, 0], [0, 0]), "zero now"),
+    "negative cells": (lambda: nr.balance([[5, -2], [-1, 4]], [4, 2], [5, 1]), "totals are met"),
+    "margins alone": (
+        lambda: nr.balance(None, margins=[pd.Series([3, 1]).rename_axis(axis) for axis in "ab"]),
+        "No prior was given",
+    ),
+    "one axis": (
+        lambda: nr.balance(
+            pd.Series([1, 2, 3]).rename_axis("a"), margins=[pd.Series([4]).rename_axis("a")]
+        ),
+        "Each point is a cell",
+    ),
+    "too few steps": (lambda: results.transitions("a", 2), "do not identify"),
     "least squares": (lambda: nr.fit_mpd("y ~ w", results.sample()), "exactly identified"),
     "exact combination": (lambda: nr.combine_mpd("y ~ w", results.sample()), "exactly identified"),
     "nothing to test": (lambda: nr.fit_mpd("y ~ w", results.sample()).overid, "nothing to test"),

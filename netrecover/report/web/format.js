@@ -15,8 +15,8 @@ function spell(value, options) {
 export function formatNumber(value, decimals = null) {
   if (Number.isNaN(value)) return ""
   const size = Math.abs(value)
-  if (size === 0) return "0"
   if (decimals !== null && size < 10 ** -(decimals + 2)) return (0).toFixed(decimals)
+  if (size === 0) return "0"
   if (size < 1e-4 || (size >= 1e15 && size < Infinity)) {
     return Number(value.toPrecision(5)).toExponential()
   }
