@@ -7,8 +7,8 @@ from functools import cached_property
 
 import pandas as pd
 
-from netrecover.inverse.balancing.balance import BalancedTable
 from netrecover.inverse.balancing.raked import RakedTable
+from netrecover.inverse.balancing.two_way import BalancedTable
 from netrecover.labels import listing, show
 from netrecover.report import charts, matrices
 from netrecover.report.recoveries import UnknownsView, measurement_findings

@@ -61,9 +61,6 @@ class RoutingView(View):
     def equilibrium(self) -> Equilibrium | ClassEquilibrium | None:
         return self.routing if isinstance(self.routing, Equilibrium | ClassEquilibrium) else None
 
-    def summary_tables(self) -> list[DataTable]:
-        return []
-
     @cached_property
     def load(self) -> pd.Series:
         """Each link's flow or, without a demand, the number of pairs whose routes use it."""
@@ -167,15 +164,29 @@ class LoadingView(RoutingView):
         return self.result.trips
 
     @property
-    def chosen(self) -> tuple[str, ...]:
-        return getattr(self.result, "selected_links", ())
+    def over_time(self) -> bool:
+        return self.result.flows is not None and "time" in self.result.flows
+
+    def summary_tables(self) -> list[DataTable]:
+        """Those of a series give its peaks, which the sections lack."""
+        return (
+            super().summary_tables()
+            if self.over_time
+            else RoutingView(self.routing).summary_tables()
+        )
+
+    def findings(self) -> Iterator[Finding]:
+        yield from super().findings()
+        if self.over_time:
+            text = "The demand is a series. Flows here are its means; the summary has its peaks."
+            yield Finding(Grade.NOTE, text)
 
     def themes(self) -> list[Theme]:
         if self.result.selected is None:
             return super().themes()
         chosen = np.zeros(len(self.routing.links))
-        chosen[self.routing.find_links(*self.chosen)] = 1
-        key = [Style("", PALE), Style(listing(self.chosen), RED, "triangle")]
+        chosen[self.routing.find_links(*self.result.selected_links)] = 1
+        key = [Style("", PALE), Style(listing(self.result.selected_links), RED, "triangle")]
         name, sizes = str(self.load.name), self.roads.by_frame(self.load)
         styles = self.roads.by_frame(chosen) > 0
         return [Theme("Selected links", key, styles, name, sizes), *super().themes()]
@@ -183,7 +194,7 @@ class LoadingView(RoutingView):
     def selected(self) -> Section | None:
         if (selected := self.result.selected) is None:
             return None
-        pairs, links = self.routing.pairs, listing(self.chosen)
+        pairs, links = self.routing.pairs, listing(self.result.selected_links)
         frame = selected.set_index(list(pairs.names))
         places = Places(table="pairs", rows=pairs.get_indexer(frame.index))
         frame = frame.rename(columns=str.title).rename_axis(index=str.title)

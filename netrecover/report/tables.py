@@ -19,6 +19,7 @@ from netrecover.summary import format_value, table_html
 MAX_ROWS = 200_000
 MAX_SELECT_LINK_ENTRIES = 400_000
 _ROWS_WITHOUT_SCRIPT = 25
+_ID_COLUMNS = ("source", "target", "key", "link", "origin", "destination")
 _USUAL_NAMES = {
     "std_error": "Standard error",
     "score_se": "Score's standard error",
@@ -185,6 +186,8 @@ def summary_table(caption: str, frame: pd.DataFrame, key: str = "", level: str =
 
     `level` is that of the interval in its columns `lower` and `upper`.
     """
+    if ids := [name for name in frame if name in _ID_COLUMNS and frame.index.name is None]:
+        frame = frame.set_index(ids, append=not isinstance(frame.index, pd.RangeIndex))
     if level:
         frame = frame.rename(columns={end: f"{level} {end}" for end in ("lower", "upper")})
     headed = frame.rename(columns=heading).rename_axis(index=list(map(heading, frame.index.names)))
