@@ -206,6 +206,11 @@ def read_counts(
         return _long_counts(tntp.read_flows(file), zero_is_missing, classes)
     if is_layer(file):
         points = choose_columns(read_points(file, "counts"), options.get("columns"), COUNTS)
+        if not is_long_counts(points.columns, classes):
+            raise InputError(
+                f"{file} has no field of counts among {listing(points.columns[:-2], 30)}. Name it "
+                "with --column count=HEADING, or columns= in Python."
+            )
         return _long_counts(points, zero_is_missing, classes)
     table = open_table(
         file / "measurement.csv" if file.is_dir() else file,

@@ -21,11 +21,11 @@ _SAME_PLACE = 1.0  # metres
 _NO_ACCESS = "motorway|freeway|expressway"
 
 
-def connect_zones(graph: nx.Graph, zones: pd.DataFrame) -> None:
+def connect_zones(graph: nx.Graph, zones: pd.DataFrame, may_be_drawn: bool = True) -> None:
     """Add the zones of a table `zone, x, y` to a graph, in place.
 
-    A zone that lies on a node has its connectors drawn already, and that node becomes its
-    centroid. Any other gets a centroid of its own, joined to the nearest one or two nodes.
+    Where most zones lie on nodes, their connectors are drawn already, and those nodes become
+    their centroids. Any other zone gets a centroid, joined to the nearest one or two nodes.
     """
     source, crs = zones.attrs["source"], read_crs(zones.attrs.get("crs"))
     roads = RoadIndex(graph, crs if crs and crs.is_geographic else None)
@@ -39,6 +39,7 @@ def connect_zones(graph: nx.Graph, zones: pd.DataFrame) -> None:
             f"The zones of {source} lie far from the network. Check their coordinates."
         )
     drawn = gaps <= _SAME_PLACE * roads.metre
+    drawn &= may_be_drawn and drawn.mean() > 0.5
     shared = drawn & pd.Series(nearest).where(drawn).duplicated().to_numpy()
     refuse_rows(zones, shared, "the zone {zone} lies on the same node as another")
     ids = zones["zone"].tolist()
@@ -98,4 +99,4 @@ def connect_lone_zones(graph: nx.Graph, source: str) -> None:
     zones.attrs["source"] = source
     if len(zones) and zones.notna().all(axis=None):
         graph.remove_nodes_from(lone)
-        connect_zones(graph, zones)
+        connect_zones(graph, zones, may_be_drawn=False)

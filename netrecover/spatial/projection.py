@@ -43,7 +43,8 @@ def transform(points: Array, source: CRS | None, target: CRS | None) -> Array:
     import pyproj
 
     transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
-    return np.column_stack(transformer.transform(*points.T.tolist()))
+    # pyproj takes an array of one number for a scalar, which numpy deprecates.
+    return np.column_stack(transformer.transform(*(points.T if len(points) > 1 else points[0])))
 
 
 def local_plane(points: Array, crs: CRS | None) -> CRS | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.errors import InputError, require
 from netrecover.labels import as_index, show
-from netrecover.spatial.lines import link_line
+from netrecover.spatial.lines import line_points, node_point
 from netrecover.spatial.projection import local_plane, read_crs, transform
 
 if TYPE_CHECKING:
@@ -47,6 +47,29 @@ def angle_between(first: Array | float, second: Array | float) -> Array:
     return np.abs((np.subtract(first, second) + 180) % 360 - 180)
 
 
+def _lines(graph: nx.Graph, edges: list[tuple[Hashable, Hashable, dict[str, Any]]]) -> np.ndarray:
+    """`link_line` for all edges at once, as shapely lines, with None for no coordinates."""
+    import shapely
+
+    given = [data.get("geometry") for *_, data in edges]
+    texts = np.array([x if isinstance(x, str) else None for x in given], dtype=object)
+    lines = shapely.from_wkt(texts, on_invalid="ignore")
+    for row in np.flatnonzero(shapely.get_type_id(lines) != shapely.GeometryType.LINESTRING):
+        points = [] if given[row] is None else line_points(given[row])
+        lines[row] = shapely.LineString(points) if len(points) > 1 else None
+    lines[shapely.is_empty(lines)] = None
+    places = {node: node_point(data) for node, data in graph.nodes(data=True)}
+    ends = np.array([places[tail] + places[head] for tail, head, _ in edges]).reshape(-1, 2, 2)
+    straight = shapely.is_missing(lines) & np.isfinite(ends).all(axis=(1, 2))
+    lines[straight] = shapely.linestrings(ends[straight])
+    points, owner = shapely.get_coordinates(lines, return_index=True)
+    rows, first, sizes = np.unique(owner, return_index=True, return_counts=True)
+    tips = points[np.column_stack([first, first + sizes - 1])]
+    onward, back = (np.hypot(*(x - ends[rows]).T).sum(axis=0) for x in (tips, tips[:, ::-1]))
+    lines[rows[back < onward]] = shapely.reverse(lines[rows[back < onward]])
+    return lines
+
+
 class RoadIndex:
     """The links that have coordinates, but for zones' connectors.
 
@@ -65,27 +88,23 @@ class RoadIndex:
         self._shapely = shapely = require(
             "shapely", "gis", "Placing counts or zones by coordinates"
         )
-        self.graph = graph.to_directed(as_view=True)
+        self.graph = graph if graph.is_directed() else graph.to_directed(as_view=True)
         centroids = {
             node
             for node, data in graph.nodes(data=True)
             if data.get("zone") and not data.get("through", True)
         }
         edges = [edge for edge in self.graph.edges(data=True) if centroids.isdisjoint(edge[:2])]
-        courses = [link_line(graph, *edge) for edge in edges]
+        lines = _lines(graph, edges)
         self.edges: list[tuple[Hashable, Hashable, dict[str, Any]]]
-        self.edges = [edge for edge, course in zip(edges, courses, strict=True) if course]
+        self.edges = list(compress(edges, drawn := ~shapely.is_missing(lines)))
         if not self.edges:
             raise InputError("The network has no coordinates, so nothing can be placed on it.")
-        sizes = np.array([len(course) for course in courses if course])
-        points = np.array([point for course in courses if course for point in course])
         self.crs = read_crs(graph.graph.get("crs")) or default_crs
-        self.plane = local_plane(points, self.crs)
-        self.lines = shapely.linestrings(
-            transform(points, self.crs, self.plane), indices=np.arange(len(sizes)).repeat(sizes)
-        )
+        self.plane = local_plane(shapely.get_coordinates(lines), self.crs)
+        self.lines = shapely.transform(lines[drawn], lambda xy: transform(xy, self.crs, self.plane))
         self.lengths = shapely.length(self.lines)
-        self.is_schematic = bool(np.mean(sizes > 2) < 0.1)
+        self.is_schematic = bool(np.mean(shapely.get_num_points(self.lines) > 2) < 0.1)
         self.metre = 1.0 if self.crs else min(1.0, float(np.median(self.lengths)) / _USUAL_LINK)
         self._tree = shapely.STRtree(self.lines)
 
@@ -136,10 +155,15 @@ class RoadIndex:
         nodes = as_index(self.graph)
         tail, head = (nodes.get_indexer(as_index(e[:2][end] for e in self.edges)) for end in (0, 1))
         # The nth link from one node to another pairs with the nth link back.
-        nth = pd.DataFrame({"tail": tail, "head": head}).groupby(["tail", "head"]).cumcount()
-        ends = np.minimum(tail, head), np.maximum(tail, head), nth
-        road, roads = pd.MultiIndex.from_arrays(ends).factorize()
-        ends_of_roads = np.concatenate([roads.get_level_values(level) for level in (0, 1)])
+        nth = (
+            pd.DataFrame({"tail": tail, "head": head})
+            .groupby(["tail", "head"])
+            .cumcount()
+            .to_numpy()
+        )
+        pair = pd.factorize(np.minimum(tail, head) * len(nodes) + np.maximum(tail, head))[0]
+        _, roads, road = np.unique(nth * len(pair) + pair, return_index=True, return_inverse=True)
+        ends_of_roads = np.concatenate([tail[roads], head[roads]])
         # Traffic neither joins nor leaves at a node of two roads and no connector.
         plain = np.bincount(ends_of_roads, minlength=len(nodes)) == 2
         linked = np.bincount(np.concatenate([tail, head]), minlength=len(nodes))

@@ -29,6 +29,8 @@ OnDoubt: TypeAlias = Literal["refuse", "drop", "nearest"]
 _REACH = 50.0  # how far from its link a site may lie
 _SLACK = 5.0  # coordinates are rarely better than this
 _RIVAL_RATIO = 1.5  # a second road within this multiple of the distance is a rival
+_RIVAL_ODDS = 100.0  # so is one that is not this much less likely, given the sites' scatter
+_MAX_SCATTER = 20.0  # more than this comes from straightened roads, and is not Gaussian
 _MAX_ANGLE = 60.0  # a compass point is right to 45 degrees, and roads bend
 _MIN_SITES = 10  # to learn anything from the sites as a whole
 _LABELS = ["site", "road"]
@@ -156,7 +158,11 @@ def _match_sites(
         stray = min(10 * float(np.median(gaps / np.maximum(roads.lengths[nearest], 1e-9))), 0.5)
         if np.median(gaps) > 2 * _SLACK * roads.metre:
             reach = np.maximum(2 * reach, stray * roads.lengths)
-    nearby = roads.nearby(points, _RIVAL_RATIO * reach + _SLACK * roads.metre)
+    scatter = 0.0
+    if len(points) >= _MIN_SITES:  # the median of |N(0, 1)| is 0.674
+        scatter = min(float(np.median(gaps)) / 0.674, _MAX_SCATTER * roads.metre)
+    margin = scatter * np.sqrt(2 * np.log(_RIVAL_ODDS))
+    nearby = roads.nearby(points, _RIVAL_RATIO * reach + _SLACK * roads.metre + margin)
     labels = _shared_labels(roads, sites, nearest)
     matches = []
     for site, (heading, two_way) in enumerate(zip(sites["heading"], sites["two_way"], strict=True)):
@@ -165,7 +171,7 @@ def _match_sites(
             same = (of_link[near.link] == of_site[site]) & (near.distance <= reach[near.link])
             near = near.select(same) if same.any() else near
         if (in_reach := near.distance <= reach[near.link]).any():
-            matches.append(_match(roads, near, in_reach, heading, two_way))
+            matches.append(_match(roads, near, in_reach, heading, two_way, margin))
         else:
             name, gap = roads.name(nearest[site]), _length(roads, gaps[site])
             matches.append(Match(doubt=f"the nearest link, {name}, is {gap} away"))
@@ -215,8 +221,10 @@ def _spelling(value: object, missing: str | None = None) -> str | None:
     return "".join(str(value).casefold().split()).removesuffix(".0") or missing
 
 
-def _match(roads: RoadIndex, near: Nearby, in_reach: Mask, heading: float, two_way: bool) -> Match:
-    """Choose among the links near one site."""
+def _match(
+    roads: RoadIndex, near: Nearby, in_reach: Mask, heading: float, two_way: bool, margin: float
+) -> Match:
+    """Choose among the links near one site. `margin` is the distance that scatter can explain."""
     angles = angle_between(near.bearing, heading)
     if two_way:
         angles = np.minimum(angles, 180 - angles)
@@ -232,9 +240,10 @@ def _match(roads: RoadIndex, near: Nearby, in_reach: Mask, heading: float, two_w
         other = roads.opposite(link, near.share[best])
         back = [] if other is None else [other]
 
-    others = ~np.isin(roads.stretch[near.link], roads.stretch[[link, *back]])
+    others = (roads.stretch[near.link, None] != roads.stretch[[link, *back]]).all(axis=1)
     slack = _SLACK * roads.metre
-    rivals = others & fits & (near.distance <= _RIVAL_RATIO * distance + slack)
+    close = max(_RIVAL_RATIO * distance + slack, np.hypot(distance, margin))
+    rivals = others & fits & (near.distance <= close)
     # A site may lie on a cross street, near a junction. One that is much nearer is its real road.
     rivals |= others & (distance > _RIVAL_RATIO * near.distance + 3 * slack)
     parallel = max(roads.graph.number_of_edges(*ends) for ends in ((tail, head), (head, tail))) > 1

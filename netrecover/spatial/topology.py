@@ -40,7 +40,7 @@ def cut_at_junctions(lines: np.ndarray, tolerance: float) -> Pieces:
 
     Lines that merely cross stay apart, as a bridge does from the road below it.
     """
-    parts, line = shapely.get_parts(shapely.line_merge(lines, directed=True), return_index=True)
+    parts, line = shapely.get_parts(lines, return_index=True)
     parts = _with_side_roads(parts, tolerance)
     points, part = shapely.get_coordinates(parts, return_index=True)
     last = np.append(part[1:] != part[:-1], True)
@@ -70,13 +70,14 @@ def cut_at_junctions(lines: np.ndarray, tolerance: float) -> Pieces:
 
 def _with_side_roads(lines: np.ndarray, tolerance: float) -> np.ndarray:
     """The lines, with a vertex added wherever a dead end touches one between two vertices."""
-    ends = np.concatenate([shapely.get_point(lines, place) for place in (0, -1)])
-    places = shapely.get_coordinates(ends)
+    stops = shapely.get_num_coordinates(lines).cumsum()
+    places = shapely.get_coordinates(lines)[np.concatenate([[0], stops[:-1], stops - 1])]
     alone = np.flatnonzero(KDTree(places).query(places, k=[2])[0][:, 0] > tolerance)
-    end, touched = shapely.STRtree(lines).query(ends[alone], "dwithin", tolerance)
+    ends = shapely.points(places[alone])
+    end, touched = shapely.STRtree(lines).query(ends, "dwithin", tolerance)
     lines = lines.copy()
-    for place, other in zip(alone[end], touched, strict=True):
-        if other != place % len(lines):
+    for place, other in zip(end, touched, strict=True):
+        if other != alone[place] % len(lines):
             lines[other] = shapely.snap(lines[other], ends[place], tolerance)
     return lines
 

@@ -79,6 +79,26 @@ def test_ids_are_used_where_there_are_some_and_the_unit_of_length_is_found():
     assert sorted(graph.edges) == [(7, 8), (8, 9)]
 
 
+def test_names_of_cross_streets_are_not_taken_for_nodes():
+    streets = [[(0, y), (300, y)] for y in (0, 200, 400)] + [[(0, 0), (0, 200), (0, 400)]]
+    lines = layer(streets, FROM=["Elm"] * 3 + ["1st"], TO=["Oak"] * 3 + ["3rd"])
+    with pytest.raises(nr.InputError, match="'FROM' and 'TO' are not node ids"):
+        nr.read_network(lines)
+    assert len(nr.read_network(lines, columns={"ignore": ["FROM", "TO"]})) == 6
+
+
+def test_zones_bar_through_routes_only_at_drawn_centroids():
+    places = {"a": (0, 0), "b": (1000, 0), "c": (2000, 1000), "d": (0, 900), "e": (1900, 0)}
+
+    def barred(names):
+        zones = layer([places[name] for name in names], shapely.Point, zone=list(names))
+        graph = nr.read_network(layer(BEND), zones=zones)
+        return {node for node, through in graph.nodes(data="through") if not through}
+
+    assert barred("ac") == {1, 3}
+    assert barred("bde") == {"b", "d", "e"}
+
+
 def test_nodes_and_zones_come_from_the_layers_of_those_names(tmp_path):
     file = tmp_path / "model.gpkg"
     layer(BEND, speed_kph=[60, 60]).to_file(file, layer="roads")

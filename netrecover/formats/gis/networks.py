@@ -11,12 +11,14 @@ from scipy.spatial import KDTree
 
 from netrecover.arrays import Array, Positions
 from netrecover.columns import choose_columns, refuse_rows, remark
-from netrecover.columns.choices import Columns
+from netrecover.columns.choices import Columns, current_record
 from netrecover.columns.directions import direction_column
+from netrecover.columns.frames import named
 from netrecover.columns.link_header import LinkHeader
 from netrecover.columns.link_times import Units
 from netrecover.columns.links import LINK_ROLES, directed_links, has_standard_links
 from netrecover.columns.units import METRES
+from netrecover.errors import InputError
 from netrecover.formats.cells import as_ids
 from netrecover.formats.gis.layers import Layer
 from netrecover.formats.nodes import with_nodes
@@ -35,32 +37,24 @@ _ADDITIVE = ["weight", "length", "toll"]
 def layer_network(layer: Layer, nodes: pd.DataFrame | None, columns: Columns | None) -> nx.Graph:
     """The graph of a layer. `nodes` is a standard table, with `x` and `y` in the layer's system."""
     fields, shapes, crs = layer
-    fields = choose_columns(fields, columns, LINK_ROLES)
-    nodes = None if nodes is None else nodes.set_index("node").rename_axis(None)
-    source = fields.attrs["source"]
+    source, fields = fields.attrs["source"], choose_columns(fields, columns, LINK_ROLES)
     fields = fields.drop(columns=[x for x in fields if match([x], {"geometry": ("wkt",)})])
-    header = LinkHeader.of(list(fields.columns), source)
-    has_ids = {"source", "target"} <= header.roles.keys()
+    roles = LinkHeader.of(list(fields.columns), source).roles
+    ends = [
+        fields.columns[min(roles[end].values())] for end in ("source", "target") if end in roles
+    ]
     drawn = (shapely.get_dimensions(shapes) == 1) & ~shapely.is_empty(shapes)
-    if not (has_ids and drawn.any()):
+    if len(ends) < 2 or not drawn.any():
         refuse_rows(fields, ~drawn, "a link must be a line, and this feature is not")
-    shapes = np.where(drawn, shapes, np.array(None))
+    shapes = shapely.line_merge(np.where(drawn, shapes, np.array(None)), directed=True)
     plane = local_plane(shapely.get_coordinates(shapes), crs)
     flat = shapely.transform(shapes, lambda points: transform(points, crs, plane))
-    lengths, units = shapely.length(flat), Units()
-    if "length" not in header.roles or fields.iloc[
-        :, [*header.roles["length"].values()]
-    ].isna().all(axis=None):
-        fields = fields.drop(columns=fields.columns[[*header.roles.get("length", {}).values()]])
-        fields["length (km)" if crs else "length"] = lengths / (1000 if crs else 1)
-        remark(source, "lengths measured along the lines")
-    elif crs:
-        units = Units(
-            length=_length_unit(fields.iloc[:, min(header.roles["length"].values())], lengths)
-        )
+    lengths, own = shapely.length(flat), list(fields.columns)
+    stated = fields.columns[list(roles.get("length", {}).values())]
+    fields, units = _with_lengths(fields, stated, lengths, in_metres=crs is not None)
+    nodes = None if nodes is None else nodes.set_index("node").rename_axis(None)
 
-    if has_ids:
-        ends = [fields.columns[header.roles[end][0]] for end in ("source", "target")]
+    if len(ends) == 2:
         for name, ids in zip(ends, as_ids([fields[name] for name in ends]), strict=True):
             fields[name] = ids.array
         links = _links(fields, units, two_way=False)
@@ -68,32 +62,44 @@ def layer_network(layer: Layer, nodes: pd.DataFrame | None, columns: Columns | N
     else:
         tolerance = _TOLERANCE if crs else min(_TOLERANCE, float(np.median(lengths)) / 200)
         pieces = cut_at_junctions(flat, tolerance)
-        given = (
-            None
-            if nodes is None
-            else transform(nodes.reindex(columns=["x", "y"]).to_numpy(float), crs, plane)
-        )
-        nodes, ids = _named_nodes(
-            transform(pieces.places, plane, crs),
-            nodes,
-            _nearest(pieces.places, given, 2 * tolerance),
-        )
+        found = np.full(len(pieces.places), -1)
+        if nodes is not None and "x" in nodes:
+            given = transform(nodes[["x", "y"]].to_numpy(float), crs, plane)
+            found = _nearest(pieces.places, given, 2 * tolerance)
+        nodes, ids = _named_nodes(transform(pieces.places, plane, crs), nodes, found)
         fields = fields.iloc[pieces.line].assign(source=ids[pieces.tail], target=ids[pieces.head])
         links = _shared_out(_links(fields, units, two_way=True), pieces)
         shapes = shapely.transform(pieces.shapes, lambda points: transform(points, plane, crs))
-        remark(source, f"{len(ids):,} nodes where the lines meet")
+        remark(source, f"{len(pieces.places):,} nodes where the lines meet")
+    if read := current_record().inputs.get(source):  # The columns added here are not the user's.
+        added = {*fields.columns, "geometry", "directed"} - {*own}
+        read.roles = {role: heading for role, heading in read.roles.items() if heading not in added}
 
     rows = links["geometry"].to_numpy(int)
     if "link" not in links and links.duplicated(["source", "target"]).any():
         links["link"] = [f"line {row + 1}" for row in rows]  # to tell parallel links apart
     digits = 7 if crs and crs.is_geographic else 3 if crs else -1
-    links["geometry"] = shapely.to_wkt(shapely.line_merge(shapes, directed=True), digits)[rows]
-    nodes = nodes.reset_index(names="node")
-    nodes.attrs["source"] = source
-    graph = with_nodes(links, nodes)
+    links["geometry"] = shapely.to_wkt(shapes, digits)[rows]
+    graph = with_nodes(links, named(nodes.reset_index(names="node"), source))
     if crs:
         graph.graph |= {"crs": crs.to_string(), "coordinate_unit": coordinate_unit(crs)}
     return graph
+
+
+def _with_lengths(
+    fields: pd.DataFrame, stated: pd.Index, measured: Array, in_metres: bool
+) -> tuple[pd.DataFrame, Units]:
+    """The fields with a length for every line, and its unit if the lines show it."""
+    if fields[stated].isna().all(axis=None):
+        remark(fields.attrs["source"], "lengths measured along the lines")
+        column = {"length_km": measured / 1000} if in_metres else {"length": measured}
+        return fields.drop(columns=stated).assign(**column), Units()
+    unit = _length_unit(fields[stated[0]], measured) if in_metres else None
+    if unit and len(stated) == 1:
+        fields[stated[0]] = fields[stated[0]].mask(
+            fields[stated[0]].isna(), measured / METRES[unit]
+        )
+    return fields, Units(length=unit)
 
 
 def _length_unit(stated: pd.Series, metres: Array) -> str | None:
@@ -146,10 +152,8 @@ def _shared_out(links: pd.DataFrame, pieces: Pieces) -> pd.DataFrame:
     return links
 
 
-def _nearest(points: Array, given: Array | None, reach: float) -> Positions:
+def _nearest(points: Array, given: Array, reach: float) -> Positions:
     """For each point, the given one that lies on it, or -1. None is taken twice."""
-    if given is None:
-        return np.full(len(points), -1)
     placed = np.flatnonzero(np.isfinite(given).all(axis=1))
     gaps, nearest = KDTree(points).query(given[placed])
     order = np.argsort(-gaps)
@@ -184,6 +188,13 @@ def _nodes_at_ends(
     table = pd.DataFrame(places, columns=["x", "y"]).assign(node=ids).value_counts(sort=False)
     table = table.sort_values(ascending=False, kind="stable").reset_index()
     found = table.drop_duplicates("node").set_index("node")[["x", "y"]].rename_axis(None)
+    first_gap, last_gap = np.split(np.hypot(*(found.loc[ids].to_numpy() - places).T), 2)
+    if np.mean(np.minimum(first_gap, last_gap) > shapely.length(shapes[rows]) / 2) > 0.2:
+        raise InputError(
+            f"{ends.attrs['source']}: '{ends.columns[0]}' and '{ends.columns[1]}' are not node "
+            "ids, since lines with the same one do not meet. Give the right fields with --column "
+            "source=HEADING, or leave these out with --column ignore=HEADING (columns= in Python)."
+        )
     if nodes is None:
         return found
     return (

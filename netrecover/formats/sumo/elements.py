@@ -17,17 +17,21 @@ def read_elements(path: Path, wanted: Mapping[str, str]) -> dict[str, pd.DataFra
     """For each tag, the attributes that `wanted` lists with spaces between, indexed by line.
 
     The column `parent` is the position of the enclosing element among those of its own tag, or
-    -1 if that tag is not wanted.
+    -1 if that is not kept. What lies within junctions, whose ids start with a colon, is not.
     """
     names = {tag: attributes.split() for tag, attributes in wanted.items()}
     rows: dict[str, list[tuple]] = {tag: [] for tag in wanted}
     parser, open_elements = xml_parser(path), [-1]
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        if (found := rows.get(tag)) is not None:
-            cells = map(attributes.get, names[tag])
-            found.append((parser.CurrentLineNumber, open_elements[-1], *cells))
-        open_elements.append(-1 if found is None else len(found) - 1)
+        found = rows.get(tag)
+        if found is None or (attributes.get("id") or attributes.get("from", ""))[:1] == ":":
+            open_elements.append(-1)
+        else:
+            found.append(
+                (parser.CurrentLineNumber, open_elements[-1], *map(attributes.get, names[tag]))
+            )
+            open_elements.append(len(found) - 1)
 
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: open_elements.pop()

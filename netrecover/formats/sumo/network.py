@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _ZONES = {"taz": "id edges center shape", "tazSource": "id weight", "tazSink": "id weight"}
 _NETWORK = _ZONES | {
     "location": "netOffset projParameter",
-    "junction": "id x y type",
+    "junction": "id x y",
     "edge": "id from to function type name shape",
     "lane": "index speed length allow disallow",
     "connection": "from to fromLane toLane allow disallow",
@@ -53,11 +53,11 @@ def read_sumo_network(path: Path, zones: Path | None = None) -> nx.Graph:
         raise InputError(f"{path} is not a SUMO network: it has no lanes or no junctions.")
     lanes = found["lane"].assign(uses=_permissions(found["lane"]))
     edges = _edges(found["edge"], lanes)
-    junctions = found["junction"][found["junction"]["type"] != "internal"]
+    junctions = found["junction"]
     refuse_rows(junctions, junctions["id"].duplicated(), "the junction {id} is listed twice")
     crs, offset = _projection(found["location"])
     places = np.column_stack([numbers(junctions, axis) for axis in "xy"]) - offset
-    nodes = pd.DataFrame(places, junctions["id"].array, ["x", "y"])
+    nodes = pd.DataFrame(places, pd.Index(junctions["id"], object).rename(None), ["x", "y"])
     for end in ("source", "target"):
         refuse_rows(edges, ~edges[end].isin(nodes.index), f"there is no junction {{{end}}}")
     edges["geometry"] = _courses(edges, nodes, offset)
