@@ -24,6 +24,7 @@ from netrecover.columns.splits import (
     Layout,
     add_classes,
     add_lanes,
+    empty_classes,
     group_numbers,
     kinds_within,
     period_as_time,
@@ -139,12 +140,9 @@ def _with_coordinates(frame: pd.DataFrame) -> pd.DataFrame:
 def _long_counts(frame: pd.DataFrame, what: str, classes: Collection[Hashable]) -> pd.DataFrame:
     labels = list(frame.columns)
     layout = Layout.of(labels, counts_vocabulary(labels), what, classes)
-    if "direction" not in layout.roles and layout.split != "direction":
-        unread = (i for i in range(len(labels)) if i not in layout.roles.values())
-        if (
-            found := next((i for i in unread if names_directions(frame.iloc[:, i])), None)
-        ) is not None:
-            layout.roles["direction"] = found
+    for position in (i for i in range(len(labels)) if i not in layout.roles.values()):
+        if layout.split != "direction" and names_directions(frame.iloc[:, position]):
+            layout.roles.setdefault("direction", position)
     table, others = layout.long(frame, "count", what)
     if not table.columns.isin(_PLACES).any():
         need(table, ["link"], labels)
@@ -158,15 +156,17 @@ def _long_counts(frame: pd.DataFrame, what: str, classes: Collection[Hashable]) 
         table["class"] = without_total_labels(table["class"]).array
     table = read_directions(table)
 
-    measured = _is_measured(table)
+    # A road's name only helps to place coordinates. Sites on one link are repeats.
+    measured, spare = _is_measured(table), [] if "x" in table else ["site", "road"]
+    if "road" in table:
+        others = others.assign(**{str(labels[layout.roles["road"]]): table["road"].array})
+    known = table.drop(columns="road", errors="ignore")
     roles = "lane, class, direction, time, survey or ignore"
-    refuse_unread_split(
-        table[measured].drop(columns="road", errors="ignore"), others[measured], roles
-    )
-    table = add_lanes(
-        table if "x" in table else table.drop(columns=["site", "road"], errors="ignore")
-    )
-    table = table[_is_measured(table)].dropna(axis=1, how="all")
+    refuse_unread_split(known[measured], others[measured], roles)
+    table = add_lanes(table.drop(columns=spare, errors="ignore"))
+    # Whether a class that is left empty matters shows only when the classes are added up.
+    kept = _is_measured(table) | (False if classes else empty_classes(table))
+    table = table[kept].dropna(axis=1, how="all")
     table = table.reindex(columns=[x for x in _ORDER if x in table or x == "count"])
     _check_counts(table)
     if "time" in table and "time" not in map(plain, labels) and not recurs(table, "time"):
@@ -180,7 +180,9 @@ def _long_counts(frame: pd.DataFrame, what: str, classes: Collection[Hashable]) 
 
 def recurs(table: pd.DataFrame, name: str) -> bool:
     """Whether some place is counted at several times."""
-    places = group_numbers(table, [*_PLACES, *(["period"] if name == "time" else [])])
+    places = group_numbers(
+        table, [x for x in (*_PLACES, "direction", "heading", "period") if x != name]
+    )
     return bool((kinds_within(places, table[name]) > 1).any())
 
 

@@ -93,7 +93,7 @@ def row_ways(frame: pd.DataFrame, role: str, position: int) -> np.ndarray:
     column = frame.iloc[:, [position]]
     label, words = column.columns[0], spelled(column.iloc[:, 0])
     codes = _codes_for(frame, role, position, set(words.unique()))
-    ways = words.map({x: codes.get(x, codes.get(plain(x) or "?")) for x in words.unique()})
+    ways = words.map({x: codes.get(plain(x) if x[:1].isalpha() else x) for x in words.unique()})
     problem = "which is no direction that is known. Write yes or no, or 1, -1 or 0 for both ways"
     if role != "oneway":
         problem = "which is no direction that is known. Use a column 'oneway' of yes, no and -1"

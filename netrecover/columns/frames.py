@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -77,7 +78,8 @@ def need(table: pd.DataFrame, names: Sequence[str], given: Iterable[Hashable] = 
 def spelled(column: pd.Series) -> pd.Series:
     """Each cell as trimmed text in small letters: 1.0 is "1", and an empty cell is ""."""
     codes, unique = pd.factorize(column)
-    words = [str(cell).strip().lower().removesuffix(".0") for cell in unique.tolist()]
+    texts = (unicodedata.normalize("NFKC", str(cell)) for cell in unique.tolist())
+    words = [x.strip().lower().replace("\u2212", "-").removesuffix(".0").rstrip(".") for x in texts]
     return pd.Series(np.array([*words, ""], dtype=object)[codes], column.index, dtype=object)
 
 

@@ -201,17 +201,38 @@ def add_lanes(table: pd.DataFrame) -> pd.DataFrame:
     return sums.assign(**{name: sums[name].mask(short) for name in VALUES if name in sums})
 
 
+def empty_classes(table: pd.DataFrame) -> np.ndarray:
+    """The classes without a count, at places that have a count of another class and no total."""
+    if "class" not in table or "count" not in table:
+        return np.zeros(len(table), dtype=bool)
+    groups = group_numbers(table, [name for name in table if name not in (*VALUES, "class")])
+    whole, valued = table["class"].isna().to_numpy(), _has_value(table)
+    partial = (np.bincount(groups, valued) > 0) & (np.bincount(groups, valued & whole) == 0)
+    return partial[groups] & ~valued & ~whole
+
+
+def _has_value(table: pd.DataFrame) -> np.ndarray:
+    return table.filter(["count", "flow", "lower", "upper"]).notna().any(axis=1).to_numpy()
+
+
 def add_classes(table: pd.DataFrame) -> pd.DataFrame:
-    """A row for all classes together. A row that counts all vehicles stands for its place."""
+    """A row for all classes together. A row that counts all vehicles stands for its place.
+
+    A time or a second survey at which one of a place's classes is missing has no count.
+    """
     if "class" not in table:
         return table
+    problem = "the class {class} has no count. Write 0, or give the total of all vehicles"
+    refuse_rows(table, empty_classes(table) & ("time" not in table), problem)
     groups = group_numbers(table, [name for name in table if name not in (*VALUES, "class")])
     whole = table["class"].isna().to_numpy()
     partial = np.bincount(groups, whole)[groups] == 0
     if "count" in table and partial.any():
         _refuse_partial_sums(table[partial], pd.factorize(groups[partial])[0])
     remark(table.attrs["source"], "classes are added up")
-    return _sums(table[whole | partial], "class")[0]
+    sums, first, sizes = _sums(table, "class")
+    listed = kinds_within(groups, table["class"])[first]
+    return sums[whole[first] | (sizes == listed) | ~_has_value(sums)]
 
 
 def _refuse_partial_sums(table: pd.DataFrame, groups: np.ndarray) -> None:
@@ -241,8 +262,7 @@ def _sums(table: pd.DataFrame, part: str) -> tuple[pd.DataFrame, np.ndarray, np.
     The second time that a part is listed for a place belongs to the place's second survey.
     """
     groups = group_numbers(table, [name for name in table if name not in (*VALUES, part)])
-    whole = table[part].isna().to_numpy()
-    valued = table.filter(["count", "flow", "lower", "upper"]).notna().any(axis=1).to_numpy()
+    whole, valued = table[part].isna().to_numpy(), _has_value(table)
     totalled = np.bincount(groups, whole & valued)[groups] > 0
     rows = np.flatnonzero(whole == totalled) if (whole & valued).any() else np.arange(len(table))
     keys = pd.DataFrame({"group": groups[rows], "part": pd.factorize(table[part])[0][rows]})

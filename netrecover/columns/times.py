@@ -47,7 +47,7 @@ def from_serials(times: pd.Series) -> pd.Series:
     if times.dtype.kind not in "iuf":
         return times
     if times.dropna().between(19_000_101, 21_001_231).all():
-        return pd.to_datetime(times, format="%Y%m%d", errors="coerce")
+        return pd.to_datetime(times.astype("string").str[:8], format="%Y%m%d", errors="coerce")
     if not times.dropna().between(20_000, 70_000).all():
         return times
     return pd.to_datetime(times, unit="D", origin="1899-12-30").dt.round("s")

@@ -23,7 +23,7 @@ is_car = re.compile(rf"{_CARS}|c").fullmatch
 is_everyone = re.compile(r"(all|total)(motor)?(veh(icle)?s?|classes|lanes|modes)?|sum").fullmatch
 is_vehicle = re.compile(rf"({_CARS}|{_OTHER_MOTOR}|{_NOT_PRIVATE})(veh(icle)?s?)?").fullmatch
 # AequilibraE's own letters are c, t, w and b: car, transit, walk and bicycle. Others use p.
-_shares_no_road = re.compile(rf"{_NOT_PRIVATE}|none|[tpwb]").fullmatch
+_shares_no_road = re.compile(rf"{_NOT_PRIVATE}|none|ride|drt|artificial|[tpwb]").fullmatch
 _LETTERS = re.compile(r"[ctpwb]+")
 
 _PATHS = re.compile(
@@ -33,6 +33,10 @@ _PATHS = re.compile(
 _BARRED = ("no", "false", "0", "forbidden", "agricultural", "forestry", "emergency", "bus", "psv")
 CAR_ACCESS = ("motorcar", "car", "auto", "motorvehicle", "vehicle", "access")
 """OpenStreetMap's keys for access by car, and their like, with the most specific first."""
+
+
+def _is_known(use: str) -> bool:
+    return bool(is_vehicle(plain(use)) or _shares_no_road(plain(use)))
 
 
 def split_uses(cell: object) -> list[str]:
@@ -59,13 +63,17 @@ def read_uses(frame: pd.DataFrame, label: Hashable) -> tuple[pd.Series, Mask]:
 
     def has_cars(uses: list[str]) -> bool:
         names = [plain(use) for use in uses]
-        unknown = any(not (is_vehicle(name) or _shares_no_road(name)) for name in names)
+        unknown = any(not _is_known(use) for use in uses)
         return not names or any(map(is_car, names)) or (open_ended and unknown)
 
     cars = np.array([*map(has_cars, lists), True])[codes]
     if not (cars.any() or in_words or open_ended):
         problem = "and no link has the letter c or a word for cars. Respell it, or ignore it"
         refuse_cells(frame, label, ~cars, problem)
+    if not open_ended:
+        known = [any(map(_is_known, x)) if in_words else "".join(x).isascii() for x in lists]
+        strange = ~cars & ~np.array([*known, True])[codes]
+        refuse_cells(frame, label, strange, "which is no mode that is known. Write car, or none")
     # Where all roads bear the one word for cars, it stands for any motor vehicle.
     motor = {frozenset(use for use in x if not _shares_no_road(use.lower())) for x in lists if x}
     motor.discard(frozenset())

@@ -12,7 +12,7 @@ _BY_START = {
     r"^\s*(t +matrices|a +matrix *=)": "a matrix batch file of Emme",
     r"\A%%MatrixMarket": "a Matrix Market file",
     r"\A\s*Origin\s+\d+\s*$|\A\s*<NUMBER OF ": "a TNTP file, whose name must end in .tntp",
-    r"\A\s*<\??[a-z]+[ >]": "XML",
+    r"\A\s*<\?xml": "XML",
     r"^\s*&PARAMS?\b": "a matrix of SATURN",
 }
 _BY_ENDING = {

@@ -202,7 +202,7 @@ def _without_padding(cells: pd.DataFrame) -> pd.DataFrame:
     if doubtful.empty or (cells.shape[1] == 1 and is_numeric_dtype(cells[0])):
         return cells if doubtful.empty else cells.dropna()
     rest = doubtful[doubtful.iloc[:, 1:].isna().all(axis=1)].iloc[:, 0]
-    first = rest.astype(object).fillna("").astype(str).str.strip()
+    first = rest.astype("string").fillna("").str.strip()
     blank = first.index[first == ""]
     cells = cells.drop(blank) if len(blank) else cells
     notes = set(first.index[[bool(_NOTE.fullmatch(text)) for text in first]])

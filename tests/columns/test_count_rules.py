@@ -71,6 +71,11 @@ def test_each_survey_adds_up_its_own_lanes(read):
     assert rows(read(text)) == [["p", 90, 5], ["p", 110, 10]]
 
 
+def test_a_time_or_a_survey_without_one_of_its_classes_has_no_count(read):
+    assert rows(read("time,link,car,hgv\n0,p,9,1\n1,p,8,\n")) == [[0, "p", 10]]
+    assert rows(read("link,class,count\np,car,9\np,hgv,1\np,car,8\n")) == [["p", 10]]
+
+
 def test_a_time_without_one_of_its_lanes_has_no_count(read):
     text = "time,link,lane,count\n0,p,1,5\n0,p,2,6\n1,p,1,7\n1,p,2,\n2,p,1,8\n3,p,1,1\n3,p,2,2\n"
     assert rows(read(text)) == [[0, "p", 11], [3, "p", 3]]
@@ -84,6 +89,8 @@ def test_a_time_without_one_of_its_lanes_has_no_count(read):
         ("link,lane,arm,count\np,1,x,90\np,1,y,110\n", "differ in 'arm'"),
         ("link,date,quarter,count\np,2024-01-01,1,9\np,2024-01-01,2,1\n", "differ in 'quarter'"),
         ("link,class,count\np,car,900\np,hgv,100\nq,hgv,50\n", "only hgv is counted"),
+        ("link,car,hgv\np,900,100\nq,50,\n", "the class hgv has no count"),
+        ("link,name,count\np,High St N,90\np,High St S,110\n", "differ in 'name'"),
         ("link,class,count\np,car,900\np,car+lgv,950\n", "overlaps"),
         ("begin,end,link,count\n0,900,p,5\n0,3600,q,6\n900,1800,p,7\n", "end at different times"),
     ],
