@@ -134,6 +134,19 @@ def bounds():
     yield speedup("Bounds on Sioux Falls' 552 pairs, against linprog", ours, theirs, 5, agreement)
 
 
+def planning():
+    """Where to count next, and one pair's bounds, with counts on 30% of the links in use."""
+    folder, rng = DATA / "tntp" / "Chicago-Sketch", np.random.default_rng(0)
+    graph = nr.read_network(next(folder.glob("*_net.tntp*")))
+    trips = nr.read_demand(next(folder.glob("*_trips.tntp*"))).query("origin != destination")
+    routing = nr.route(graph)
+    counts = routing.load(trips).loc[lambda flows: flows > 0].sample(frac=0.3, random_state=0)
+    prior = trips.assign(flow=trips["flow"] * rng.lognormal(0, 0.4, len(trips)))
+    od = nr.recover_od(graph, counts * rng.normal(1, 0.03, len(counts)), prior, routing=routing)
+    yield Line("Chicago-Sketch: seconds for rank_measurements", timed(od.rank_measurements, 1)[0])
+    yield Line("  for the largest pair's bounds", timed(lambda: od.bounds([od.x.idxmax()]), 1)[0])
+
+
 def coverage(A, truth, y, prior, sd=None):
     ends = nr.recover(A, y, prior, total=None, sd=sd).intervals()
     inside = (ends["lower"] <= truth * (1 + 1e-9)) & (truth <= ends["upper"] * (1 + 1e-9))
@@ -166,6 +179,7 @@ def run():
     yield from against_convex_solvers()
     yield from tiny()
     yield from bounds()
+    yield from planning()
     yield from intervals()
     if FULL:
         yield from many_measurements()

@@ -27,7 +27,7 @@ def test_identified_shares_give_the_matrix(times, exact, gamma):
     assert fit.identified and "not identified" not in fit.summary()
 
 
-@pytest.mark.parametrize("shares", [path(2), pd.DataFrame([[0.2, 0.5, 0.3]] * 9)])
+@pytest.mark.parametrize("shares", [path(2), pd.DataFrame([[0.2, 0.3, 0.5]] * 9)])
 def test_the_summary_says_if_they_do_not(shares):
     fit = nr.recover_transitions(shares)
     assert not fit.identified and "not identified" in fit.summary().notes[0]

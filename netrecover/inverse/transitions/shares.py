@@ -48,11 +48,9 @@ def prepare_shares(given: MatrixLike | pd.Series) -> Shares:
         )
     totals, notes = values.sum(axis=1), []
     whole = totals > 0
-    if (
-        table.shape[1] > 2
-        and whole.any()
-        and np.allclose(2 * values[whole, -1], totals[whole], rtol=1e-3)
-    ):
+    # Steady shares may well end with a state of one half, but changing ones hardly do.
+    halved = whole.any() and np.allclose(2 * values[whole, -1], totals[whole], rtol=1e-3)
+    if halved and np.ptp(values[whole] / totals[whole, None], axis=0).max() > 0.01:
         raise InputError(
             f"The column {show(table.columns[-1])} is the sum of the others. Leave it out."
         )
@@ -97,7 +95,11 @@ def _wide(shares: object) -> pd.DataFrame:
                 f"The shares must be a table of times by states, not of shape {values.shape}."
             )
         given = pd.DataFrame(values)
-    labels = [name for name in given if _is_time(name) or not is_numeric_dtype(given[name])]
+    labels = [
+        name
+        for name in given
+        if _is_time(name) or name == "state" or not is_numeric_dtype(given[name])
+    ]
     named = any(given.index.names) and given.index.names != ["line"]
     table = given.set_index(labels, append=named) if labels else given
     levels = list(range(table.index.nlevels))
