@@ -79,7 +79,8 @@ def test_every_result_class_is_exported():
         concrete = kind.__module__.startswith("netrecover") and not inspect.isabstract(kind)
         if concrete and not issubclass(kind, tuple(CLASSES.values())):
             hidden.append(f"{kind.__module__}.{kind.__name__}")
-    assert hidden == ["netrecover.routing.loading.Loading"]  # which only a command makes
+    for_commands = {"routing.loading.Loading", "spatial.summary.SnappedCounts"}
+    assert {name.removeprefix("netrecover.") for name in hidden} <= for_commands
 
 
 def test_no_import_cycle():

@@ -18,6 +18,7 @@ from netrecover.errors import NetrecoverError
 COMMANDS = {
     "od": "Estimate origin-destination flows from counts, at one time or many.",
     "route": "Route a network: shortest, logit or congested equilibrium.",
+    "snap": "Put counts that are given by coordinates on the links of a network.",
     "recover": "Recover unknowns x from linear measurements y = A x.",
     "mpd": "Estimate a model with instruments by minimum power divergence.",
     "update": "Update beliefs on data and moments together.",

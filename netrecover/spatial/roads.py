@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
 from functools import cached_property
 from itertools import compress, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from netrecover.arrays import Array, Mask, Positions
+from netrecover.columns.graphs import standard_graph
 from netrecover.errors import InputError, require
 from netrecover.labels import as_index, show
 from netrecover.spatial.lines import line_points, node_point
 from netrecover.spatial.projection import local_plane, read_crs, transform
 
 if TYPE_CHECKING:
-    import networkx as nx
     from pyproj import CRS
 
 # Lengths are in metres.
@@ -27,6 +29,10 @@ _BEARING_SPAN = 10.0  # a link's direction is taken over this distance on each s
 _CARRIAGEWAY_GAP = 60.0  # the most between the two sides of a dual carriageway
 _OPPOSED = 150.0  # degrees between two links that run against each other
 _USUAL_LINK = 100.0
+_CONNECTOR = re.compile(r"^(?!.*external).*(connector|centroid)", re.IGNORECASE)
+_NO_MOTORS = re.compile(
+    r"((walk|foot|pedestrian|bike|bicycle|rail|train|[wbp])\b\W*)+", re.IGNORECASE
+)
 
 
 class Nearby(NamedTuple):
@@ -45,6 +51,30 @@ class Nearby(NamedTuple):
 def angle_between(first: Array | float, second: Array | float) -> Array:
     """From 0 to 180 degrees."""
     return np.abs((np.subtract(first, second) + 180) % 360 - 180)
+
+
+def _roads(graph: nx.DiGraph) -> list[tuple[Hashable, Hashable, dict[str, Any]]]:
+    """The edges for motor traffic, without connectors.
+
+    The only link of a zone may be a real road, as at the edge of a model, so it stays unless its
+    class or a cost of nothing marks it.
+    """
+    centroids = {
+        node: len({*nx.all_neighbors(graph, node)}) == 1 or bool(data.get("external"))
+        for node, data in graph.nodes(data=True)
+        if data.get("zone") and not data.get("through", True)
+    }
+
+    def is_road(tail: Hashable, head: Hashable, data: dict[str, Any]) -> bool:
+        uses, kind = (str(data.get(name, "")) for name in ("allowed_uses", "road_class"))
+        if _NO_MOTORS.fullmatch(uses) or _CONNECTOR.search(kind):
+            return False
+        if tail in centroids or head in centroids:
+            stub = centroids.get(tail, True) and centroids.get(head, True)
+            return "road" in data or (stub and data.get("weight") != 0)
+        return True
+
+    return [edge for edge in graph.edges(data=True) if is_road(*edge)]
 
 
 def _lines(graph: nx.Graph, edges: list[tuple[Hashable, Hashable, dict[str, Any]]]) -> np.ndarray:
@@ -71,7 +101,7 @@ def _lines(graph: nx.Graph, edges: list[tuple[Hashable, Hashable, dict[str, Any]
 
 
 class RoadIndex:
-    """The links that have coordinates, but for zones' connectors.
+    """The roads that have coordinates.
 
     Attributes
     ----------
@@ -88,13 +118,10 @@ class RoadIndex:
         self._shapely = shapely = require(
             "shapely", "gis", "Placing counts or zones by coordinates"
         )
+        if "closed_links" in graph.graph:  # a count on a bus road is not one of the road beside it
+            graph = standard_graph(graph, by_class=True)
         self.graph = graph if graph.is_directed() else graph.to_directed(as_view=True)
-        centroids = {
-            node
-            for node, data in graph.nodes(data=True)
-            if data.get("zone") and not data.get("through", True)
-        }
-        edges = [edge for edge in self.graph.edges(data=True) if centroids.isdisjoint(edge[:2])]
+        edges = _roads(self.graph)
         lines = _lines(graph, edges)
         self.edges: list[tuple[Hashable, Hashable, dict[str, Any]]]
         self.edges = list(compress(edges, drawn := ~shapely.is_missing(lines)))

@@ -65,8 +65,8 @@ def snap_counts(
         `two_way`. A `site` or `road` that the links carry too settles close calls. Rows that
         name their link already are left as they are.
     on_doubt
-        Refuse a doubtful match, drop its rows, or take the nearest link and say why it is
-        doubtful in the column `doubt`.
+        Refuse a doubtful match, drop its rows, or take the nearest link in reach and say why
+        it is doubtful in the column `doubt`.
     max_distance
         How far a site may lie from its link, in metres. The default is 50, and more on a network
         whose links are drawn as straight lines.
@@ -290,7 +290,7 @@ def _refuse_doubts(table: pd.DataFrame, sites: pd.DataFrame, matches: list[Match
     if all(match.link < 0 for match in matches):
         advice = "Check that the counts and the network have the same reference system."
     else:
-        advice = "Give the link or the road, or decide with nr.snap_counts(on_doubt=...)."
+        advice = "Give the link or the road, or decide with `netrecover snap` (nr.snap_counts)."
     source = table.attrs.get("source", "The counts")
     raise InputError(f"{source}: {first} has no clear link: {doubts[first]}.{also} {advice}")
 
@@ -301,18 +301,14 @@ def _with_links(
     """The table with each row's match. `site` is the row's position in `matches`, or -1."""
     found = pd.DataFrame([*matches, Match()]).iloc[site].set_axis(table.index)
     link, other = found["link"].to_numpy(), found["other_side"].to_numpy()
-    kept = (site < 0) | ((link >= 0) & (found["doubt"].isna().to_numpy() | (on_doubt == "nearest")))
+    kept = found["doubt"].isna().to_numpy() | (on_doubt == "nearest")
     table = table.assign(snap_distance=found["distance"].to_numpy())
     if on_doubt == "nearest":
         table["doubt"] = found["doubt"].to_numpy()
     if "heading" in table:  # it has served, and must not be read again against the link's ends
-        table["heading"] = table["heading"].mask(site >= 0)
+        table["heading"] = table["heading"].mask(link >= 0)
     if (dual := kept & (other >= 0)).any():
-        groups = (
-            table["group"].to_numpy(object, copy=True)
-            if "group" in table
-            else np.full(len(table), None)
-        )
+        groups = _cells(table, "group")
         problem = "a two-way count on a dual carriageway cannot be part of a screenline"
         refuse_rows(table, dual & pd.notna(groups), problem)
         groups[dual] = [
@@ -335,10 +331,14 @@ def _with_links(
         "link": [data.get("link") for *_, data in edges],
     }
     for name, values in columns.items():
-        cells = (
-            table[name].to_numpy(object, copy=True) if name in table else np.full(len(table), None)
-        )
+        cells = _cells(table, name)
         cells[link >= 0] = np.fromiter(values, object, len(values))
         if pd.notna(cells).any():
             table[name] = cells if pd.isna(cells).any() else pd.Series(cells).infer_objects().array
+    if table.empty:
+        raise InputError(f"No count of {table.attrs['source']} has a clear link.")
     return table.dropna(axis=1, how="all")
+
+
+def _cells(table: pd.DataFrame, name: str) -> np.ndarray:
+    return table[name].to_numpy(object, copy=True) if name in table else np.full(len(table), None)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netrecover as nr
+from netrecover.cli import main
 from netrecover.spatial.snapping import other_carriageway
 
 
@@ -76,6 +79,40 @@ def test_a_node_where_nothing_joins_leaves_no_doubt():
     with pytest.raises(nr.InputError, match="no clear link"):
         snap(straight, 301, 4, "E")
     assert links_of(snap(straight, 330, 4, "E")) == ["bc"]
+
+
+def test_the_road_to_an_external_zone_may_be_counted_but_a_connector_may_not():
+    graph = roads(
+        {"a": (0, 0), "b": (900, 0), "z": (1500, 0), "c": (450, 30)}, two_way="ab bz ca cb"
+    )
+    graph.add_nodes_from("zc", zone=True, through=False)
+    assert links_of(snap(graph, 1200, 4, "E")) == ["bz"]
+    assert links_of(snap(graph, 450, 28, "E")) == ["ab"]
+
+
+def test_a_bus_road_takes_its_own_count_and_a_footpath_none():
+    def beside(uses):
+        graph = roads(DUAL, two_way="ab dc")
+        nx.set_edge_attributes(
+            graph, {e: "car" if "a" in e else uses for e in graph.edges}, "allowed_uses"
+        )
+        return links_of(snap(nr.read_network(graph), 400, 24, "E"))
+
+    assert beside("bus") == ["dc"]
+    assert beside("walk,bike") == ["ab"]
+
+
+def test_the_command_writes_counts_that_can_be_read_again(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    nr.write_network(CROSS, "roads.gpkg")
+    Path("sites.csv").write_text("site,x,y,dir,count\nA,200,3,EB,5\nB,1,6,EB,6\nC,300,300,NB,7\n")
+    assert main(["snap", "roads.gpkg", "sites.csv", "-o", "out.csv"]) == 1
+    assert "site B has no clear link" in capsys.readouterr().err
+    assert main(["snap", "roads.gpkg", "sites.csv", "-o", "out.csv", "--on-doubt", "nearest"]) == 0
+    assert "the nearest link, " in capsys.readouterr().out
+    back = nr.read_counts("out.csv")
+    assert back["target"].fillna("none").tolist() == ["e", "e", "none"]
+    assert links_of(nr.snap_counts(CROSS, back, on_doubt="drop")) == ["oe", "oe"]
 
 
 def test_the_heading_follows_the_curve_of_the_road():

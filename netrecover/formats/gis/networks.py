@@ -130,6 +130,8 @@ def _links(fields: pd.DataFrame, units: Units, two_way: bool) -> pd.DataFrame:
     for name, column in others.items():
         if name in road:
             links["road"] = column.array
+            if read := current_record().inputs.get(fields.attrs["source"]):
+                read.roles["road"], read.ignored = name, [x for x in read.ignored if x != name]
         elif name not in (*links, "key", "closed") and has_standard_links(["weight", name]):
             links[name] = column.array
     return links

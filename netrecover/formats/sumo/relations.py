@@ -11,7 +11,7 @@ import pandas as pd
 
 from netrecover.aliases import DemandLike
 from netrecover.arrays import Array
-from netrecover.columns import demand_table
+from netrecover.columns import demand_table, recording
 from netrecover.errors import InputError
 from netrecover.labels import listing, show
 
@@ -25,7 +25,8 @@ def taz_relations(
     """The text of the file."""
     if not (0 <= (begin or 0) < math.inf and (duration is None or 0 < duration < math.inf)):
         raise InputError("begin must be 0 seconds or more, and duration above 0.")
-    flows = demand_table(demand, classes=())
+    with recording():  # of its own, since this is no input to tell the user of
+        flows = demand_table(demand, classes=())
     slot, starts = np.zeros(len(flows), int), np.zeros(1)
     if "time" in flows:
         slot, times = pd.factorize(flows["time"], sort=flows["time"].dtype.kind in "iufmM")
