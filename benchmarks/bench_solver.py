@@ -135,14 +135,15 @@ def bounds():
 
 
 def planning():
-    """Where to count next, and one pair's bounds, with counts on 30% of the links in use."""
+    """Where to count next, and one pair's bounds, with counts on 30% of the links."""
     folder, rng = DATA / "tntp" / "Chicago-Sketch", np.random.default_rng(0)
     graph = nr.read_network(next(folder.glob("*_net.tntp*")))
     trips = nr.read_demand(next(folder.glob("*_trips.tntp*"))).query("origin != destination")
     routing = nr.route(graph)
-    counts = routing.load(trips).loc[lambda flows: flows > 0].sample(frac=0.3, random_state=0)
+    counts = routing.load(trips).sample(frac=0.3, random_state=0)
+    counts[counts.columns[-1]] *= rng.normal(1, 0.03, len(counts))
     prior = trips.assign(flow=trips["flow"] * rng.lognormal(0, 0.4, len(trips)))
-    od = nr.recover_od(graph, counts * rng.normal(1, 0.03, len(counts)), prior, routing=routing)
+    od = nr.recover_od(graph, counts, prior, routing=routing)
     yield Line("Chicago-Sketch: seconds for rank_measurements", timed(od.rank_measurements, 1)[0])
     yield Line("  for the largest pair's bounds", timed(lambda: od.bounds([od.x.idxmax()]), 1)[0])
 
