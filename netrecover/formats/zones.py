@@ -7,10 +7,11 @@ import pandas as pd
 from netrecover.aliases import FilePath, TableLike
 from netrecover.columns import choose_columns, need, refuse_rows, standardise
 from netrecover.columns.choices import Columns, describe
+from netrecover.errors import InputError
 from netrecover.formats.cells import as_ids
 from netrecover.formats.gis.layers import is_layer, read_points
 from netrecover.formats.tables import open_table
-from netrecover.labels import as_pandas
+from netrecover.labels import as_pandas, listing
 from netrecover.synonyms import COUNTS, match, vocabulary
 
 _ZONES = vocabulary(zone="zone_id zone_no zone_code taz taz_id centroid id no code name") | {
@@ -32,6 +33,11 @@ def read_zones(source: FilePath | TableLike, columns: Columns | None) -> pd.Data
             frame, lambda x: len(match(x, _ZONES)) > 2, {"columns": columns}, ["zone"]
         )
         zones, labels = table.read(table.plan(_ZONES, {"zone": "id"})), table.header
+    if "zone" not in zones:
+        raise InputError(
+            f"{zones.attrs['source']} has no column of zone ids among {listing(labels, 12)}. Name "
+            "it with --column zone=HEADING, or columns= in Python."
+        )
     need(zones, ["zone", "x", "y"], labels)
     if not zones.attrs.get("crs") and match(labels, {"lon": ("lng", "long", "longitude")}):
         zones.attrs["crs"] = "EPSG:4326"

@@ -35,9 +35,7 @@ def connect_zones(graph: nx.Graph, zones: pd.DataFrame, may_be_drawn: bool = Tru
     centres, points = (transform(xy, roads.crs, roads.plane) for xy in (places, points))
     gaps, nearest = KDTree(points).query(np.nan_to_num(centres, posinf=1e99))
     if np.median(gaps) > np.hypot(*np.ptp(points, axis=0)):
-        raise InputError(
-            f"The zones of {source} lie far from the network. Check their coordinates."
-        )
+        raise InputError(f"{source}: the zones lie far from the network. Check their coordinates.")
     drawn = gaps <= _SAME_PLACE * roads.metre
     drawn &= may_be_drawn and drawn.mean() > 0.5
     shared = drawn & pd.Series(nearest).where(drawn).duplicated().to_numpy()

@@ -164,3 +164,12 @@ def test_faults_of_files_are_named(tmp_path):
     refused("table.geojson", "is not what its ending")
     layer(BEND, DIR_TRAVEL=["Q", "Z"]).to_file(tmp_path / "odd.shp")
     refused("odd.shp", "DIR_TRAVEL")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [([], "no rows"), ([[(0, 0), (9, 9), (9, 0), (0, 0)]], "no line that leads")],
+)
+def test_a_layer_with_no_link_is_refused(lines, message):
+    with pytest.raises(nr.InputError, match=message):
+        nr.read_network(layer(lines))

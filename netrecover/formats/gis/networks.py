@@ -10,7 +10,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from netrecover.arrays import Array, Positions
-from netrecover.columns import choose_columns, refuse_rows, remark
+from netrecover.columns import choose_columns, need, refuse_rows, remark
 from netrecover.columns.choices import Columns, current_record
 from netrecover.columns.directions import direction_column
 from netrecover.columns.frames import named
@@ -43,6 +43,7 @@ def layer_network(layer: Layer, nodes: pd.DataFrame | None, columns: Columns | N
     ends = [
         fields.columns[min(roles[end].values())] for end in ("source", "target") if end in roles
     ]
+    need(fields, [])
     drawn = (shapely.get_dimensions(shapes) == 1) & ~shapely.is_empty(shapes)
     if len(ends) < 2 or not drawn.any():
         refuse_rows(fields, ~drawn, "a link must be a line, and this feature is not")
@@ -62,6 +63,8 @@ def layer_network(layer: Layer, nodes: pd.DataFrame | None, columns: Columns | N
     else:
         tolerance = _TOLERANCE if crs else min(_TOLERANCE, float(np.median(lengths)) / 200)
         pieces = cut_at_junctions(flat, tolerance)
+        if not len(pieces.line):
+            raise InputError(f"{source} has no line that leads from one place to another.")
         found = np.full(len(pieces.places), -1)
         if nodes is not None and "x" in nodes:
             given = transform(nodes[["x", "y"]].to_numpy(float), crs, plane)
