@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.optimize import brentq, minimize
 
 import netrecover as nr
-from netrecover.routing.equilibrium import assignment
+from netrecover.routing.equilibrium import assignment, traffic
 from netrecover.routing.pairs import demand_vector
 
 
@@ -260,7 +260,7 @@ def test_a_start_may_have_other_zones_and_capacities(method):
 def test_threads_and_batches_do_not_change_the_answer(monkeypatch):
     graph, demand = town()
     expected = assign(graph, demand).matrix
-    monkeypatch.setattr(assignment, "in_batches", lambda nodes, _: np.array_split(nodes, 5))
+    monkeypatch.setattr(traffic, "in_batches", lambda nodes, _: np.array_split(nodes, 5))
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     assert abs(assign(graph, demand).matrix - expected).max() < 1e-5
 

@@ -44,8 +44,8 @@ class Batch:
         The bushes' entries. Those of bush `k` are at `starts[k]:starts[k + 1]`.
     totals
         The flow on each arc of the graph.
-    stranded
-        The trips that start outside their bush.
+    routed, stranded
+        The trips that start in their bush, and those that do not.
     """
 
     graph: SearchGraph
@@ -55,12 +55,20 @@ class Batch:
     arcs: NDArray[np.uint32]
     flows: Array = field(init=False)
     totals: Array = field(init=False)
+    routed: float = field(init=False)
     stranded: float = field(init=False)
 
     def load(self, shares: Array) -> None:
         """Send the trips down the bushes by these shares of the entries, which become the flows."""
         self.flows, self.totals = shares, np.zeros(self.graph.tail.size)
-        self.stranded = _load.sized(self.work)(*self.arrays, self.totals)
+        self.routed, self.stranded = _load.sized(self.work)(*self.arrays, self.totals)
+
+    def prune(self) -> None:
+        """Drop the arcs that have no flow."""
+        if not self.flows.all():
+            self.starts, arcs, shares = self.in_use()
+            self.arcs = unsigned(arcs)
+            self.load(shares)
 
     def extend(self, distances: Array, costs: Array, slack: float) -> None:
         """Drop the unused arcs, and add the shortest routes and those within `slack` of them."""
@@ -97,9 +105,9 @@ class Batch:
 
 
 @kernel
-def _load(entries: tuple, graph: tuple, trips: tuple, totals: Array) -> float:
+def _load(entries: tuple, graph: tuple, trips: tuple, totals: Array) -> tuple[float, float]:
     (starts, arcs, flows), (tails, heads, size), (first, origins, amounts) = entries, graph, trips
-    passing, left, stranded = np.empty(size), np.empty(size), 0.0
+    passing, left, routed, stranded = np.empty(size), np.empty(size), 0.0, 0.0
     for bush in range(starts.size - 1):
         for vertex in range(size):
             passing[vertex], left[vertex] = 0.0, 1.0
@@ -115,7 +123,8 @@ def _load(entries: tuple, graph: tuple, trips: tuple, totals: Array) -> float:
             totals[arc] += flow
         for trip in range(first[bush], first[bush + 1]):
             stranded += amounts[trip] * left[origins[trip]]
-    return stranded
+            routed += amounts[trip] * (1 - left[origins[trip]])
+    return routed, stranded
 
 
 @kernel

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from netrecover.arrays import Array, Positions
+from netrecover.arrays import Array
 from netrecover.compiled import kernel
 from netrecover.parallel import in_threads
 from netrecover.routing.equilibrium.bush_update import Batch
@@ -27,52 +26,56 @@ class Choices:
 
     Attributes
     ----------
-    links, tails, heads, flows
-        Per entry: its priced link, its ends in this graph, and its flow. Entries are sorted by
-        tail, and a head is less than its tail.
-    supply
-        The trips that enter at each vertex.
+    first
+        The exits of vertex `v` are the entries from `first[v]` up to `first[v + 1]`.
+    links, heads, flows
+        Per entry: its priced link, its head, which is less than its tail, and its flow.
     members
         Per batch: the places of its entries that are here, and the entry that each is part of.
     """
 
+    first: NDArray[np.uint32]
     links: NDArray[np.uint32]
-    tails: NDArray[np.uint32]
     heads: NDArray[np.uint32]
     flows: Array
-    supply: Array
-    members: list[tuple[NDArray, Positions]]
+    members: list[tuple[NDArray, NDArray]]
 
     @classmethod
     def of(cls, batches: list[Batch], priced: list[NDArray[np.uint32]]) -> Choices:
         """The choices in these batches, given for each the priced link of every arc."""
-        found = in_threads(lambda job: _batch_choices(*job), zip(batches, priced, strict=True))
-        places, links, flows, keys, tails, heads = zip(*found, strict=True)
-        # Numbers go by first appearance, which keeps every head before its tail.
-        entry = pd.factorize(np.concatenate(keys))[0]
-        firsts = np.flatnonzero(np.diff(np.maximum.accumulate(entry), prepend=-1))
-        ends = [
-            np.zeros(1, np.uint64),
-            np.concatenate(tails)[firsts],
-            np.concatenate(heads)[firsts],
-        ]
-        vertices, distinct = pd.factorize(np.concatenate(ends))
-        tail, head = vertices[1:].astype(np.uint32).reshape(2, -1)
-        flow, size = np.bincount(entry, np.concatenate(flows)).astype(float), distinct.size
-        supply = np.maximum(np.bincount(tail, flow, size) - np.bincount(head, flow, size), 0.0)
-        members = zip(places, np.split(entry, np.cumsum(list(map(len, places)))[:-1]), strict=True)
-        return cls(np.concatenate(links)[firsts], tail, head, flow, supply, list(members))
+        found = in_threads(_batch_choices, batches)
+        room = 2 + sum(places.size for places, _, _ in found)
+        first, links, heads, parent, sibling = (np.zeros(room, np.uint32) for _ in range(5))
+        by_link = np.zeros(1 + max(own.max() for own in priced), np.uint32)
+        flows, size, members = np.zeros(room), 1, []
+        for batch, own, (places, *ends) in zip(batches, priced, found, strict=True):
+            entries = np.empty_like(places)
+            given = batch.arcs, batch.flows, own, places, *ends
+            index = by_link, parent, sibling
+            size = _merge.sized(places.size)(
+                given, (first, links, heads, flows), index, size, entries
+            )
+            members.append((places, entries))
+        count = first[size]
+        return cls(first[: size + 1], links[:count], heads[:count], flows[:count], members)
 
     @cached_property
-    def first(self) -> NDArray[np.uint32]:
-        """The exits of vertex `v` are the entries from `first[v]` up to `first[v + 1]`."""
-        return np.searchsorted(self.tails, np.arange(self.supply.size + 1)).astype(np.uint32)
+    def tails(self) -> NDArray[np.uint32]:
+        """Each entry's tail."""
+        return np.repeat(np.arange(self.first.size - 1, dtype=np.uint32), np.diff(self.first))
+
+    @cached_property
+    def supply(self) -> Array:
+        """The trips that enter at each vertex."""
+        size = self.first.size - 1
+        leaving, arriving = (np.bincount(end, self.flows, size) for end in (self.tails, self.heads))
+        return np.maximum(leaving - arriving, 0.0)
 
     def shares(self, flows: Array, least: float = 0.0) -> Array:
         """Each entry's share of these flows at its tail. One below `least` goes to the others."""
-        passing = np.bincount(self.tails, flows)[self.tails]
-        flows = np.where(passing > 0, flows * (flows >= least * passing), 1.0)
-        return flows / np.bincount(self.tails, flows)[self.tails]
+        shares = np.ones(flows.size)
+        _share_forks.sized(flows.size)(self.first, flows, least, shares)
+        return shares
 
     def loaded(self, shares: Array) -> Array:
         """The flows that these shares give."""
@@ -108,35 +111,32 @@ class Choices:
         return sp.csr_array(detours.T @ detours)
 
 
-def _batch_choices(batch: Batch, priced: NDArray[np.uint32]) -> tuple[NDArray, ...]:
-    """The entries with a choice: places, links and flows, and keys for them and their ends."""
-    size = batch.arcs.size
-    places, keys = np.empty(size, np.uint32), np.empty((3, size), np.uint64)
-    with np.errstate(over="ignore"):
-        count = _find_choices.sized(batch.work)(*batch.arrays, priced, places, keys)
-    places = places[:count].copy()
-    return places, priced[batch.arcs[places]], batch.flows[places], *keys[:, :count].copy()
+def _batch_choices(batch: Batch) -> tuple[NDArray, NDArray, NDArray]:
+    """The places of a batch's entries that have a choice, and the ranks of their two ends."""
+    places, tails, heads = np.empty((3, batch.arcs.size), np.uint32)
+    count = _find_choices.sized(batch.work)(*batch.arrays, (places, tails, heads))
+    return places[:count].copy(), tails[:count].copy(), heads[:count].copy()
 
 
 @kernel
-def _find_choices(
-    entries: tuple, graph: tuple, trips: tuple, priced: NDArray, places: NDArray, keys: NDArray
-) -> int:
+def _find_choices(entries: tuple, graph: tuple, trips: tuple, listed: tuple) -> int:
     """List the entries between each fork that trips reach and the vertex where its routes rejoin.
 
     Here a vertex goes by its rank in the bush. `rejoin` is the first vertex on all its routes: its
-    immediate post-dominator. A vertex's key is a hash of its exits' links and their heads' keys.
+    immediate post-dominator. The listed ends are numbered from 1, with 0 for a head at which
+    all choices are over.
     """
     (starts, arcs, _), (tails, heads, size), (first, origins, _) = entries, graph, trips
     rank, rejoin = np.empty(size, np.uint32), np.empty(size + 1, np.uint32)
     until, forks = np.empty(size + 1, np.uint32), np.empty(size + 1, np.uint8)
     above, below = np.empty(tails.size, np.uint32), np.empty(tails.size, np.uint32)
-    chosen, key, found = np.empty(tails.size + 1, np.uint32), np.empty(size + 1, np.uint64), 0
+    chosen, number = np.empty(tails.size + 1, np.uint32), np.empty(size + 1, np.uint32)
+    (places, listed_tails, listed_heads), found, numbered = listed, 0, 0
     for bush in range(starts.size - 1):
         own = arcs[starts[bush] : starts[bush + 1]]
         # Some choice of the trips that come to a vertex stays open `until` this rank.
         for vertex in range(size):
-            rank[vertex], until[vertex + 1], key[vertex + 1] = 0, size + 1, 0
+            rank[vertex], until[vertex + 1] = 0, size + 1
         here, last = np.uint32(0), size
         for entry in range(own.size):
             tail, other = tails[own[entry]], rank[heads[own[entry]]]
@@ -166,28 +166,78 @@ def _find_choices(
             chosen[np.uint32(count)] = late
             count += open_until < here
 
-        until[0] = 0
+        until[0], last = 0, 0
         for place in range(count):
-            entry = chosen[count - 1 - place]
-            there = below[entry]
-            onward = key[there] if until[there] < there else np.uint64(0)
-            places[found + place], keys[2, found + place] = starts[bush] + entry, onward
-            key[above[entry]] += _scramble(onward + np.uint64(priced[own[entry]]))
-        for place in range(count):
-            entry = chosen[count - 1 - place]
-            keys[1, found + place] = key[above[entry]]
-            keys[0, found + place] = key[above[entry]] + np.uint64(priced[own[entry]])
+            late = chosen[np.uint32(count - 1 - place)]
+            here, there, at = above[late], below[late], np.uint32(found + place)
+            numbered, last = numbered + (here != last), np.int64(here)
+            places[at], listed_tails[at], number[here] = starts[bush] + late, numbered, numbered
+            listed_heads[at] = number[there] if until[there] < there else 0
         found += count
     return found
 
 
 @kernel
-def _scramble(value: np.uint64) -> np.uint64:
-    """The output function of SplitMix64."""
-    value += np.uint64(0x9E3779B97F4A7C15)
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
+def _merge(batch: tuple, graph: tuple, index: tuple, size: int, entries: NDArray) -> int:
+    """Add a batch's choices to a graph of `size` vertices, and give its new size.
+
+    Two vertices are the same if their exits have the same links and heads. To be found again, a
+    vertex joins a list, through `sibling`, that starts at its highest head's `parent`; or at its
+    highest link, if all its heads are 0.
+    """
+    (arcs, batch_flows, priced, places, tails, below) = batch
+    (first, links, heads, flows), (by_link, parent, sibling) = graph, index
+    merged, begin = np.empty(places.size + 1, np.uint32), np.uint32(0)
+    merged[0] = 0
+    while begin < places.size:
+        # The exits are written as those of a new vertex, and stay only if it has no match.
+        end, free, top_head, top_link = begin, first[size], np.uint32(0), np.uint32(0)
+        while end < places.size and tails[end] == tails[begin]:
+            link, head = priced[arcs[places[end]]], merged[below[end]]
+            links[free], heads[free] = link, head
+            top_head, top_link = max(top_head, head), max(top_link, link)
+            end, free = np.uint32(end + 1), np.uint32(free + 1)
+        latest = vertex = parent[top_head] if top_head else by_link[top_link]
+        while vertex:
+            matches = 0
+            if first[vertex + 1] - first[vertex] == end - begin:
+                for own in range(first[size], free):
+                    for other in range(first[vertex], first[vertex + 1]):
+                        if links[own] == links[other] and heads[own] == heads[other]:
+                            entries[np.uint32(begin + own - first[size])] = other
+                            matches += 1
+            if matches == end - begin:
+                break
+            vertex = sibling[vertex]
+        if not vertex:
+            for own in range(begin, end):
+                entries[own] = first[size] + own - begin
+            vertex, size = np.uint32(size), size + 1
+            first[size], sibling[vertex] = free, latest
+            if top_head:
+                parent[top_head] = vertex
+            else:
+                by_link[top_link] = vertex
+        for own in range(begin, end):
+            flows[entries[own]] += batch_flows[places[own]]
+        merged[tails[begin]], begin = vertex, end
+    return size
+
+
+@kernel
+def _share_forks(first: NDArray, flows: Array, least: float, shares: Array) -> None:
+    for vertex in range(first.size - 1):
+        begin, end = first[vertex], first[vertex + 1]
+        if end > begin + 1:
+            passing, kept = 0.0, 0.0
+            for entry in range(begin, end):
+                passing += flows[entry]
+            for entry in range(begin, end):
+                if passing > 0:
+                    shares[entry] = flows[entry] * (flows[entry] >= least * passing)
+                kept += shares[entry]
+            for entry in range(begin, end):
+                shares[entry] /= kept
 
 
 @kernel

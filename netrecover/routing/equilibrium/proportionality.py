@@ -7,6 +7,8 @@ pairs. The logarithms of the weights are the multipliers of the link flows.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,9 +17,10 @@ from netrecover.compiled import kernel
 from netrecover.inverse.solver.newton import Objective, Point, minimize
 from netrecover.routing.equilibrium.choices import Choices
 
-_MAX_STEPS = 14
-# Conjugate gradients take 20 to 150 products a step: as many as visit this many entries.
-_ENTRIES_PER_STEP = 100_000_000
+# The fit may take as many products with the Hessian as visit this many entries, within limits.
+_WORK = 60_000_000
+_LEAST_PRODUCTS, _MAX_PRODUCTS = 100, 1500
+_MAX_STEPS = 40
 _LONGEST_STEP = 5.0
 
 
@@ -31,7 +34,7 @@ class _EntropyDual(Objective):
         _least_costs.sized(size)(*self.graph, costs, least)
         self.odds = np.exp(least[choices.tails] - least[choices.heads] - costs[choices.links])
         self.target = np.bincount(choices.links, choices.flows, costs.size)
-        self.products = int(np.clip(_ENTRIES_PER_STEP // size, 20, 150))
+        self.products, self._scratch = 0, np.zeros((2, self.supply.size))
 
     def evaluate(self, position: Array) -> Point:
         sums, totals = np.zeros(self.supply.size), np.zeros(position.size)
@@ -50,32 +53,40 @@ class _EntropyDual(Objective):
 
         shares, flows, totals = point.state
         # Damping by the gradient keeps the steps short on routes that are being emptied.
-        ridge = self.give + 0.3 * np.abs(point.gradient)
+        ridge = self.give + np.abs(point.gradient)
         shape, diagonal = (ridge.size, ridge.size), totals + ridge
 
         def product(values: Array) -> Array:
-            total, scratch = ridge * values, np.zeros((2, self.supply.size))
-            _covariance.sized(flows.size)(*self.graph, shares, flows, values, *scratch, total)
+            total, self.products = ridge * values, self.products + 1
+            _covariance.sized(flows.size)(*self.graph, shares, flows, values, *self._scratch, total)
             return total
 
         hessian = LinearOperator(shape, product, dtype=float)
         scaling = LinearOperator(shape, lambda values: values / diagonal, dtype=float)
-        return cg(hessian, -point.gradient, rtol=0.2, maxiter=self.products, M=scaling)[0]
+        # Far from the optimum, many rough steps gain more than a few exact ones.
+        most = 15 + self.products // 8
+        return cg(hessian, -point.gradient, rtol=0.2, maxiter=most, M=scaling)[0]
 
     def longest_step(self, point: Point, direction: Array) -> float:
         return min(1.0, _LONGEST_STEP / np.abs(direction).max())
 
 
-def likeliest_flows(choices: Choices, costs: Array, give: Array, tolerance: float) -> Array:
+def likeliest_flows(
+    choices: Choices, costs: Array, give: Array, tolerance: float, on_step: Callable[[], None]
+) -> Array:
     """Flows on the entries that are in proportion, and add up to nearly the same link flows.
 
     The fit starts from logit shares at `costs`. It may stop short of `tolerance`: the shares
     are in proportion after any step, and the caller checks the gap of the flows that they give.
     """
-    outcome = minimize(
-        _EntropyDual(choices, costs, give), np.zeros(costs.size), tolerance, _MAX_STEPS
-    )
-    return outcome.point.state[1]
+    dual = _EntropyDual(choices, costs, give)
+    budget = np.clip(_WORK // choices.flows.size, _LEAST_PRODUCTS, _MAX_PRODUCTS)
+
+    def spent(point: Point) -> bool:
+        on_step()
+        return bool(dual.products >= budget)
+
+    return minimize(dual, np.zeros(costs.size), tolerance, _MAX_STEPS, spent).point.state[1]
 
 
 @kernel
@@ -125,11 +136,16 @@ def _covariance(
     totals: Array,
 ) -> None:
     """Add, summed over trips, the covariance of each link's use with a route's sum of `values`."""
+    running, last = 0.0, tails[0]
     for entry in range(links.size):
-        ahead[tails[entry]] += shares[entry] * (values[links[entry]] + ahead[heads[entry]])
-    for entry in range(links.size - 1, -1, -1):
-        link, tail, head = links[entry], tails[entry], heads[entry]
+        tail = tails[entry]
+        running = running if tail == last else 0.0
+        running += shares[entry] * (values[links[entry]] + ahead[heads[entry]])
+        ahead[tail], behind[tail], last = running, 0.0, tail
+    for back in range(links.size):
+        late = np.uint64(links.size - 1 - back)
+        link, tail, head = links[late], tails[late], heads[late]
         innovation = values[link] + ahead[head] - ahead[tail]
-        change = shares[entry] * behind[tail] + flows[entry] * innovation
+        change = shares[late] * behind[tail] + flows[late] * innovation
         behind[head] += change
         totals[link] += change

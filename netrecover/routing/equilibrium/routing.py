@@ -21,9 +21,10 @@ from netrecover.routing.bushes.routing import NO_BUSH, BushRouting
 from netrecover.routing.class_routing import ClassRouting
 from netrecover.routing.classes import Classes, class_networks
 from netrecover.routing.delay_curves import FLOW, TIME, Delays
-from netrecover.routing.equilibrium.assignment import LEAST_GAP, Assignment, Traffic
+from netrecover.routing.equilibrium.assignment import Assignment
 from netrecover.routing.equilibrium.bush_update import LEAST_FLOW, Batch, Trips
 from netrecover.routing.equilibrium.choices import Choices
+from netrecover.routing.equilibrium.traffic import LEAST_GAP, Traffic
 from netrecover.routing.network import Network
 from netrecover.routing.pairs import by_destination
 from netrecover.routing.routing import Routing
@@ -259,7 +260,7 @@ def _assign(
             unrouted_trips=float(sum(batch.stranded for batch in traffic.batches)) / network.pcu,
             _delays=delays,
             _pcu_flows=pcu_flows,
-            _arc_flows=traffic.arc_flows / network.pcu,
+            _arc_flows=traffic.arc_flows() / network.pcu,
             _destinations=nodes[zones],
             _trips=trips,
         )
