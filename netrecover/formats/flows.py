@@ -36,7 +36,7 @@ from netrecover.formats.files import as_path, split_choice, suffix
 from netrecover.formats.gis.layers import is_layer, read_points
 from netrecover.formats.output import write_table
 from netrecover.formats.sumo.demand import read_taz_relations
-from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
+from netrecover.formats.tables import Options, TableFile, matrix_of, open_table, refuse_columns
 from netrecover.labels import listing
 from netrecover.synonyms import COUNTS, DEMAND, STOPS, TIMES, match, plain
 
@@ -96,6 +96,8 @@ def read_demand(
     ['origin', 'destination', 'flow']
     """
     file, choice = split_choice(path)
+    if suffix(file) in (".tntp", ".omx"):
+        refuse_columns(file, options)
     if suffix(file) == ".tntp":
         return tntp.read_trips(file)
     if suffix(file) == ".xml":
@@ -203,6 +205,7 @@ def read_counts(
     """
     file = as_path(path)
     if suffix(file) == ".tntp":
+        refuse_columns(file, options)
         return _long_counts(tntp.read_flows(file), zero_is_missing, classes)
     if is_layer(file):
         points = choose_columns(read_points(file, "counts"), options.get("columns"), COUNTS)

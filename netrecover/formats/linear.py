@@ -10,7 +10,8 @@ import pandas as pd
 from netrecover.columns import flags
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath
-from netrecover.formats.tables import is_total, open_table, read_matrix, read_vector
+from netrecover.formats.padding import is_total
+from netrecover.formats.tables import open_table, read_matrix, read_vector
 from netrecover.synonyms import match
 
 _MEASUREMENTS = {

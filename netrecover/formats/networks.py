@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -11,28 +10,21 @@ from typing import TYPE_CHECKING, Unpack
 import pandas as pd
 
 from netrecover.aliases import FilePath, TableLike
-from netrecover.columns import demand_table, is_pair
+from netrecover.columns import is_pair
 from netrecover.columns.choices import Columns
-from netrecover.columns.frames import as_frame
-from netrecover.columns.link_header import LinkHeader
-from netrecover.columns.link_times import Units
-from netrecover.columns.links import LINK_NUMBERS, LINK_ROLES, directed_links
-from netrecover.columns.turns import add_turns, names_turns
 from netrecover.columns.uses import split_uses
 from netrecover.errors import InputError
-from netrecover.formats.delimited import HeaderTest
 from netrecover.formats.files import (
     LAYER_SUFFIXES,
     as_path,
-    node_table,
     split_choice,
     suffix,
     turn_tables,
 )
-from netrecover.formats.gis.layers import companion, is_layer, read_layer
+from netrecover.formats.gis.layers import companion, is_layer
 from netrecover.formats.output import staged, write_table
-from netrecover.formats.tables import Options, TableFile, matrix_of, open_table
-from netrecover.synonyms import COUNTS, LINKS, ROUTING, TURNS, match
+from netrecover.formats.tables import Options, TableFile, open_table, refuse_columns
+from netrecover.synonyms import LINKS, ROUTING, match
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -40,18 +32,6 @@ if TYPE_CHECKING:
     from netrecover.routing.routing import Routing
 
 _GRAPH_FILES = (".graphml", ".gml")
-_LINK_TYPES = {
-    **dict.fromkeys(["source", "target"], "id"),
-    **dict.fromkeys(["link", "road_class"], "name"),
-    **dict.fromkeys(LINK_NUMBERS, "number"),
-    # Street maps give these as free text.
-    **dict.fromkeys(["speed", "lanes", "toll"], "lenient"),
-}
-_TURN_TYPES = dict.fromkeys(["source", "via", "target"], "id") | {
-    "in_link": "name",
-    "out_link": "name",
-    "penalty": "lenient",
-}
 
 
 def read_network(
@@ -95,15 +75,19 @@ def read_network(
     """
     from netrecover.columns.graphs import build_graph, standard_graph
     from netrecover.formats import graphfiles, matsim, tntp
+    from netrecover.formats.link_tables import network_of, open_links, split_options, with_turns
 
     options, zone_column = _without_zone_column(options) if zones is not None else (options, None)
     columns = options.get("columns")
     file = _link_file(split_choice(path)[0]) if isinstance(path, str | os.PathLike) else None
     graph: nx.Graph
+    is_graph = file is None or suffix(file) in (".tntp", ".xml", *_GRAPH_FILES)
+    if is_graph and nodes is not None and not is_layer(path):
+        raise InputError("nodes= goes with a file of links: a table or a GIS layer.")
     if is_layer(path):
         from netrecover.formats.gis.reading import read_layer_network
 
-        graph = read_layer_network(path, nodes, *_split_options(options))
+        graph = read_layer_network(path, nodes, *split_options(options))
         if zones is None and file and not any(zone for _, zone in graph.nodes(data="zone")):
             zones = companion(file, "zones")
     elif file is None:
@@ -112,6 +96,7 @@ def read_network(
             raise InputError(f"A file name or a network is needed, not a {type(path).__name__}.")
         graph = graph.copy() if graph is path else graph  # type: ignore[union-attr]
     elif suffix(file) == ".tntp":
+        refuse_columns(file, options)
         graph = build_graph(*tntp.read_links_and_nodes(file))
     elif suffix(file) in _GRAPH_FILES:
         graph = graphfiles.read_graph_file(file, columns)
@@ -123,13 +108,13 @@ def read_network(
         graph, zones = read_sumo_network(file, None if zones is None else as_path(zones)), None  # type: ignore[arg-type]
     else:
         file = _link_file(as_path(path))  # type: ignore[arg-type]
-        graph = _network_of(_open_links(file, _names_links, options), file, nodes, options)
+        graph = network_of(open_links(file, _names_links, options), file, nodes, options)
     if zones is not None:
         from netrecover.formats.zones import read_zones
         from netrecover.spatial.connectors import connect_zones
 
         connect_zones(graph, read_zones(zones, zone_column))
-    return _with_turns(graph, file, turns, options)
+    return with_turns(graph, file, turns, options)
 
 
 def _without_zone_column(options: Options) -> tuple[Options, Columns]:
@@ -166,88 +151,6 @@ def _names_routes(header: list[str]) -> bool:
 def _has_link_facts(header: list[str]) -> bool:
     facts = match(header, {name: LINKS[name] for name in ("weight", "capacity", "length")})
     return bool(facts) and "share" not in match(header, ROUTING)
-
-
-def _open_links(
-    path: Path, is_header: HeaderTest, options: Options, roles: Iterable[str] = ()
-) -> TableFile:
-    return open_table(path, is_header, _split_options(options)[0], [*LINK_ROLES, *roles])
-
-
-def _split_options(options: Options) -> tuple[Options, Options]:
-    """The options for the table of links, and those for the table of nodes."""
-    from netrecover.formats.nodes import NODE_COLUMNS
-
-    columns = options.get("columns")
-    if not isinstance(columns, Mapping):
-        return options, options
-    for_nodes = {role: heading for role, heading in columns.items() if role in NODE_COLUMNS}
-    for_links = {role: heading for role, heading in columns.items() if role not in for_nodes}
-    return options | {"columns": for_links}, options | {"columns": for_nodes}
-
-
-def _network_of(table: TableFile, path: Path, nodes: FilePath | None, options: Options) -> nx.Graph:
-    from netrecover.formats import gmns
-    from netrecover.formats.nodes import read_nodes, with_nodes
-
-    node_file = node_table(path) if nodes is None else as_path(nodes)
-    if table.is_adjacency:
-        # A link runs from the row to the column of each cell that is not zero or empty.
-        cells = demand_table(matrix_of(table, totals=False, square=True))
-        rows, header = cells[cells["flow"] > 0].rename(columns={"flow": "weight"}), None
-    else:
-        table.require(LINKS, ["source", "target"])
-        header = LinkHeader.of([x or f" {i}" for i, x in enumerate(table.header)], table.source)
-        types = {
-            i: _LINK_TYPES.get(role, "text")
-            for role, places in header.roles.items()
-            for i in places.values()
-        }
-        rows = table.read_all(types)
-    is_gmns = header is not None and header.is_gmns
-    units, facts = gmns.read_config(path.parent) if is_gmns else (Units(), {})
-    node_rows = read_nodes(node_file, _split_options(options)[1]) if node_file else None
-    places = None if node_rows is None else node_rows.set_index("node")
-    links = directed_links(
-        gmns.with_side_tables(rows, path.parent) if is_gmns else rows, places, units
-    )
-    # Path4GMNS numbers its delay curves by period, and lets routes pass through zones.
-    own_ids = is_gmns and not match(table.header, {"numbered": ("vdf_fftt1", "vdf_cap1")})
-    graph = with_nodes(links, node_rows, own_ids)
-    graph.graph |= facts
-    return graph
-
-
-def _with_turns(
-    graph: nx.Graph, path: Path | None, given: FilePath | TableLike | None, options: Options
-) -> nx.Graph:
-    """The graph, with the rules in the files beside its own and in the given table."""
-    from netrecover.formats import gmns
-
-    files = [] if path is None else turn_tables(path)
-    if given is not None and is_layer(given):
-        given = read_layer(given, "turns").fields
-    named = as_path(given) if isinstance(given, str | os.PathLike) else None
-    if named is not None:
-        files = [*(file for file in files if file.resolve() != named.resolve()), named]
-    for file in files:
-        table = open_table(file, names_turns, {"decimal": options.get("decimal")}, TURNS)
-        found = match(table.header, {**TURNS, "count": COUNTS["count"]})
-        if (
-            file is not named
-            and "count" in found
-            and not found.keys() & {"penalty", "banned"}
-            and not match(table.header, {"ib_link_id": ()})
-        ):
-            continue  # Counts of turns are no rules.
-        rows = table.read_all(
-            {places[0]: _TURN_TYPES.get(role, "text") for role, places in found.items()}
-        )
-        if len(rows):
-            add_turns(graph, gmns.with_side_tables(rows, file.parent))
-    if given is not None and named is None:
-        add_turns(graph, as_frame(given, {3: ("source", "via", "target")}, "penalty", "turns"))
-    return graph
 
 
 def read_routing(
@@ -315,14 +218,16 @@ def read_network_or_routing(
     **options: Unpack[Options],
 ) -> nx.Graph | Routing:
     """Read a routing table if the file is one, and otherwise a network."""
+    from netrecover.formats.link_tables import network_of, open_links, with_turns
+
     path = as_path(path)
     if zones is not None or holds_only_networks(path):
         return read_network(path, nodes, zones=zones, turns=turns, **options)
-    table = _open_links(
+    table = open_links(
         path, lambda cells: _names_routes(cells) or _names_links(cells), options, ROUTING
     )
     if not _names_routes(table.header) or table.is_adjacency:
-        return _with_turns(_network_of(table, path, nodes, options), path, turns, options)
+        return with_turns(network_of(table, path, nodes, options), path, turns, options)
     if nodes is not None or turns is not None:
         raise InputError(f"{path} is a routing table, whose routes no nodes or turns can change.")
     return _routing_of(table)

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 
 from netrecover.columns import need, refuse_rows, remark
 from netrecover.columns.choices import Chooser, Columns, describe
-from netrecover.errors import InputError, require
-from netrecover.formats import workbooks
+from netrecover.errors import InputError
+from netrecover.formats import typed, workbooks
 from netrecover.formats.cells import as_ids, clean_label, is_number
 from netrecover.formats.delimited import Delimited, HeaderTest, find_table
-from netrecover.formats.files import FilePath, read_utf8, reading, split_choice, suffix
+from netrecover.formats.files import FilePath, read_utf8, split_choice, suffix
+from netrecover.formats.padding import adds_up, is_total, row_texts, without_padding
 from netrecover.formats.roles import NUMERIC_ROLES, ColumnConverter, Plan
-from netrecover.labels import as_pandas, check_unique, listing
-from netrecover.limits import check_size
+from netrecover.labels import check_unique, listing
 from netrecover.synonyms import Vocabulary, bare, match, plain, positions
 
-is_total = re.compile(r"(?P<surely>(grand )?totals?):?|sum:?|all", re.IGNORECASE).fullmatch
 _VALUE = {"value": ("y", "count", "total", "prior", "weight")}
 _FAILED_LOOKUP = re.compile(rb'#N/A[ "]*([,;|\t]|$)', re.MULTILINE)
-_NOTE = re.compile(r"[#`*].*|[^\W\d].*[ :].*")
 
 
 class Options(TypedDict, total=False):
@@ -151,20 +147,20 @@ class TableFile:
             marks = marks or self.content.marks(numeric)
             usual = "." if self.content.separator == "," else None
             mark = "".join(marks) if len(marks) == 1 else None if marks else usual
-            cells = _without_padding(self.content.body(roles, mark))
-            closes = len(cells) > 2 and any(map(is_total, _texts(cells, -1)))
+            cells = without_padding(self.content.body(roles, mark))
+            closes = len(cells) > 2 and any(map(is_total, row_texts(cells, -1)))
             self.content.refuse_short_rows(
                 cells.iloc[: len(cells) - closes], {i: roles[i] for i in used}
             )
         else:
             cells = self.content.set_axis(range(len(self.header)), axis=1)
         reader = ColumnConverter(plan, self.source, marks, usual, self.options.get("dayfirst"))
-        words = map(is_total, _texts(cells, -1)) if totals and len(cells) > 2 else ()
+        words = map(is_total, row_texts(cells, -1)) if totals and len(cells) > 2 else ()
         if word := next(filter(None, words), None):
             above = reader.convert(cells.iloc[:-1])
             # A link may well be called "total", but no zone or time is.
             surely = word["surely"] and "cell" in roles.values()
-            if surely or _adds_up(above, [cells[i].iloc[-1] for i in plan], roles.values()):
+            if surely or adds_up(above, [cells[i].iloc[-1] for i in plan], roles.values()):
                 return above
         return reader.convert(cells)
 
@@ -192,36 +188,10 @@ def _header(content: Delimited | pd.DataFrame) -> list[str]:
     return [clean_label(label) for label in content.columns]
 
 
-def _texts(cells: pd.DataFrame, row: int) -> list[str]:
-    return ["" if pd.isna(cell) else str(cell).strip() for cell in cells.iloc[row].tolist()]
-
-
-def _without_padding(cells: pd.DataFrame) -> pd.DataFrame:
-    # Only rows that are blank in the last column need a closer look.
-    doubtful = cells[cells.iloc[:, -1].isna()] if cells.shape[1] > 1 else cells
-    if doubtful.empty or (cells.shape[1] == 1 and is_numeric_dtype(cells[0])):
-        return cells if doubtful.empty else cells.dropna()
-    rest = doubtful[doubtful.iloc[:, 1:].isna().all(axis=1)].iloc[:, 0]
-    first = rest.astype("string").fillna("").str.strip()
-    blank = first.index[first == ""]
-    cells = cells.drop(blank) if len(blank) else cells
-    notes = set(first.index[[bool(_NOTE.fullmatch(text)) for text in first]])
-    while cells.shape[1] > 1 and len(cells) and cells.index[-1] in notes:
-        cells = cells.iloc[:-1]
-    return cells
-
-
-def _adds_up(above: pd.DataFrame, last: list[Any], roles: Iterable[str]) -> bool:
-    """Whether a row holds the sum of a column above it, as rounded for print."""
-    for (_, column), cell, role in zip(above.items(), last, roles, strict=True):
-        if role in NUMERIC_ROLES and is_numeric_dtype(column):
-            for mark in ".,":
-                text = str(cell).strip()
-                digits = re.sub(rf"[^\d{mark}eE+-]", "", text).replace(mark, ".")
-                total = pd.to_numeric(digits, errors="coerce")
-                if total and abs(total - column.sum()) <= 1e-3 * abs(total):
-                    return True
-    return False
+def refuse_columns(path: Path, options: Options) -> None:
+    """Refuse a choice of columns for a format that has no headings."""
+    if options.get("columns"):
+        raise InputError(f"{path} has no headings, so columns= cannot apply to it.")
 
 
 def open_table(
@@ -255,8 +225,8 @@ def open_table(
 def _find_content(
     path: Path, sheet: str | None, is_header: HeaderTest | None
 ) -> Delimited | pd.DataFrame:
-    if suffix(path) in (".parquet", ".pq", ".dta", ".json"):
-        return _read_typed(path)
+    if suffix(path) in typed.SUFFIXES:
+        return typed.read_typed(path)
     if suffix(path) not in workbooks.SUFFIXES:
         return find_table(read_utf8(path), str(path), is_header)
     first = None
@@ -270,36 +240,6 @@ def _find_content(
     if first is None:
         raise InputError(f"{path} is empty.")
     return first
-
-
-def _read_typed(path: Path) -> pd.DataFrame:
-    if suffix(path) == ".dta":
-        with reading(path, "a Stata file"), pd.read_stata(path, iterator=True) as stata:
-            frame = stata.read(preserve_dtypes=False, convert_categoricals=False)
-            if stata.value_labels():
-                remark(str(path), "labelled values stay numbers, so write C(name) for categories")
-    elif suffix(path) == ".json":
-        with reading(path, "a JSON list of rows"):
-            frame = pd.DataFrame(json.loads(read_utf8(path)))
-    else:
-        parquet = require("pyarrow.parquet", "parquet", "Reading parquet")
-        with reading(path, "parquet"), parquet.ParquetFile(path) as file:
-            check_size("table cells", file.metadata.num_rows * file.metadata.num_columns, str(path))
-            frame = as_pandas(file.read())
-    if frame.columns.empty:
-        raise InputError(f"{path} is empty.")
-    for name in frame.columns[frame.dtypes == "object"]:
-        frame[name] = frame[name].map(_unnested, na_action="ignore")
-    if not frame.index.equals(pd.RangeIndex(len(frame))) and None not in frame.index.names:
-        frame = frame.reset_index(allow_duplicates=True)
-    elif not is_numeric_dtype(frame.index):
-        frame = frame.reset_index(names=[""] * frame.index.nlevels, allow_duplicates=True)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="line"))
-
-
-def _unnested(cell: object) -> object:
-    """A list as text would have it, such as the nodes of a route."""
-    return ";".join(map(str, cell)) if isinstance(cell, list | dict | np.ndarray) else cell
 
 
 def read_table(
