@@ -36,7 +36,7 @@ _CLASS = "vehicle_class veh_class vehicle_type veh_type vtype user_class agent_t
 
 TIMES = vocabulary(
     time="timestamp datetime time_step start_time begin_time time_start interval_start "
-    "period_start from_time begin start time_of_day interval",
+    "interval_begin period_start from_time begin start time_of_day interval",
     end="end_time time_end interval_end period_end to_time",
     date="",
     year="",

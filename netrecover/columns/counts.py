@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
@@ -13,7 +14,9 @@ from netrecover.columns.frames import (
     body_of,
     check_amounts,
     flags,
+    named,
     need,
+    refuse_cells,
     refuse_rows,
     spelled,
     unpack_keys,
@@ -31,7 +34,7 @@ from netrecover.columns.splits import (
     refuse_unread_split,
     without_total_labels,
 )
-from netrecover.columns.times import join_times
+from netrecover.columns.times import interval_lengths, join_times
 from netrecover.errors import InputError
 from netrecover.labels import as_pandas, check_unique
 from netrecover.synonyms import COUNTS, STOPS, TIMES, Vocabulary, match, plain
@@ -43,6 +46,9 @@ _PLACES = (*_IN_NETWORK, "x", "y")
 _KEYS = {1: ("link",), 2: ("source", "target"), 3: ("source", "via", "target")}
 _MEASURED_ON = {"link": ("link", "source", "target"), "prod": ("origin",), "attr": ("destination",)}
 _ORDER = ("time", "period", *(name for name in COUNTS if name not in TIMES))
+_DURATION = re.compile(
+    r"(count|survey)?(duration(s|min(ute)?s?|h(ou)?rs?)?|minutes|hours)|intervallength"
+)
 _STOP_VALUES = ("boardings", "alightings")
 
 
@@ -172,10 +178,30 @@ def _long_counts(frame: pd.DataFrame, what: str, classes: Collection[Hashable]) 
     if "time" in table and "time" not in map(plain, labels) and not recurs(table, "time"):
         remark(what, "each place has one time, so these are the times of surveys and no series")
         table = table.drop(columns="time")
+    if "time" not in table and "period" not in table:
+        _refuse_unequal_durations(named(frame, what), layout)
     table.attrs |= {name: frame.attrs[name] for name in ("crs", "lonlat") if name in frame.attrs}
     if "x" in table and plain(labels[layout.roles["x"]]) in ("lon", "lng", "long", "longitude"):
         table.attrs["lonlat"] = True
     return table.drop(columns=["survey", "survey_date"], errors="ignore")
+
+
+def _refuse_unequal_durations(frame: pd.DataFrame, layout: Layout) -> None:
+    """Counts of one time do not compare if some are of 15 minutes and others of an hour."""
+    durations = {
+        label: pd.to_numeric(column, errors="coerce").to_numpy(float)
+        for label, column in frame.items()
+        if _DURATION.fullmatch(plain(label))
+    }
+    if {"time", "end"} <= layout.roles.keys():
+        starts, ends = (frame.iloc[:, layout.roles[name]] for name in ("time", "end"))
+        durations[ends.name] = interval_lengths(starts, ends)
+    for label, lengths in durations.items():
+        if (known := lengths[np.isfinite(lengths)]).size:
+            problem = (
+                "so this count lasts longer than others. Scale them to one length, and ignore it"
+            )
+            refuse_cells(frame, label, lengths > 1.05 * known.min(), problem)
 
 
 def recurs(table: pd.DataFrame, name: str) -> bool:

@@ -82,12 +82,15 @@ class LinkHeader:
         """A role's headings, as a message lists them."""
         return "', '".join(str(self.labels[i]) for i in self.roles.get(role, {}).values())
 
-    def resembles(self, position: int) -> str | None:
-        """The role that an unread heading looks as if it had."""
+    def resembles(self, position: int) -> list[str]:
+        """The roles that an unread heading looks as if it had."""
         label = self.labels[position]
         words = words_of(label) or [""]
-        if _LIKE_TIME.search(self.stems[position]) or words[-1] in _TIME_WORDS:
-            return "weight"
-        if self.ways[position] < 0 or "dir" in words or _LIKE_DIRECTION.search(plain(label)):
-            return "direction"
-        return "allowed_uses" if _USE_WORDS.intersection(words) else None
+        signs = {
+            "weight": _LIKE_TIME.search(self.stems[position]) or words[-1] in _TIME_WORDS,
+            "direction": self.ways[position] < 0
+            or "dir" in words
+            or _LIKE_DIRECTION.search(plain(label)),
+            "allowed_uses": _USE_WORDS.intersection(words),
+        }
+        return [role for role, found in signs.items() if found]

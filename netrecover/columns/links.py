@@ -30,6 +30,7 @@ UNIT_KEYS = {"weight": "time_unit", "length": "length_unit", "speed": "speed_uni
 
 _STREETS = re.compile(r"motorway|trunk|primary|secondary|tertiary|residential|unclassified|service")
 _FASTEST_METRES_A_SECOND = 42
+_BY_WAY = ("weight", "speed", "capacity", "lanes", "length")
 _OSM2PO_CLOSED = 1_000_000
 _MEANINGS = {
     "weight": "a travel time, so neither length nor the number of links may stand in for it",
@@ -43,14 +44,17 @@ def has_standard_links(attributes: Sequence[Hashable]) -> bool:
     labels = ["source", "target", *(x for x in attributes if x not in ("source", "target"))]
     header = LinkHeader.of(labels, "The graph")
     idle = [i for i in header.unread if labels[i] != "reversed"]
-    harmless = (None, "weight") if "weight" in labels else (None,)
+    harmless = {"weight"}.intersection(labels)
     return (
         all(
             places == {0: labels.index(x)} if x in labels else False
             for x, places in header.roles.items()
         )
         and ("weight" in labels or "length" not in labels)
-        and all(header.resembles(i) in harmless and header.stems[i] not in CAR_ACCESS for i in idle)
+        and all(
+            harmless.issuperset(header.resembles(i)) and header.stems[i] not in CAR_ACCESS
+            for i in idle
+        )
         and not match(labels, DIRECTION)
     )
 
@@ -294,7 +298,7 @@ class _LinkReader:
 
     def _ways(self, onward: pd.DataFrame, back: pd.DataFrame) -> np.ndarray:
         """The ways that each row runs: by its flag, and by which of its two sides has values."""
-        sided = [x for x in ("weight", "speed", "capacity") if -1 in self.header.roles.get(x, ())]
+        sided = [x for x in _BY_WAY if -1 in self.header.roles.get(x, ())]
         ways = self.flags
         if self.direction is None and (sided or any(way < 0 for way, _ in self.access)):
             ways, self.direction = np.full(len(ways), BOTH), ("", -1)
@@ -334,9 +338,8 @@ class _LinkReader:
             "direction": self.direction is not None or "directed" in self.header.stems,
             "allowed_uses": "allowed_uses" in roles,
         }
-        for position in self.unread:
-            if (role := self.header.resembles(position)) is None or settled[role]:
-                continue
+        doubts = ((i, x) for i in self.unread for x in self.header.resembles(i) if not settled[x])
+        for position, role in doubts:
             cells = list(filter(None, spelled(self.frame.iloc[:, position]).unique()))
             matters = {
                 "weight": any(re.match(r"[\d.]", x) for x in cells) and not has_dates(cells),
@@ -363,7 +366,7 @@ class _LinkReader:
             for position, label in enumerate(self.header.labels)
             if (position in self.unread or position in lent) and isinstance(label, str)
             if label not in (*self.header.roles, "closed") and not self.header.ways[position]
-            if self.direction is None or self.header.resembles(position) != "direction"
+            if self.direction is None or "direction" not in self.header.resembles(position)
         ]
         return self.frame.iloc[:, kept]
 

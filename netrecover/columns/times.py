@@ -162,6 +162,19 @@ def _sortable(column: pd.Series) -> pd.Series:
     return texts.str.zfill(texts.str.len().max()) if column.dtype.kind in "iuf" else texts
 
 
+def interval_lengths(starts: pd.Series, ends: pd.Series) -> np.ndarray:
+    """How long each interval is, in seconds if its ends are times; NaN where that is unknown."""
+    first, last = (_parsed(column.reset_index(drop=True)) for column in (starts, ends))
+    clocks = [_time_of_day({"time": column}) for column in (first, last)]
+    if clocks[0] is not None and clocks[1] is not None:
+        return ((clocks[1] - clocks[0]).dt.total_seconds().to_numpy() - 1) % 86_400 + 1
+    if first.dtype.kind == last.dtype.kind == "M":
+        return (last - first).dt.total_seconds().to_numpy()
+    return (pd.to_numeric(last, errors="coerce") - pd.to_numeric(first, errors="coerce")).to_numpy(
+        float
+    )
+
+
 def _check_lengths(parts: pd.DataFrame) -> None:
     """Counts that start together must end together, or they are not of one time."""
     starts = [name for name in parts if name != "end"]

@@ -53,7 +53,8 @@ def read_uses(frame: pd.DataFrame, label: Hashable) -> tuple[pd.Series, Mask]:
     codes, cells = pd.factorize(frame[label])
     lists = [split_uses(cell) for cell in cells]
     open_ended = "use" in plain(label)
-    in_words = any(is_vehicle(plain(use)) or is_everyone(plain(use)) for x in lists for use in x)
+    words = (plain(use) for uses in lists for use in uses)
+    in_words = plain(label) == "mode" or any(is_vehicle(x) or is_everyone(x) for x in words)
 
     def separate(use: str) -> Iterable[str]:
         return use if _LETTERS.fullmatch(use) or not (open_ended or in_words) else [use]

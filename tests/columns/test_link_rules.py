@@ -132,6 +132,8 @@ def test_the_unit_of_time_is_recorded_only_where_it_is_known(read, tool, unit):
         ("from,to,dir,length,AB_AMTime,BA_AMTime\n1,2,0,3,4,5\n", "'AB_AMTime' .* travel time"),
         ("from,to,time,disallow\n1,2,3,passenger\n2,1,3,\n", "'disallow' .* who may use"),
         ("from,to,modes\n1,2,car\n2,1,voiture\n", "'modes' has 'voiture'"),
+        ("from,to,mode\n1,2,chat\n2,1,email\n", "'mode' has 'chat'"),
+        ("from,to,weight,reverse_cost\n1,2,3,4\n", "'reverse_cost' .* which ways"),
         ("from,to,modes\n1,2,ax\n", "'modes' has 'ax'"),
         ("from,to,dir,time_ab,time_ba\n1,2,0,4,\n", "the link 2->1 has no weight"),
         ("start,target,u\n1,2,18\n", "needs the columns source"),
