@@ -36,6 +36,11 @@ def tables(folder):
     yield slowdown("Read 1e6 flows", lambda: nr.read_demand(path), lambda: pd.read_csv(path))
     yield slowdown("Read 1e6 rows", lambda: nr.read_table(path), lambda: pd.read_csv(path))
 
+    nr.write_table(demand.sample(frac=1, random_state=0), path)
+    yield slowdown(
+        "Read 1e6 flows in no order", lambda: nr.read_demand(path), lambda: pd.read_csv(path)
+    )
+
     german = {"sep": ";", "decimal": ",", "encoding": "cp1252"}
     named = demand.assign(origin="Süd " + demand["origin"].astype(str))
     named.to_csv(path, index=False, lineterminator="\r\n", **german)

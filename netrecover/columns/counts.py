@@ -66,7 +66,7 @@ def is_long_counts(labels: Iterable[Hashable], classes: Collection[Hashable] = (
     """Whether a header names both a value and the place where it was measured."""
     labels = list(labels)
     names = match(labels, counts_vocabulary(labels)).keys()
-    if not names & set(_PLACES):
+    if not names & set(_IN_NETWORK) and not {"x", "y"} <= names:
         return False
     if names & {"count", "lower", "upper"}:
         return True
@@ -280,6 +280,8 @@ def _check_counts(table: pd.DataFrame) -> None:
 
 def wide_counts(frame: pd.DataFrame, what: str) -> pd.DataFrame:
     """A table with a column per link or pair, as numbers, with the times as its index."""
+    if frame.index.nlevels > 1 and len(time_columns(frame.index.names)) == frame.index.nlevels:
+        frame = frame.reset_index()
     if found := time_columns(frame.columns):
         parts = frame.iloc[:, list(found.values())].set_axis(list(found), axis=1)
         parts.attrs = {"source": what}

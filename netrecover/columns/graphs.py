@@ -147,10 +147,9 @@ def build_graph(links: pd.DataFrame, nodes: pd.DataFrame | None, directed: bool 
         graph.add_nodes_from(zip(nodes.index.tolist(), _attributes(nodes), strict=True))
     if _KEY in links:
         for tail, head, data in edges:
-            key = data.pop(_KEY)
-            graph.add_edges_from(
-                [(tail, head, None if graph.has_edge(tail, head, key) else key, data)]
-            )
+            key, _ = data.pop(_KEY), data.pop("key", None)
+            # An added way back must not replace an edge that has its key.
+            graph.add_edge(tail, head, None if graph.has_edge(tail, head, key) else key, **data)
     else:
         graph.add_edges_from(edges)
     if "allowed_uses" in closed and len(

@@ -61,8 +61,9 @@ class LinkHeader:
             group[way] = position
         named: dict[str, dict[int, int]] = {}
         for (stem, name), group in groups.items():
-            # Of `length` and `length_m`, the one that states its unit is the surer.
-            if not set(group.values()) <= set(empty) and (stem not in named or stem != name):
+            # osm2pgrouting's `length` and `cost` are in degrees, beside `length_m` and `cost_s`.
+            better = stem not in named or (stem != name) == (stem in ("length", "cost"))
+            if not set(group.values()) <= set(empty) and better:
                 named[stem] = group
         found = positions(list(named), vocabulary, what)
         roles = {role: list(named.values())[place] for role, place in found.items()}

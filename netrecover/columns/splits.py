@@ -27,7 +27,7 @@ _SPLITS: dict[str, Callable[[str], object]] = {
     "period": re.compile(r"(am|pm|off|inter)(peak)?|md|nt|ip|op|morning|midday|evening").fullmatch,
 }
 _ROW_NUMBER = re.compile(
-    r"(count|measurement|record|row|obs|observation|object|f)?(id|no)|index|row"
+    r"(count|measurement|record|row|obs|observation|object|f)?(id|no)|index|row|measurement"
 )
 
 
@@ -95,6 +95,8 @@ class Layout:
         others = frame.iloc[:, rest]
         table.attrs = others.attrs = {"source": what}
         describe(what, {name: frame.columns[i] for name, i in roles.items()}, others.columns)
+        levels = [x for x in frame.index.names if isinstance(x, str) and x != "line"]
+        others = others.assign(**{x: frame.index.get_level_values(x) for x in levels})
         table, others = _with_one_time(table, others)
         parts = {
             i: name

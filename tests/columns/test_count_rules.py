@@ -167,6 +167,14 @@ def test_times_without_a_whole_date(read, header, cells, times):
     assert read(f"{header},link,count\n{cells[0]},p,5\n{cells[1]},p,6\n")["time"].tolist() == times
 
 
+def test_the_levels_of_an_index_are_columns_too():
+    frame = pd.DataFrame({"date": "2024-01-01", "hour": [7, 8], "p": [1, 2]})
+    wide = counts_table(frame.set_index(["date", "hour"]), keep_wide=True)
+    assert wide.index.tolist() == list(pd.date_range("2024-01-01 07:00", periods=2, freq="h"))
+    with pytest.raises(nr.InputError, match="differ in 'arm'"):
+        counts_table(pd.DataFrame({"link": "p", "arm": [1, 2], "count": 5}).set_index("arm"))
+
+
 def test_start_and_end_are_nodes_where_nothing_else_is(read):
     assert rows(read("start,end,count\n1,2,5\n")) == [[1, 2, 5]]
 

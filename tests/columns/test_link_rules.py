@@ -197,7 +197,7 @@ def test_a_street_graph_in_memory_is_read_as_its_file_is(tmp_path):
         "High",
     )
     assert standard.graph["crs"] == "epsg:4326" and nx.utils.graphs_equal(graph, streets())
-    assert weights(standard_graph(standard)) == weights(standard)
+    assert standard_graph(standard) is standard
     for *_, data in graph.edges(data=True):
         data.update({name: str(value) for name, value in data.items()})
     nx.write_graphml(graph, tmp_path / "streets.graphml")
