@@ -16,7 +16,7 @@ import netrecover as nr
 from benchmarks.traffic import simulated
 from netrecover import parallel
 from netrecover.cli import main
-from netrecover.od.series import fitting
+from netrecover.od.series import posing
 from netrecover.od.series.loads import even_runs
 from netrecover.parallel import on_cluster, parallel_map
 
@@ -96,7 +96,7 @@ def test_a_task_whose_worker_dies_runs_again(cluster, tmp_path):
 
 
 def test_a_series_survives_a_killed_worker(cluster, series, monkeypatch):
-    monkeypatch.setattr(fitting, "pieces", lambda times, _: even_runs(times, 12))
+    monkeypatch.setattr(posing, "pieces", lambda times, _: even_runs(times, 12))
     cluster.wait_for_workers(2, timeout=PATIENCE)
     victims = [next(iter(cluster.workers.values())).pid]
 

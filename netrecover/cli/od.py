@@ -66,6 +66,15 @@ def od(
     toll_weight: TollWeight = None,
     period_hours: float | None = None,
     causal: Flag = False,
+    training: Path | None = None,
+    slice_length: float | None = None,
+    interfaces: Path | None = None,
+    cumulative: bool | None = None,
+    every: str | None = None,
+    routing_from: Annotated[list[str] | None, Parameter(negative="")] = None,
+    state: Path | None = None,
+    anomalies: Path | None = None,
+    suspects: Path | None = None,
     forecast: int = 0,
     scheduler: str | None = None,
     decimal: Literal[".", ","] | None = None,
@@ -137,6 +146,25 @@ def od(
         The hours that the counts cover. Capacities and the validation criteria are hourly.
     causal
         For counts over time: use only the past at each time.
+    training
+        For counts over time: true flows at other times, to learn the prior from.
+    slice_length
+        For counts over time: how long each lasts, in the unit of the links' times. Trips then
+        take time. By default from the network's unit of time and the counts' clock; 0 for none.
+    interfaces
+        For counts over time: a table of interface and link.
+    cumulative
+        For counts over time: whether they are running totals. By default that is recognised.
+    every
+        For counts over time: put the polls on common times this far apart, such as 5min.
+    routing_from
+        For counts over time: TIME=FILE, a network or routing that holds from then on. Repeat it.
+    state
+        For counts over time: go on from the monitor saved here, fit the new times, and save it.
+    anomalies
+        For counts over time: write here the times and pairs that depart most from the usual.
+    suspects
+        For counts over time: write here the readings that were left out as broken.
     forecast
         For counts over time: add this many further times to the output.
     scheduler
@@ -150,6 +178,7 @@ def od(
     lookup
         Which lookup of an OMX prior holds the zone ids. Name its matrix as FILE.omx:MATRIX.
     """
+    from netrecover.cli.series import finish_series, read_routings, routing_files, run_monitor
     from netrecover.formats.geojson import check_mappable
     from netrecover.formats.gis.writing import check_map_name
     from netrecover.formats.networks import read_network_or_routing
@@ -163,10 +192,15 @@ def od(
     inputs = (
         {"network": network, "counts": counts, "prior": prior, "routes": routes} | files | parts
     )
+    changes = routing_files(routing_from)
+    inputs |= {"training": training, "interfaces": interfaces}
+    inputs |= {f"routing from {time}": path for time, path in changes.items()}
+    if changes and routing:
+        raise nr.InputError("Give either --routing or --routing-from.")
     if links and links.suffix.lower() in (".geojson", ".gpkg") and not map_file:
         links, map_file = None, links
-    tables = [output, links, fit, next_counts]
-    check_outputs(tables, inputs.values(), others=[report, map_file], matrices=[output])
+    tables = [output, links, fit, next_counts, anomalies, suspects]
+    check_outputs(tables, inputs.values(), others=[report, map_file, state], matrices=[output])
     if map_file:
         check_map_name(map_file)
     for_sumo = output is not None and output.suffix.lower() == ".xml"
@@ -183,6 +217,7 @@ def od(
     settings |= {"period_hours": period_hours, "divergence": gamma, "intrazonal": intrazonal}
     settings["zones"] = zones and [zone.strip() for zone in zones.split(",")]
     settings |= {"periods": periods and _periods(periods), "classes": classes}
+    settings |= {"slice_length": slice_length, "cumulative": cumulative}
     settings = {name: value for name, value in settings.items() if value is not None}
     options = settings | {name: _read(name, path) for name, path in files.items() if path}
     if classes:
@@ -196,24 +231,48 @@ def od(
     spelling["classes"] = list(options.get("classes", ()))
     measured = nr.read_counts(counts or network, zero_is_missing=zero_is_missing, **spelling)
     demand = None if prior is None else nr.read_demand(prior, lookup=lookup, **spelling)
+    if every:
+        from netrecover.formats.counters import counters_to_loads
+
+        measured = counters_to_loads(measured, cumulative=cumulative, every=every, interfaces=None)
+        options["cumulative"] = False
+    options |= {"routing": read_routings(changes)} if changes else {}
+    options |= {"training": nr.read_demand(training, **spelling)} if training else {}
+    options |= {"interfaces": nr.read_interfaces(interfaces)} if interfaces else {}
     if demand is not None and not square:
         check_rows(output, len(demand))
     inputs_are_read()
     with on_cluster(scheduler), progress_bar() as progress:
-        result = nr.recover_od(graph, measured, demand, progress=progress, **options)
+        monitor = None
+        result: nr.FlowEstimate | nr.FlowPeriods | nr.FlowSeries
+        if state and graph is not None:
+            monitor, result = run_monitor(state, graph, measured, demand, options)
+        else:
+            result = nr.recover_od(graph, measured, demand, progress=progress, **options)
 
     closing: dict[str, Any] = {"inputs": inputs, "report": report, "as_json": as_json}
     closing |= {"settings": settings, "title": title}
     if not isinstance(result, nr.FlowEstimate | nr.FlowPeriods):
-        from netrecover.cli.series import finish_series
-
         if square or intervals or fit or next_counts or map_file:
             raise nr.InputError(
                 "--square, --intervals, --fit, --next-counts and maps need counts of one time."
             )
-        return finish_series(result, output=output, links=links, forecast=forecast, **closing)
-    if forecast:
-        raise nr.InputError("--forecast needs counts at several times.")
+        closing |= {"anomalies": anomalies, "suspects": suspects, "forecast": forecast}
+        with staged() as stage:
+            if state and monitor:
+                monitor.save(stage(state))
+            return finish_series(result, output=output, links=links, **closing)
+    if forecast or anomalies or suspects or state:
+        flag = (
+            "forecast"
+            if forecast
+            else "anomalies"
+            if anomalies
+            else "suspects"
+            if suspects
+            else "state"
+        )
+        raise nr.InputError(f"--{flag} needs counts at several times.")
     timed_for_sumo = output if for_sumo and period_hours else None
     makers = {
         None if timed_for_sumo else output: lambda: (

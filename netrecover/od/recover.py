@@ -32,9 +32,12 @@ from netrecover.routing.classes import Classes
 from netrecover.routing.route_model import RouteOptions
 
 if TYPE_CHECKING:  # a single estimate starts faster without the code for series
+    from netrecover.od.series.counters import InterfacesLike
     from netrecover.od.series.result import FlowSeries
+    from netrecover.od.series.schedule import RoutingByTime
 
 _SINGLE_TIME_OPTIONS = (*CellOptions.__annotations__, "sizes", "sectors", "skim", "classes")
+_SERIES_OPTIONS = ("training", "slice_length", "interfaces", "cumulative")
 
 
 class OdOptions(RouteOptions, CellOptions, total=False):
@@ -45,6 +48,10 @@ class OdOptions(RouteOptions, CellOptions, total=False):
     skim: SkimLike | None
     intrazonal: bool | None
     classes: Classes | None
+    training: ByPair | None
+    slice_length: float | None
+    interfaces: InterfacesLike | None
+    cumulative: bool | None
 
 
 @overload
@@ -53,7 +60,7 @@ def recover_od(
     counts: CountsLike | None = None,
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
-    routing: RoutingChoice | None = None,
+    routing: RoutingChoice | RoutingByTime | None = None,
     exact: bool = False,
     total: VectorLike | None = None,
     *,
@@ -68,7 +75,7 @@ def recover_od(
     counts: CountsLike | None = None,
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
-    routing: RoutingChoice | None = None,
+    routing: RoutingChoice | RoutingByTime | None = None,
     exact: bool = False,
     total: VectorLike | None = None,
     *,
@@ -83,7 +90,7 @@ def recover_od(
     counts: CountsLike | None = None,
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
-    routing: RoutingChoice | None = None,
+    routing: RoutingChoice | RoutingByTime | None = None,
     exact: bool = False,
     total: VectorLike | None = None,
     *,
@@ -98,7 +105,7 @@ def recover_od(
     counts: CountsLike | None = None,
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
-    routing: RoutingChoice | None = None,
+    routing: RoutingChoice | RoutingByTime | None = None,
     exact: bool = False,
     total: VectorLike | None = None,
     *,
@@ -134,7 +141,8 @@ def recover_od(
         A gamma, a name, a `Divergence`, or "auto" to choose by held-out counts.
     routing
         "shortest", "logit" or "equilibrium"; or a `Routing` or routing table for the graph. By
-        default equilibrium where links have delay parameters, and else shortest routes.
+        default equilibrium where links have delay parameters, and else shortest routes. For
+        counts over time, also a dict from a time to the graph or routes that hold from then on.
     exact
         Meet every count, with the prior as it is given (by default uniform), or refuse.
     total
@@ -174,6 +182,16 @@ def recover_od(
         Limits on each pair's flow.
     intrazonal
         With no prior: also estimate the trips inside each zone, which zone totals then include.
+    training
+        For counts over time: true flows at other times, long or wide, to learn the prior from.
+    slice_length
+        For counts over time: how long each count lasts, in the unit of the links' times. A trip
+        then passes a counter in a later slice than it starts in. By default this comes from the
+        graph's `time_unit` and the counts' clock times; 0 makes trips take no time.
+    interfaces
+        For counts over time: the link of each counter, as a dict or a table of `interface, link`.
+    cumulative
+        For counts over time: whether they are running totals. By default that is recognised.
     zones, theta, gap, length_weight, toll_weight
         As in `route`.
     period_hours
@@ -218,8 +236,6 @@ def recover_od(
         network = line_routing(stops_table(counts))
     classes = class_labels(given.get("classes"), network, routing)
     table = counts_table(counts, keep_wide=True, classes=classes, periods=periods is not None)
-    if counts_access_links(table.columns if is_wide(table) else table.get("link", ())):
-        given.setdefault("intrazonal", True)
     given["routing"] = routing
     if (len(table) if is_wide(table) else table["time"].nunique() if "time" in table else 1) > 1:
         unused = [name for name in _SINGLE_TIME_OPTIONS if name in given]
@@ -228,10 +244,13 @@ def recover_od(
         from netrecover.od.series.recover import recover_series
 
         given |= {"exact": exact, "total": total, "causal": causal, "progress": progress}
-        return recover_series(network, table, prior, divergence, **given)
-    if causal:
-        raise InputError("causal needs counts at several times.")
+        return recover_series(network, table, prior, divergence, target=target, **given)
+    timed = [name for name in _SERIES_OPTIONS if given.pop(name, False) is not False]
+    if timed := timed + ["causal"] * causal + ["A routing by time"] * isinstance(routing, Mapping):
+        raise InputError(f"{timed[0]} needs counts at several times.")
     table = counts_table(table) if is_wide(table) else table
+    if counts_access_links(table.get("link", ())):
+        given.setdefault("intrazonal", True)
     inputs = OdInputs(network, table, prior, given, exact, total, target, progress)
     if periods is not None:
         return fit_or_choose(lambda each: recover_periods(inputs, periods, each), divergence)

@@ -18,7 +18,6 @@ from netrecover.report import charts, matrices
 from netrecover.report.canvas import names
 from netrecover.report.flows import uncertainty_section
 from netrecover.report.series_data import SeriesData, TimedData
-from netrecover.report.series_shim import Shim
 from netrecover.report.tables import DataTable, largest
 from netrecover.report.view import Section, View, map_section
 from netrecover.summary import format_value
@@ -34,7 +33,7 @@ class TimedView(View):
     parts: ClassVar[tuple[str, ...]] = ("times", "map", "links", "matrix")
 
     def __init__(self, result: object) -> None:
-        self.result = result if hasattr(result, "of_pairs") else Shim(result)
+        self.result = result
 
     @cached_property
     def data(self) -> TimedData:

@@ -76,7 +76,7 @@ def test_a_terminal_gets_a_progress_bar(capsys, monkeypatch):
     [
         ("--exact -o flows.csv", "At time"),
         ("--forecast=-2 -o flows.csv", "1 or more"),
-        ("--forecast 2", "--output"),
+        ("--routing-from 12:00 -o flows.csv", "TIME=FILE"),
     ],
 )
 def test_a_failure_is_one_line_and_leaves_no_file(options, message, capsys, tmp_path):

@@ -1,11 +1,11 @@
-"""A whole series, piece by piece: the priors of its spans, then the projection at each time."""
+"""A series in pieces: the times that are solved together, and their answers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,168 +13,220 @@ import pandas as pd
 from netrecover.arrays import Array, Positions
 from netrecover.divergence import Divergence
 from netrecover.inverse.linalg.batched import BatchOperator
-from netrecover.inverse.problem import Problem
-from netrecover.inverse.solver.batch import solve_batch
-from netrecover.od.series.gravity import PairLayout
-from netrecover.od.series.learning import LearnedPrior, learn
-from netrecover.od.series.loads import Filled, Loads, even_runs, pieces
-from netrecover.od.series.projection import Trust, pose, scaled, weigh, with_guesses
+from netrecover.inverse.operators import as_operator
+from netrecover.od.series.loads import Filled, Loads, Rows
+from netrecover.od.series.periods import Period
+from netrecover.od.series.projection import SeriesBatch, Trust, scaled
+from netrecover.od.series.slices import SliceWindow
 from netrecover.parallel import Progress, parallel_map
 
-_LONGEST_SPAN = 4096
-_CAUSAL_MEMORY = 2048
-_CAUSAL_GROWTH = 1.4
+Answer = TypeVar("Answer")
+
+_HELD_CELLS = 50_000_000
+
+
+class PriorShapes(NamedTuple):
+    """The prior at some times: `shapes`, with one row or one for each, or `weights @ shapes`."""
+
+    shapes: Array
+    weights: Array | None = None
+    factor: Array | float = 1.0
+
+    def dense(self, times: int) -> Array:
+        rows = self.shapes if self.weights is None else self.weights @ self.shapes
+        return np.broadcast_to(rows * self.factor, (times, rows.shape[1]))
 
 
 @dataclass(frozen=True, eq=False)
-class SeriesBatch:
-    """The problems at a run of times and, once solved, their answers. Index it by time.
+class Piece:
+    """Some times of one period, ready to solve. Its arrays of flows are made when needed.
 
     Attributes
     ----------
-    labels
-        The names of the measurements, for errors.
-    trust
-        None if the counts are exact.
-    guesses
-        What stands in for missing readings, or None if nothing does.
+    rows
+        Their positions in the series.
+    levels
+        The readings to which the prior is scaled; None takes it as it is.
+    error
+        The prior's divergence from the true mean that the loads cannot show.
     """
 
-    operator: BatchOperator
-    labels: pd.Index
-    divergence: Divergence
+    rows: Positions
     times: pd.Index
+    period: Period
     loads: Loads
-    prior: Array = field(default_factory=lambda: np.empty(0))
+    shapes: PriorShapes
+    levels: Array | None
+    guesses: Filled | None
+    noise: float | None
+    error: float = 0.0
     trust: Trust | None = None
-    guesses: Filled | None = None
     multipliers: Array | None = None
 
-    def __len__(self) -> int:
-        return len(self.times)
+    def prior(self) -> Array:
+        dense = self.shapes.dense(len(self.times))
+        return dense if self.levels is None else scaled(self.period.operator, self.levels, dense)
 
-    def __getitem__(self, times: Any) -> SeriesBatch:
-        names = ("times", "loads", "prior", "trust", "guesses", "multipliers")
-        parts = {name: part[times] for name in names if (part := getattr(self, name)) is not None}
-        return replace(self, **parts)
+    def batch(self) -> SeriesBatch:
+        period, known = self.period, (self.guesses, self.noise, self.trust, self.multipliers)
+        labels, prior = period.problem.measurements.labels, self.prior() / self._variance
+        return SeriesBatch(period.weighted_operator, labels, self.times, self.loads, prior, *known)
+
+    def solved(self, unknowns: Array, multipliers: Array, trust: Trust | None) -> Piece:
+        """This piece with its batch's answer."""
+        return replace(self, multipliers=multipliers, trust=trust)
+
+    def unpack(self, unknowns: Array) -> tuple[Array, Array, Array]:
+        """The flows, the priors and the fitted loads at `rows`, from the batch's unknowns."""
+        flows = unknowns * self._variance
+        return flows, self.prior(), self.period.operator.forward(flows)
+
+    def at(self, row: int) -> tuple[Loads, Trust | None, Array | None]:
+        """The loads, the trust and the multipliers at one of `rows`, as a batch of one."""
+        one = self.rows == row
+        assert self.multipliers is not None
+        return self.loads[one], self.trust and self.trust[one], self.multipliers[one][0]
+
+    def link_flows(self, rows: Positions, flows: Array, count: int) -> Array:
+        """The flows on all `count` links of the series, at some of its rows."""
+        loaded = np.zeros((rows.size, count))
+        loaded[:, self.period.stage.links] = [self.period.routing.link_flows(x) for x in flows]
+        return loaded
 
     @property
-    def problem(self) -> Problem:
-        """The batch of these times."""
-        problem = pose(self.operator, self.loads, self.prior, self.divergence, self.trust)
-        return problem if self.guesses is None else with_guesses(problem, self.guesses)
+    def _variance(self) -> Array | float:
+        return 1.0 if self.period.prior_variance is None else self.period.prior_variance
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SlicedPiece(Piece):
+    """A window of slices, solved as one problem. `rows` are its slices at `kept`.
+
+    Its `shapes` are the priors of all its slices of departure, and its trust is that of one time.
+    """
+
+    window: SliceWindow
+    kept: slice
+    periods: Sequence[Period]
+    _flows: Array = field(default_factory=lambda: np.empty(0))
+
+    def batch(self) -> SeriesBatch:
+        matrix = self.window.matrix()
+        variance = np.resize(self._variance, matrix.shape[1])
+        operator = BatchOperator(as_operator(matrix.multiply(variance).tocsr()))
+        operator.matrix = None  # a batch of one gains nothing, and the rows are many
+        names = self.period.problem.measurements.labels
+        labels = pd.MultiIndex.from_product([self.times, names]).to_flat_index()
+        loads, prior = self.loads.map(_as_one_time), _as_one_time(self.shapes.shapes) / variance
+        known = (None, self.noise, self.trust, self.multipliers)
+        return SeriesBatch(operator, labels, self.times[:1], loads, prior, *known)
+
+    def solved(self, unknowns: Array, multipliers: Array, trust: Trust | None) -> Piece:
+        flows = unknowns.reshape(self.shapes.shapes.shape) * self._variance
+        return replace(self, multipliers=multipliers, trust=trust, _flows=flows)
+
+    def unpack(self, unknowns: Array) -> tuple[Array, Array, Array]:
+        flows, first = self._flows, self.window.earlier
+        fitted = self.window.loads(flows).sum(axis=2)
+        return flows[first:][self.kept], self.shapes.shapes[first:][self.kept], fitted[self.kept]
+
+    def at(self, row: int) -> tuple[Loads, Trust | None, Array | None]:
+        time = self.kept.start + int(row - self.rows[0])
+        one, trust = slice(time, time + 1), self.trust
+        if trust is not None:
+            trust = replace(trust, variance=trust.variance.reshape(self.loads.count.shape)[one])
+        return self.loads[one], trust, None
+
+    def link_flows(self, rows: Positions, flows: Array, count: int) -> Array:
+        loaded = np.zeros((len(self.periods), count))
+        for time, column, like, lag in self.window.passages():
+            period = self.periods[like]
+            if lag < len(period.lagged_links):
+                loaded[time, period.stage.links] += period.lagged_links[lag] @ self._flows[column]
+        return loaded[self.kept][rows - self.rows[0]]
+
+
+def _as_one_time(values: Array) -> Array:
+    return values.reshape(1, -1)
 
 
 @dataclass(frozen=True, eq=False)
-class Priors:
-    """The prior at each time, before it is fitted to the time: `shapes[which[time]]`.
+class SeriesFit:
+    """Solved pieces. Flows that are too many to hold are made anew from their multipliers.
 
-    Its `source` is "given", "gravity" or "learned from the loads".
+    Attributes
+    ----------
+    owner
+        The piece of each time.
+    fitted, totals
+        The loads and the sum of the flows at each time.
+    by_pair
+        Four rows: each pair's mean, least and greatest flow, and its mean prior.
     """
 
-    shapes: Array
-    which: Positions
-    source: str
-    learned: Sequence[LearnedPrior] = ()
+    divergence: Divergence
+    pieces: list[Piece]
+    owner: Positions
+    fitted: Array
+    totals: Array
+    by_pair: Array
+    _held: dict[int, tuple[Array, Array]] = field(repr=False)
+
+    def flows(self, rows: Rows) -> Array:
+        """A row for each of these times."""
+        return self._gather(rows, 0)
+
+    def priors(self, rows: Rows) -> Array:
+        return self._gather(rows, 1)
+
+    def _gather(self, rows: Rows, part: int) -> Array:
+        wanted = np.arange(self.owner.size)[rows]
+        values = np.empty((wanted.size, self.by_pair.shape[1]))
+        for index in np.unique(self.owner[wanted]).tolist():
+            piece, own = self.pieces[index], self.owner[wanted] == index
+            if index not in self._held:
+                self._held.clear()
+                self._held[index] = piece.unpack(piece.batch().solve(self.divergence)[0])[:2]
+            values[own] = self._held[index][part][np.searchsorted(piece.rows, wanted[own])]
+        return values
 
 
-def learn_priors(
-    layout: PairLayout, filled: Filled, causal: bool, progress: Progress | None
-) -> Priors:
-    """A learned prior for each span of the series. If `causal`, it comes from before the span."""
-    if causal:
-        starts = _causal_starts(len(filled))
-        windows = [slice(max(start + 1 - _CAUSAL_MEMORY, 0), start + 1) for start in starts]
-    else:
-        windows = even_runs(len(filled), -(-len(filled) // _LONGEST_SPAN))
-        starts = [window.start for window in windows]
-    spans = [filled[window] for window in windows]
-    learned = list(_each(partial(learn, layout), spans, progress, "Learning the prior"))
-    which = np.searchsorted(starts, np.arange(len(filled)), side="right") - 1
-    source = (
-        "learned from the loads"
-        if any(learned_prior.power for learned_prior in learned)
-        else "gravity"
-    )
-    return Priors(
-        np.array([learned_prior.prior for learned_prior in learned]), which, source, learned
-    )
+def solve_pieces(
+    pieces: Sequence[Piece], divergence: Divergence, progress: Progress | None = None
+) -> SeriesFit:
+    """Fit pieces that cover the times from 0 on."""
+    count, (rows, pairs) = sum(p.rows.size for p in pieces), pieces[0].period.operator.shape
+    owner, fitted, totals = np.empty(count, np.intp), np.empty((count, rows)), np.empty(count)
+    by_pair, held, solved = np.zeros((4, pairs)), {}, []
+    by_pair[1] = np.inf
+    job = partial(SeriesBatch.solve, divergence=divergence)
+    answers = parallel_map(job, (piece.batch() for piece in pieces))
+    for index, (unknowns, multipliers, trust) in enumerate(
+        reported(answers, len(pieces), progress)
+    ):
+        piece = pieces[index].solved(unknowns, multipliers, trust)
+        flows, prior, fitted[piece.rows] = piece.unpack(unknowns)
+        owner[piece.rows], totals[piece.rows] = index, flows.sum(axis=1)
+        by_pair[[0, 3]] += flows.sum(axis=0) / count, prior.sum(axis=0) / count
+        by_pair[1], by_pair[2] = (
+            np.minimum(by_pair[1], flows.min(0)),
+            np.maximum(by_pair[2], flows.max(0)),
+        )
+        solved.append(piece)
+        if count * pairs <= _HELD_CELLS or isinstance(piece, SlicedPiece):
+            held[index] = flows, prior
+    return SeriesFit(divergence, solved, owner, fitted, totals, by_pair, held)
 
 
-def _causal_starts(times: int) -> list[int]:
-    """When the prior is learned anew: often while each new time still adds much."""
-    starts, start = [], 0
-    while start < times:
-        starts.append(start)
-        start += int(np.clip(start * (_CAUSAL_GROWTH - 1), 1, _CAUSAL_MEMORY // 4))
-    return starts
-
-
-def fit_series(
-    batch: SeriesBatch, priors: Priors, filled: Filled, exact: bool, progress: Progress | None
-) -> tuple[SeriesBatch, Array]:
-    """The solved problems and their flows. `batch` has no prior yet, and may lack trust."""
-    scale = priors.source != "given" or not exact
-    # A prior for each time knows more about a missing reading than the neighbouring times do.
-    timed = priors.source == "given" and len(priors.shapes) > 1
-    if scale and not timed and filled.gaps.any():
-        batch = replace(batch, guesses=filled)
-    runs = pieces(len(batch), batch.operator.shape[1])
-    jobs = (
-        (replace(batch[run], prior=priors.shapes[priors.which[run]]), filled.values[run])
-        for run in runs
-    )
-    job = partial(_fit_piece, scale=scale, exact=exact)
-    return _collect(batch, runs, _each(job, jobs, progress, "Fitting the times", len(runs)))
-
-
-def refit_series(batch: SeriesBatch, divergence: Divergence) -> tuple[SeriesBatch, Array]:
-    """The same problems under another divergence, started from their answers."""
-    batch = replace(batch, divergence=divergence)
-    runs = pieces(len(batch), batch.operator.shape[1])
-    solved = parallel_map(_solve_piece, (batch[run] for run in runs))
-    return _collect(batch, runs, solved)
-
-
-Answer = tuple[Array, Array, Array, Trust | None]
-
-
-def _fit_piece(job: tuple[SeriesBatch, Array], scale: bool, exact: bool) -> Answer:
-    batch, readings = job
-    prior = scaled(batch.operator, readings, batch.prior) if scale else batch.prior
-    trust, start = batch.trust, None
-    if trust is None and not exact:
-        trust, start = weigh(batch.operator, batch.loads, prior, batch.guesses)
-    return _solve_piece(replace(batch, prior=prior, trust=trust, multipliers=start))
-
-
-def _solve_piece(batch: SeriesBatch) -> Answer:
-    tolerance = 1e-10 if batch.trust is None else 1e-8
-    flows, multipliers = solve_batch(
-        batch.problem, batch.multipliers, tolerance, batch.labels, batch.times
-    )
-    return flows, multipliers, batch.prior, batch.trust
-
-
-def _collect(
-    batch: SeriesBatch, runs: list[slice], answers: Iterator[Answer]
-) -> tuple[SeriesBatch, Array]:
-    rows, columns = batch.operator.shape
-    flows, prior = np.empty((2, len(batch), columns))
-    multipliers, trusts = np.empty((len(batch), rows)), []
-    for run, answer in zip(runs, answers, strict=True):
-        flows[run], multipliers[run], prior[run], trust = answer
-        trusts += [] if trust is None else [trust]
-    trust = Trust.joined(trusts) if trusts else None
-    return replace(batch, prior=prior, trust=trust, multipliers=multipliers), flows
-
-
-def _each(
-    function: Callable[[Any], Any], jobs: Any, progress: Progress | None, doing: str, count: int = 0
-) -> Iterator[Any]:
-    """`parallel_map`, with a report after each job."""
+def reported(
+    answers: Iterator[Answer],
+    count: int,
+    progress: Progress | None,
+    doing: str = "Fitting the times",
+) -> Iterator[Answer]:
+    """The answers, with a report after each."""
     report = progress or (lambda doing, share: None)
     report(doing, 0.0)
-    for done, answer in enumerate(parallel_map(function, jobs), 1):
-        report(doing, done / (count or len(jobs)))
+    for done, answer in enumerate(answers, 1):
+        report(doing, done / count)
         yield answer

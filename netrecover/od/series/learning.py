@@ -1,169 +1,170 @@
-"""A prior for a run of times, learned from their loads alone."""
+"""A prior for a run of times, learned from their loads alone.
+
+There are three candidates: gravity, a power of the flows' standard deviations, and a power of
+their bursts. Each is scored by its estimated Kullback-Leibler divergence from the true mean flows.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from netrecover.arrays import Array
 from netrecover.inverse.linalg.batched import BatchOperator
-from netrecover.od.series.gravity import PairLayout, fit_gravity, gravity_of
-from netrecover.od.series.loads import Filled, pieces, spread_evenly
-from netrecover.od.series.projection import entropy_distance, fit_closely
-from netrecover.od.series.volatility import estimate_volatility, mean_moves
+from netrecover.inverse.linalg.rank import independent_in_gram
+from netrecover.inverse.operators import as_operator
+from netrecover.od.series.gravity import PairLayout, fit_gravity
+from netrecover.od.series.loads import distances, fill_gaps
+from netrecover.od.series.projection import entropy_distance
+from netrecover.od.series.screening import Screen
+from netrecover.od.series.volatility import Volatility, estimate_volatility
+
+CANDIDATES = ("gravity", "variances", "bursts")
 
 _POWERS = np.arange(0.25, 2.3, 0.25)
-_FEWEST_CHANGES = 3
-_POOLING_ROUNDS = 4
-_POOLED_CELLS = 500_000
-_SPARSE_SCATTER = 1.9, 2.3  # of log variances; smooth traffic stays below, bursty traffic above
-_SPIKE = 6  # median changes
+_DECISIVENESS = 6  # a candidate's weight falls as this power of its score
+_FEWEST_DIFFERENCES = 3
+_USUAL_ERROR = 0.3  # gravity's divergence from measured traffic, where the loads cannot tell
 
 
 @dataclass(frozen=True, eq=False)
 class LearnedPrior:
-    """A learned prior, and the settings that the loads chose.
+    """A prior made from the loads.
 
     Attributes
     ----------
-    prior
-        A flow per pair, up to a common factor.
-    power
-        The power of the flows' volatility in it. Zero leaves gravity.
-    sparse
-        The weight, from 0 to 1, of the view that a few bursty flows carry the traffic.
+    shares
+        Of each pair.
+    weights
+        Of the `CANDIDATES`, of which it is the geometric mean.
+    error
+        Its estimated divergence from the true mean shares.
     """
 
-    prior: Array
-    power: float = 0.0
-    sparse: float = 0.0
+    shares: Array
+    weights: Array
+    error: float = _USUAL_ERROR
+
+    @staticmethod
+    def pooled(parts: Sequence[LearnedPrior], lengths: Sequence[int]) -> LearnedPrior:
+        """One prior from those of several routings. The longest runs know most."""
+        if len(parts) == 1:
+            return parts[0]
+        weights = np.square(lengths) / np.square(lengths).sum()
+        shares = np.array([part.shares for part in parts])
+        known = weights @ (shares > 0)  # a routing may cut a pair off, and then says nothing of it
+        logs = weights @ np.log(np.where(shares > 0, shares, 1.0)) / np.where(known > 0, known, 1)
+        return LearnedPrior(
+            np.exp(logs) * (known > 0),
+            weights @ np.array([part.weights for part in parts]),
+            float(weights @ [part.error for part in parts]),
+        )
 
 
-def learn(layout: PairLayout, filled: Filled) -> LearnedPrior:
-    """The prior for these times: gravity, reshaped by the flows' volatility, then pooled."""
-    operator = layout.operator
-    filled = Filled(filled.values / (np.nanmax(filled.values, initial=0.0) or 1.0), filled.distance)
-    gravity = fit_gravity(layout, _mean(filled))
-    filled = filled[(filled.distance == 0).any(axis=1)]
-    if operator.matrix is None or len(filled) <= _FEWEST_CHANGES:
-        return LearnedPrior(gravity)
-    sound, changes, noise = _changes(operator, filled, gravity)
-    if len(changes) < _FEWEST_CHANGES:
-        return LearnedPrior(gravity)
-    mean = _mean(sound)
-    volatility = estimate_volatility(operator, changes, np.nan_to_num(mean), gravity, noise)
-    steady = _best_power(layout, mean, np.sqrt(volatility.variance), gravity)
-    # Zone totals alone show less of a candidate's misfit than inner links do.
-    totals = len(np.unique(layout.origins)) + len(np.unique(layout.destinations))
-    misfit_weight = 1 - _ramp(volatility.rank / totals, 1.0, 1.5) / 2
+class _Candidate(NamedTuple):
+    """Shares, the power that made them, the mean flows that they lead to, and their score."""
 
-    calm = _between_spikes(layout, sound, changes, noise, gravity)
-    if calm is not None and calm.misfit < steady.misfit / 8:
-        return calm.blended(gravity, misfit_weight)
-    learned_prior = steady.blended(gravity, misfit_weight)
-    prior = _pooled(operator, sound, learned_prior.prior, gravity)
-
-    # Volatilities far apart tell of a few bursty flows, unless the mean loads say otherwise.
-    if sparse := _ramp(volatility.scatter, *_SPARSE_SCATTER):
-        bursty = _best_power(layout, mean, mean_moves(operator, changes, volatility), gravity)
-        sparse *= _ramp(bursty.kl_from_gravity, 0.3, 0.5)
-        sparse *= _ramp(bursty.kl_from_gravity / (bursty.misfit + 1e-12), 0.75, 1.5)
-        prior = prior ** (1 - sparse) * _floored(bursty.flows, gravity) ** sparse
-    return LearnedPrior(prior, learned_prior.power, sparse)
-
-
-@dataclass(frozen=True, eq=False)
-class _Candidate:
-    """A power of the volatility as a prior, and the mean flows that it leads to.
-
-    `misfit` is the divergence of those flows from the prior, not from gravity.
-    """
-
+    shares: Array
     power: float
-    prior: Array
     flows: Array
-    misfit: float
-    kl_from_gravity: float
-
-    def blended(self, gravity: Array, misfit_weight: float) -> LearnedPrior:
-        """The geometric mean of gravity and this prior, weighted by their divergences."""
-        belief = self.kl_from_gravity / (self.kl_from_gravity + misfit_weight * self.misfit + 1e-12)
-        prior = gravity ** (1 - belief) * _floored(self.prior, gravity) ** belief
-        return LearnedPrior(prior, belief * self.power)
+    score: float
 
 
-def _mean(filled: Filled) -> Array:
-    """Each load's mean; NaN if it was never read."""
-    known = np.isfinite(filled.distance).sum(axis=0)
-    return np.nansum(filled.values, axis=0) / np.where(known > 0, known, np.nan)
+def learn_prior(layout: PairLayout, readings: Array, screen: Screen | None) -> LearnedPrior:
+    """The prior for these times. Broken readings are NaN."""
+    unit = np.nanmax(readings, initial=0.0) or 1.0
+    readings = readings[~np.isnan(readings).all(axis=1)] / unit
+    filled, read = fill_gaps(readings, causal=False).values, ~np.isnan(readings).all(axis=0)
+    mean = filled.mean(axis=0) if len(filled) else np.full(read.size, np.nan)
+    if screen is not None and len(readings):
+        mean = screen.completed(mean, np.isnan(readings).mean(axis=0))
+    gravity = fit_gravity(layout, mean)
+    plain = LearnedPrior(gravity, np.eye(len(CANDIDATES))[0])
+    if screen is None or len(readings) <= _FEWEST_DIFFERENCES:
+        return plain
+    differences = screen.reconciled(_matched_differences(readings, filled[:, read]))
+    flows = layout.fitted(mean, gravity)
+    volatility = volatility_of(layout.operator, differences, flows, 2 * screen.noise_of(mean))
+    if volatility is None:
+        return plain
+
+    def candidate(moves: Array) -> _Candidate:
+        shares = layout.routed * ((moves / moves.max()) ** _POWERS[:, None] + 1e-7)
+        fits = layout.fitted(mean, shares)
+        best = int(np.argmin([_divergence(*pair) for pair in zip(fits, shares, strict=True)]))
+        fit = fits[best]
+        unresolved = np.average(volatility.unresolved, weights=fit) / 2
+        score = _misfit(layout, fit, shares[best]) + unresolved
+        return _Candidate(shares[best] / shares[best].sum(), _POWERS[best], fit, score)
+
+    smooth = candidate(np.sqrt(volatility.variances[:-1]))
+    # The loads cannot show all of gravity's error, but the variances can.
+    hidden = _divergence(smooth.flows, layout.with_totals_of(smooth.flows, gravity))
+    shares, scores = [gravity, smooth.shares], [hidden + _divergence(flows, gravity), smooth.score]
+    if (moves := volatility.sparse_moves()) is not None and moves[0].any():
+        sparse = candidate(moves[0])
+        ignored = _divergence(
+            layout.routed * (moves[1] / moves[0].max()) ** sparse.power, sparse.shares
+        )
+        shares.append(sparse.shares)
+        scores.append(sparse.score + ignored)
+    return _blend(np.array(shares), np.array(scores) + 1e-4)
 
 
-def _floored(prior: Array, gravity: Array) -> Array:
-    """Shares in which a pair that was quiet so far can still carry traffic at another time."""
-    shares = prior / (prior.sum() or 1.0) + 1e-3 * gravity / gravity.sum() + 1e-6 / prior.size
-    return np.where(gravity > 0, shares / shares.sum(), 0.0)
+def volatility_of(
+    operator: BatchOperator, differences: Array, flows: Array, noise: Array
+) -> Volatility | None:
+    """The volatility from consistent differences of loads; None if too few of them are not zero.
 
-
-def _changes(operator: BatchOperator, filled: Filled, prior: Array) -> tuple[Filled, Array, Array]:
-    """The sound times, the steps between their loads made consistent, and the steps' noise."""
-    parts = (filled[piece] for piece in pieces(len(filled), prior.size))
-    fits = (fit_closely(operator, part.values, prior, part.distance, 1e-5)[0] for part in parts)
-    loads = np.concatenate([operator.forward(flows) for flows in fits])
-    left = np.where(filled.distance == 0, filled.values - loads, 0.0)
-    # A time whose readings disagree far more than usual has a broken one.
-    conflict = abs(left).sum(axis=1) / (loads.sum(axis=1) + 1e-300)
-    sound = conflict <= 5 * np.median(conflict) + 1e-3
-    filled, changes = filled[sound], np.diff(loads[sound], axis=0)
-    changes[:, np.isinf(filled.distance).all(axis=0)] = 0
-    moved = (np.minimum(abs(np.diff(filled.values, axis=0)), abs(changes)) > 1e-9).any(axis=1)
-    return filled, changes[moved], 8 * np.median(left**2, axis=0)
-
-
-def _best_power(layout: PairLayout, mean: Array, values: Array, gravity: Array) -> _Candidate:
-    """The power of `values` that the mean loads move least."""
-    priors = layout.routed * ((values / values.max()) ** _POWERS[:, None] + 1e-7)
-    fits = fit_closely(layout.operator, np.tile(mean, (len(priors), 1)), priors)[0]
-    misfits = [_distance(*pair) for pair in zip(fits, priors, strict=True)]
-    best = int(np.argmin(misfits))
-    kl_from_gravity = _distance(fits[best], gravity_of(layout, fits[best], gravity))
-    return _Candidate(
-        float(_POWERS[best]), priors[best], fits[best], misfits[best], kl_from_gravity
-    )
-
-
-def _between_spikes(
-    layout: PairLayout, filled: Filled, changes: Array, noise: Array, gravity: Array
-) -> _Candidate | None:
-    """The candidate from the calm changes and the median loads, if rare spikes drown the rest."""
-    spikes = abs(changes) > _SPIKE * np.median(abs(changes), axis=0)
-    calm = np.where(spikes, 0.0, changes)
-    if not 0 < np.square(calm).sum() < np.square(changes).sum() / 2:
+    `noise` is NaN for a load that was never read.
+    """
+    read = ~np.isnan(noise)
+    if not (read.any() and flows.any()):
         return None
-    calm, median = calm[calm.any(axis=1)], pd.DataFrame(filled.values).median().to_numpy()
-    # A spike that stands out on only some of its links leaves the others inconsistent.
-    noise = noise + 0.02 * np.mean(calm**2, axis=0)
-    volatility = estimate_volatility(layout.operator, calm, np.nan_to_num(median), gravity, noise)
-    if volatility.scatter > _SPARSE_SCATTER[0]:
+    gram = operator.gram(np.ones(flows.size))[np.ix_(read, read)]
+    rows = np.flatnonzero(read)[independent_in_gram(gram)]
+    differences = differences[:, rows]
+    differences = differences[(abs(differences) > 1e-9 * operator.forward(flows).max()).any(axis=1)]
+    if len(differences) < _FEWEST_DIFFERENCES:
         return None
-    return _best_power(layout, median, np.sqrt(volatility.variance), gravity)
+    independent = BatchOperator(as_operator(operator.tosparse()[rows]))
+    return estimate_volatility(independent, differences, flows, noise[rows])
 
 
-def _pooled(operator: BatchOperator, filled: Filled, prior: Array, gravity: Array) -> Array:
-    """A few rounds in which the mean of the times' estimates becomes the next prior."""
-    sample = filled[spread_evenly(len(filled), int(np.clip(_POOLED_CELLS // prior.size, 16, 256)))]
-    for _ in range(_POOLING_ROUNDS):
-        flows = fit_closely(operator, sample.values, prior, sample.distance, 1e-2)[0]
-        prior = _floored(flows.mean(axis=0), gravity)
-    return prior
+def _matched_differences(readings: Array, filled: Array) -> Array:
+    """Each time's readings less those of the earlier time that is most like it.
+
+    What moves many flows together, such as the daily course of an origin or a destination, is
+    nearly the same at both times, and cancels.
+    """
+    apart = distances(filled, filled)
+    apart[np.triu_indices(len(apart))] = np.inf
+    return (readings - readings[apart.argmin(axis=1)])[1:]
 
 
-def _distance(flows: Array, prior: Array) -> float:
-    """The entropy divergence between two sets of shares."""
+def _misfit(layout: PairLayout, flows: Array, prior: Array) -> float:
+    """How far the mean loads move a prior, and again how far they move it once its totals fit.
+
+    The second part counts twice since it tests what matters most: the split among destinations.
+    """
+    return _divergence(flows, prior) + _divergence(flows, layout.with_totals_of(flows, prior))
+
+
+def _blend(shares: Array, scores: Array) -> LearnedPrior:
+    """The geometric mean of candidates, of which the first is gravity."""
+    weights = (scores.min() / scores) ** _DECISIVENESS
+    weights /= weights.sum()
+    gravity = shares[0]
+    # A pair that was quiet so far must still be able to carry traffic at another time.
+    blend = np.exp(weights @ np.log(shares + 1e-4 * gravity + 1e-300)) * (gravity > 0)
+    all_weights = np.pad(weights, (0, len(CANDIDATES) - weights.size))
+    return LearnedPrior(blend / blend.sum(), all_weights, float(weights @ scores))
+
+
+def _divergence(flows: Array, prior: Array) -> float:
+    """The Kullback-Leibler divergence between two sets of shares."""
     shares, before = (values / (values.sum() or 1.0) for values in (flows, prior))
     return float(entropy_distance(shares, before + 1e-12 * shares))
-
-
-def _ramp(value: float, none: float, full: float) -> float:
-    return float(np.clip((value - none) / (full - none), 0, 1))

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from netrecover.arrays import Array, Mask, Positions
+
+Rows: TypeAlias = slice | Positions | Mask
+
+LONGEST_GUESS = 64
+"""The steps over which a reading may stand in for a missing one."""
 
 _PIECE_CELLS = 50_000
 
@@ -25,13 +32,41 @@ class Loads:
     def __len__(self) -> int:
         return len(self.count)
 
-    def __getitem__(self, times: Any) -> Loads:
+    def __getitem__(self, times: Rows) -> Loads:
+        return self.map(lambda part: part[times])
+
+    def map(self, change: Callable[[Array], Array]) -> Loads:
+        """The same change to each array."""
         others = (self.sd, self.lower, self.upper)
-        return Loads(self.count[times], *(None if part is None else part[times] for part in others))
+        return Loads(change(self.count), *(None if a is None else change(a) for a in others))
+
+    @staticmethod
+    def joined(parts: Sequence[Loads]) -> Loads:
+        """Consecutive runs of times, as one."""
+
+        def stack(name: str, fill: float) -> Array | None:
+            arrays = [(getattr(part, name), part.count.shape) for part in parts]
+            if all(array is None for array, _ in arrays):
+                return None
+            return np.vstack([np.full(shape, fill) if a is None else a for a, shape in arrays])
+
+        count = np.vstack([part.count for part in parts])
+        return Loads(count, stack("sd", np.nan), stack("lower", -np.inf), stack("upper", np.inf))
 
     def take(self, measurements: Positions) -> Loads:
         """Some of the columns."""
-        return self[np.ix_(np.arange(len(self)), measurements)]
+        return self.map(lambda part: part[:, measurements])
+
+    def placed(self, places: Positions, wanted: Positions) -> Loads:
+        """These loads, which are those of `places`, as columns for the `wanted` places."""
+        found = pd.Index(places).get_indexer(wanted)
+
+        def spread(part: Array, fill: float) -> Array:
+            return np.where(found >= 0, part[:, found], fill)
+
+        others = ((self.sd, np.nan), (self.lower, -np.inf), (self.upper, np.inf))
+        spreads = (None if part is None else spread(part, fill) for part, fill in others)
+        return Loads(spread(self.count, np.nan), *spreads)
 
     def with_exact(self, values: Array) -> Loads:
         """These loads and one more column, which must be met."""
@@ -67,13 +102,19 @@ class Filled:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, times: Any) -> Filled:
+    def __getitem__(self, times: Rows) -> Filled:
         return Filled(self.values[times], self.distance[times])
 
     @property
     def gaps(self) -> Mask:
         """The values that were filled in."""
         return (self.distance > 0) & (self.distance < np.inf)
+
+    def within(self, steps: int) -> Filled:
+        """Without the values that come from farther off."""
+        if not (far := self.distance > steps).any():
+            return self
+        return Filled(np.where(far, np.nan, self.values), np.where(far, np.inf, self.distance))
 
 
 def fill_gaps(readings: Array, causal: bool) -> Filled:
@@ -94,6 +135,20 @@ def fill_gaps(readings: Array, causal: bool) -> Filled:
     return Filled(values, distance)
 
 
+def capped(readings: Array) -> Array:
+    """The readings, with each time's largest held to twice its second, in case it is wild."""
+    if readings.shape[1] < 3:
+        return readings
+    second = np.partition(np.nan_to_num(readings), -2, axis=1)[:, -2:-1]
+    return np.minimum(readings, np.where(second > 0, 2 * second, np.inf))
+
+
+def distances(first: Array, second: Array) -> Array:
+    """The squared Hellinger distance from each row of `first` to each row of `second`."""
+    products = np.sqrt(first) @ np.sqrt(second).T
+    return first.sum(axis=1)[:, None] + second.sum(axis=1) - 2 * products
+
+
 def pieces(times: int, pairs: int) -> list[slice]:
     """Runs of times whose flows stay in cache. They depend on nothing but the two sizes."""
     size = max(_PIECE_CELLS // pairs, min(32, 1 + 40 * _PIECE_CELLS // pairs))
@@ -107,6 +162,6 @@ def even_runs(length: int, count: int) -> list[slice]:
     ]
 
 
-def spread_evenly(length: int, most: int) -> Any:
+def spread_evenly(length: int, most: int) -> Positions:
     """At most `most` positions, from all over `range(length)`."""
     return np.linspace(0, length - 1, min(length, most)).round().astype(int)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from netrecover.arrays import Array, Mask
 from netrecover.divergence import ENTROPY, Divergence
 from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solver.batch import solve_batch
-from netrecover.od.series.loads import Filled, Loads
+from netrecover.od.series.loads import Filled, Loads, Rows
 
 # Variances of readings, relative to the prior's variance of the same sum.
 _CLOSE, _CLOSEST, _PER_STEP_OF_GAP = 1e-4, 1e-9, 0.1
@@ -39,14 +39,63 @@ class Trust:
     dispersion: Array
     agree: Mask
 
-    def __getitem__(self, times: Any) -> Trust:
+    def __getitem__(self, times: Rows) -> Trust:
         return Trust(self.variance[times], self.dispersion[times], self.agree[times])
 
-    @staticmethod
-    def joined(parts: list[Trust]) -> Trust:
-        """The trust of consecutive runs of times, as one."""
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return Trust(*map(np.concatenate, columns))
+
+@dataclass(frozen=True, eq=False)
+class SeriesBatch:
+    """The divergence fits of some times, which share their measurements' operator.
+
+    Attributes
+    ----------
+    labels, times
+        The names of the measurements and of the times, for errors.
+    guesses
+        What stands in for missing readings, if anything does.
+    noise
+        The counters' least variance, as in `Screen`; None if every count must be met.
+    trust, multipliers
+        What is known already of the answer.
+    """
+
+    operator: BatchOperator
+    labels: pd.Index
+    times: pd.Index
+    loads: Loads
+    prior: Array
+    guesses: Filled | None
+    noise: float | None
+    trust: Trust | None = None
+    multipliers: Array | None = None
+
+    def solve(self, divergence: Divergence) -> tuple[Array, Array, Trust | None]:
+        """The flows, their multipliers, and the trust with which they were fitted."""
+        if self.trust is None and self.noise is not None:
+            trust, start = _weigh(self.operator, self.loads, self.prior, self.guesses, self.noise)
+            return replace(self, trust=trust, multipliers=start).solve(divergence)
+        problem = pose(self.operator, self.loads, self.prior, divergence, self.trust)
+        if self.guesses is not None:
+            problem = _with_guesses(problem, self.guesses)
+        tolerance = 1e-10 if self.trust is None else 1e-8
+        answer = solve_batch(problem, self.multipliers, tolerance, self.labels, self.times)
+        return *answer, self.trust
+
+
+def pose(
+    operator: BatchOperator,
+    loads: Loads,
+    prior: Array,
+    divergence: Divergence,
+    trust: Trust | None,
+) -> Problem:
+    """The batch of problems at these times. Without `trust`, every count is exact."""
+    if trust is None:
+        return Problem(operator, loads.count, prior, divergence, None, loads.lower, loads.upper)
+    believed = trust.agree[:, None] if loads.sd is None else trust.agree[:, None] & ~(loads.sd > 0)
+    prior = np.where(operator.forced_zeros(np.where(believed, loads.count, np.nan)), 0.0, prior)
+    variance = trust.variance
+    return Problem(operator, loads.count, prior, divergence, variance, loads.lower, loads.upper)
 
 
 def scaled(operator: BatchOperator, readings: Array, prior: Array) -> Array:
@@ -71,24 +120,26 @@ def fit_closely(
     prior = scaled(operator, readings, prior)
     expected = operator.forward(prior)
     prior[operator.forced_zeros(np.where(distance == 0, readings, np.nan))] = 0
-    variance = _CLOSE * _sizes(readings, expected)
+    variance = _CLOSE * reading_sizes(readings, expected)
     if np.any(distance):
         variance += _doubts(Filled(readings, np.asarray(distance)), expected)
     return solve_batch(Problem(operator, readings, prior, ENTROPY, variance), None, tolerance)
 
 
-def weigh(
-    operator: BatchOperator, loads: Loads, prior: Array, guesses: Filled | None
+def _weigh(
+    operator: BatchOperator, loads: Loads, prior: Array, guesses: Filled | None, least_noise: float
 ) -> tuple[Trust, Array]:
     """The trust that each time's readings earn by agreeing, and multipliers to start from.
 
-    What a close fit leaves over is noise; how far it had to move is the prior's error.
+    What a close fit leaves over is noise, if it is more than the `least_noise` that the series
+    showed. How far the fit had to move is the prior's error.
     """
     readings, expected = loads.readings, operator.forward(prior)
     x, multipliers = fit_closely(operator, readings, prior, tolerance=1e-5)
-    known, size = ~np.isnan(readings), _sizes(readings, expected)
+    known, size = ~np.isnan(readings), reading_sizes(readings, expected)
     left = np.where(known & (expected > 0), readings - operator.forward(x), 0.0)
     noise = (left**2 / size).sum(axis=1) / (_REDUNDANT * np.maximum(known.sum(axis=1), 1))
+    noise = np.maximum(noise, least_noise * np.nansum(readings, 1) / np.maximum(known.sum(1), 1))
     if guesses is not None and (sparse := known.mean(axis=1) < 0.5).any():
         # Too few readings to show the prior's error: the guesses must.
         filled = guesses[sparse]
@@ -108,23 +159,7 @@ def weigh(
     return Trust(variance, dispersion, agree), multipliers
 
 
-def pose(
-    operator: BatchOperator,
-    loads: Loads,
-    prior: Array,
-    divergence: Divergence,
-    trust: Trust | None,
-) -> Problem:
-    """The batch of problems at these times. Without `trust`, every count is exact."""
-    if trust is None:
-        return Problem(operator, loads.count, prior, divergence, None, loads.lower, loads.upper)
-    believed = trust.agree[:, None] if loads.sd is None else trust.agree[:, None] & ~(loads.sd > 0)
-    prior = np.where(operator.forced_zeros(np.where(believed, loads.count, np.nan)), 0.0, prior)
-    variance = trust.variance
-    return Problem(operator, loads.count, prior, divergence, variance, loads.lower, loads.upper)
-
-
-def with_guesses(problem: Problem, guesses: Filled) -> Problem:
+def _with_guesses(problem: Problem, guesses: Filled) -> Problem:
     """The problem in which the neighbouring times give a noisy reading for each missing one."""
     gaps = guesses.gaps
     doubt = _doubts(guesses, problem.operator.forward(problem.prior))
@@ -140,12 +175,12 @@ def entropy_distance(x: Array, prior: Array) -> Array:
 
 def _doubts(guesses: Filled, expected: Array) -> Array:
     """The variances of guessed readings. A small guess may be as wrong as a usual one."""
-    sizes = _sizes(guesses.values, expected)
+    sizes = reading_sizes(guesses.values, expected)
     sizes += 0.1 * sizes.mean(axis=1, keepdims=True)
     return _PER_STEP_OF_GAP * np.where(guesses.gaps, guesses.distance, 0.0) * sizes
 
 
-def _sizes(readings: Array, expected: Array) -> Array:
+def reading_sizes(readings: Array, expected: Array) -> Array:
     """The shape of the readings' variances: like the prior's when small, relative when large."""
     known = ~np.isnan(readings)
     size = np.where(known, readings + 0.01 * expected, 0.0)

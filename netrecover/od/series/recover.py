@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,23 +11,28 @@ import pandas as pd
 from netrecover.aliases import VectorLike
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
-from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.selection import fit_or_choose, is_auto
-from netrecover.limits import check_size
 from netrecover.od.demand_index import ByPair
-from netrecover.od.estimate import estimate
-from netrecover.od.inputs import NetworkOrRoutes, RoutingChoice, route_inputs
-from netrecover.od.measurements.measurements import check_total, parse_measurements
-from netrecover.od.priors.cell_rules import cell_rules
-from netrecover.od.problem import OdProblem
-from netrecover.od.series import roads
-from netrecover.od.series.fitting import Priors, SeriesBatch, fit_series, learn_priors
-from netrecover.od.series.gravity import PairLayout
-from netrecover.od.series.inputs import read_series, read_timed_prior, read_totals
-from netrecover.od.series.loads import fill_gaps
+from netrecover.od.inputs import NetworkOrRoutes
+from netrecover.od.measurements.measurements import check_total
+from netrecover.od.series.counters import InterfacesLike, to_loads
+from netrecover.od.series.fitting import Piece, reported, solve_pieces
+from netrecover.od.series.inputs import (
+    mean_prior,
+    read_series,
+    read_timed_prior,
+    read_totals,
+    read_training,
+)
+from netrecover.od.series.loads import even_runs
+from netrecover.od.series.model import SeriesModel, open_model
+from netrecover.od.series.online import OnlineFit
+from netrecover.od.series.periods import Period, group_times, typical_counts
+from netrecover.od.series.posing import Poser, Record, SpanModel, find_shifts, learn_span
 from netrecover.od.series.result import FlowSeries
 from netrecover.parallel import Progress
-from netrecover.routing.route_model import RouteModel, RouteOptions
+
+_LONGEST_SPAN = 4096
 
 
 def recover_series(
@@ -36,33 +41,28 @@ def recover_series(
     prior: ByPair | None = None,
     divergence: DivergenceLike = 0,
     *,
-    routing: RoutingChoice | None = None,
-    exact: bool = False,
     total: VectorLike | None = None,
     causal: bool = False,
-    intrazonal: bool = False,
+    training: ByPair | None = None,
+    interfaces: InterfacesLike | None = None,
+    cumulative: bool | None = None,
     progress: Progress | None = None,
-    **route_options: Unpack[RouteOptions],
+    **options: object,
 ) -> FlowSeries:
     """The flows at each time of a standard table of counts, long or wide. See `recover_od`."""
     if causal and is_auto(divergence):
         raise InputError("Choosing the divergence looks at all times, so it cannot be causal.")
+    counts, notes = to_loads(counts, cumulative=cumulative, interfaces=interfaces)
     readings = read_series(counts, from_first_reading=causal)
-    # Times before the first traffic have no flows, whatever is learned from that one.
-    first = int(np.argmax((readings.loads.readings > 0).any(axis=1)))
-    basis = slice(first, first + 1) if causal else slice(None)
-    timed = read_timed_prior(prior, readings)
+    times, timed = readings.times, read_timed_prior(prior, readings)
     if timed is not None:
-        prior = timed.as_demand(basis)
-    model, demand, mean_prior, hours = route_inputs(
-        network, prior, routing, intrazonal=intrazonal, progress=progress, **route_options
-    )
-    check_size("dense cells", len(readings.times) * len(demand), "The table of times by pairs")
-    measurements = parse_measurements(readings.places, model.base, demand)
-    loads, routes = readings.loads.take(measurements.table_rows), model.base
-    means = roads.mean_counts(measurements, loads.readings[basis])
-    rules = cell_rules(demand, mean_prior, None)
-    problem = OdProblem(model, demand, means, mean_prior, rules=rules, period_hours=hours)
+        prior = timed.as_demand(slice(1) if causal else slice(None))
+    trained = None if training is None else read_training(training)
+    given: dict[str, Any] = options | {"causal": causal, "progress": progress}
+    model = open_model(network, readings.places, times[:1], prior, trained, **given)
+    model.schedule.check(times)
+    problem = model.problem
+    loads, measurements = readings.loads.take(problem.measurements.table_rows), problem.measurements
     if total is not None:
         totals = read_totals(total, readings)
         measurements, loads = (
@@ -70,36 +70,61 @@ def recover_series(
             loads.with_exact(totals),
         )
         check_total(measurements)
-    given = mean_prior if timed is None else timed.aligned(demand.labels)
-
-    trust = None
-    zoned = routes.network is not None and routes.network.marked.size > 0
-    if model.congested or zoned:
-        typical = estimate(problem, progress=progress)
-        routes = typical.assignment
-        given = given if exact and given is not None else roads.corrected(typical, given)
-        trust = None if exact else roads.learned_trust(typical, loads, causal)
-
-    operator, filled = (
-        BatchOperator(measurements.operator(routes)),
-        fill_gaps(loads.readings, causal),
+    model = replace(
+        model,
+        problem=replace(problem, measurements=measurements, notes=notes),
+        timed=None if timed is None else timed.aligned(problem.demand.labels),
     )
-    if given is None:
-        layout = PairLayout(operator, routes.pairs.codes[0], routes.pairs.codes[1], routes.routed)
-        priors = learn_priors(layout, filled, causal, progress)
-    else:
-        shapes, source = np.atleast_2d(given), "gravity" if prior is None else "given"
-        priors = Priors(shapes, np.arange(len(loads)) % len(shapes), source)
-    if causal:
-        operator = BatchOperator(operator.single, sharing=False)
 
-    problem = replace(problem, routes=RouteModel(routes), measurements=measurements)
+    if causal:
+        online = OnlineFit(model.with_times(times[:1]))
+        record, pieces = online.advance(times, loads)
+        model, periods, learned = online.model, online.periods, online.learned
+    else:
+        model = model.with_times(times)
+        record = Record.of(times, loads, model.schedule.at(times))
+        periods = _find_periods(model, record)
+        pieces, learned = _pose_spans(model, periods, record, progress)
 
     def fit(chosen: Divergence) -> FlowSeries:
-        posed = SeriesBatch(
-            operator, measurements.labels, chosen, readings.times, loads, trust=trust
+        return FlowSeries._of(
+            model, periods, record, learned, solve_pieces(pieces, chosen, progress)
         )
-        solved, flows = fit_series(posed, priors, filled, exact, progress)
-        return FlowSeries(readings.times, routes, flows, causal, problem, solved, priors)
 
     return fit_or_choose(fit, divergence)
+
+
+def _find_periods(model: SeriesModel, record: Record) -> list[Period]:
+    """The periods. This fills in the record's `shifts` and `period`."""
+    plain = [model.period(stage) for stage in range(len(model.schedule.stages))]
+    if model.slice_length:
+        record.shifts[:] = find_shifts(model, plain, record, slice(0, len(record)))
+    if not model.on_roads:
+        record.period[:] = record.stage
+        return plain
+    periods: list[Period] = []
+    readings = record.instant
+    for stage in np.unique(record.stage).tolist():
+        rows = np.flatnonzero(record.stage == stage)
+        groups = group_times(readings[rows])
+        for group in range(groups.max() + 1):
+            own = rows[groups == group]
+            record.period[own] = len(periods)
+            prior = None if model.timed is None else mean_prior(model.timed, own)
+            periods.append(model.period(stage, typical_counts(readings[own]), prior))
+    return periods
+
+
+def _pose_spans(
+    model: SeriesModel, periods: list[Period], record: Record, progress: Progress | None
+) -> tuple[list[Piece], SpanModel]:
+    """The pieces of all spans, and what the last one taught. This fills in the `faults`."""
+    spans, lessons = even_runs(len(record), -(-len(record) // _LONGEST_SPAN)), []
+    jobs = (learn_span(model, periods, record[span]) for span in spans)
+    answers = reported(jobs, len(spans), progress, "Learning from the loads")
+    for span, (learned, faults) in zip(spans, answers, strict=True):
+        record.faults[span] = faults
+        lessons.append(learned)
+    poser = Poser.of(model, periods, record)
+    pieces = [poser.pieces(*both) for both in zip(spans, lessons, strict=True)]
+    return [piece for part in pieces for piece in part], lessons[-1]

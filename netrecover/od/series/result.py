@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
-from netrecover.arrays import Array, Mask
+from netrecover.arrays import Array, Positions
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import Score
 from netrecover.labels import as_index, listing, show
 from netrecover.limits import check_size
-from netrecover.od.problem import OdProblem
+from netrecover.od.measurements.measurements import Measurements
 from netrecover.od.result import FlowEstimate
-from netrecover.od.series.fitting import Priors, SeriesBatch, refit_series
+from netrecover.od.series.anomalies import find_departures
+from netrecover.od.series.fitting import SeriesFit, solve_pieces
 from netrecover.od.series.forecasting import forecast_weights
 from netrecover.od.series.loads import pieces, spread_evenly
-from netrecover.od.series.single import recovery_of, score_of
+from netrecover.od.series.model import SeriesModel
+from netrecover.od.series.periods import Period
+from netrecover.od.series.posing import Record, SpanModel
+from netrecover.od.series.screening import FAULTS
+from netrecover.od.series.snapshot import estimate_at
+from netrecover.od.series.summary import facts_of, notes_on
 from netrecover.od.series.tables import Forecast, TimedFlows
 from netrecover.od.series.times import clock, find_times, following
 from netrecover.od.yardstick import geh
@@ -31,7 +37,6 @@ from netrecover.parallel import parallel_map
 from netrecover.summary import Summary, table_property
 
 _SCORED_TIMES = 24
-_NOTABLE_MISS = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,50 +48,121 @@ class FlowSeries(TimedFlows):
 
     Attributes
     ----------
-    causal
-        Whether each time's flows come from that time and earlier ones only.
+    ahead
+        The forecast that `with_forecast` added, or None.
     """
 
-    causal: bool
-    _problem: OdProblem
-    _batch: SeriesBatch
-    _priors: Priors
+    _model: SeriesModel
+    _periods: Sequence[Period]
+    _record: Record
+    _learned: SpanModel
+    _fit: SeriesFit
+    ahead: Forecast | None = None
+
+    @staticmethod
+    def _of(
+        model: SeriesModel,
+        periods: Sequence[Period],
+        record: Record,
+        learned: SpanModel,
+        fit: SeriesFit,
+    ) -> FlowSeries:
+        busiest = periods[record.period[fit.totals.argmax()]].routing
+        whole = model.schedule.whole
+        routing = busiest if busiest.links.equals(whole.links) else whole
+        return FlowSeries(
+            record.times.rename("time"), routing, model, tuple(periods), record, learned, fit
+        )
+
+    @property
+    def causal(self) -> bool:
+        """Whether each time's flows come from that time and earlier ones only."""
+        return self._model.causal
 
     @property
     def divergence(self) -> Divergence:
         """What was minimised at each time."""
-        return self._batch.divergence
+        return self._fit.divergence
 
     @property
     def exact(self) -> bool:
         """Whether every count was met, and not taken as noisy."""
-        return self._batch.trust is None
+        return self._model.exact
+
+    @property
+    def period_hours(self) -> float | None:
+        """The hours that one reading covers, if that is known."""
+        return self._model.period_hours
+
+    @property
+    def slice_length(self) -> float | None:
+        """The length of a slice of departures, or None if trips were taken to need no time."""
+        return self._model.slice_length or None
 
     @table_property
     def prior(self) -> pd.DataFrame:
         """The prior at each time, laid out as `table`."""
-        return pd.DataFrame(self._batch.prior, self.times, self.routing.pairs)
+        self._check_whole()
+        return pd.DataFrame(self._fit.priors(slice(None)), self.times, self.routing.pairs)
+
+    @property
+    def prior_means(self) -> pd.Series:
+        """Each pair's mean prior."""
+        return pd.Series(self._fit.by_pair[3], self.routing.pairs, name="prior", copy=True)
 
     @table_property
     def counts(self) -> pd.DataFrame:
-        """The readings, with a row per time and a column per measurement."""
-        return self._by_measurement(self._batch.loads.count, self.times)
+        """The readings, broken ones too, with a row per time and a column per measurement."""
+        return self._by_measurement(self._record.loads.count, self.times)
+
+    @table_property
+    def left_out(self) -> pd.DataFrame:
+        """Whether each of `counts` was found broken."""
+        return self._by_measurement(self._record.faults > 0, self.times)
+
+    @table_property
+    def suspects(self) -> pd.DataFrame:
+        """The broken readings, with a row per counter and run of times, longest first.
+
+        The columns are `measurement`, the `first` and `last` time, the number of `readings`, and
+        the `reason`: "stuck at zero", "stuck", "too high" or "too low".
+        """
+        # A missing reading does not end a run.
+        columns, rows = np.nonzero(~np.isnan(self._record.loads.count.T))
+        codes = self._record.faults[rows, columns]
+        firsts = np.flatnonzero(np.diff(columns * len(FAULTS) + codes, prepend=-1))
+        lengths = np.diff(firsts, append=codes.size)
+        order = np.argsort(-lengths, kind="stable")
+        firsts, lengths = (part[order][codes[firsts[order]] > 0] for part in (firsts, lengths))
+        table = {
+            "measurement": self._measurements.labels[columns[firsts]].to_flat_index(),
+            "first": self.times[rows[firsts]],
+            "last": self.times[rows[firsts + lengths - 1]],
+            "readings": lengths,
+            "reason": np.array(FAULTS)[codes[firsts]],
+        }
+        return pd.DataFrame(table)
 
     @table_property
     def fitted(self) -> pd.DataFrame:
         """What the flows give for each measurement, also where its reading is missing."""
-        return self._by_measurement(self._batch.operator.forward(self._x), self.times)
+        return self._by_measurement(self._fit.fitted, self.times)
 
     @table_property
     def residuals(self) -> pd.DataFrame:
         """`counts` less `fitted`."""
         return self.counts - self.fitted
 
+    @property
+    def count_links(self) -> sp.csr_array:
+        """The links that each measurement lies on: rows as in `counts`, columns as in `routing`."""
+        return self._measurements.links_touched()
+
     @cached_property
     def distance(self) -> float:
         """The divergence of the flows from the prior, summed over the times."""
-        prior, runs = self._batch.prior, pieces(*self._x.shape)
-        return sum(self.divergence(self._x[run], prior[run]) for run in runs)
+        runs = pieces(len(self.times), len(self.routing.pairs))
+        return sum(self.divergence(self._fit.flows(run), self._fit.priors(run)) for run in runs)
 
     def at(self, time: Hashable) -> FlowEstimate:
         """One time as an ordinary estimate, which has bounds and intervals.
@@ -96,20 +172,48 @@ class FlowSeries(TimedFlows):
         time
             One of `times`, or the text that spells it.
         """
-        if (index := find_times(as_index([time]), self.times)[0]) < 0:
+        if (row := find_times(as_index([time]), self.times)[0]) < 0:
             raise InputError(
                 f"There is no time {show(time)}; the times are {listing(self.times, 3)}."
             )
-        one = self._batch[index : index + 1]
-        values = {name: part[0] for name, part in vars(one.loads).items() if part is not None}
-        measurements = replace(self._problem.measurements, **values)
-        recovery = recovery_of(one, self.routing.pairs, self._structural)
-        problem = replace(self._problem, measurements=measurements, given_prior=one.prior[0])
-        return FlowEstimate._from_recovery(problem, recovery)
+        return self._at(row)
+
+    @one_blas_thread
+    def anomalies(self, most: int = 20) -> pd.DataFrame:
+        """The times and pairs that depart most from the usual, worst first.
+
+        What is usual comes from other times with like loads, so a daily peak is no anomaly.
+
+        Parameters
+        ----------
+        most
+            The greatest number of rows.
+
+        Returns
+        -------
+        DataFrame
+            `time, origin, destination`; the estimated `flow` and the `usual` one; the `change` of
+            that pair alone that would explain the loads; and its `score`, in standard deviations.
+        """
+        if not isinstance(most, Integral) or most < 1:
+            raise InputError(f"most must be a whole number, 1 or more, not {most!r}.")
+        # On one set of routes, a change of routes or a broken counter is no anomaly.
+        operator = self._periods[np.bincount(self._record.period).argmax()].operator
+        loads = self._fit.fitted
+        if self.slice_length or np.ptp(self._record.period):
+            runs = pieces(len(self.times), operator.shape[1])
+            loads = np.vstack([operator.forward(self._flows(run)) for run in runs])
+        found = find_departures(operator, loads, self._fit.by_pair[0], most)
+        rows, places = np.unique(np.column_stack([found.times, found.alike]), return_inverse=True)
+        flows = self._fit.flows(rows)[places, found.pairs[:, None]]
+        table = self.routing.pairs[found.pairs].to_frame(index=False)
+        table.insert(0, "time", self.times[found.times])
+        usual = np.median(flows[:, 1:], axis=1)
+        return table.assign(flow=flows[:, 0], usual=usual, change=found.sizes, score=found.scores)
 
     @one_blas_thread
     def forecast(self, steps: int = 1) -> Forecast:
-        """The flows and loads to expect at the next times.
+        """The flows and loads to expect at the next times, on the last time's routes.
 
         Parameters
         ----------
@@ -118,50 +222,57 @@ class FlowSeries(TimedFlows):
         """
         if not isinstance(steps, Integral) or steps < 1:
             raise InputError(f"A forecast needs a whole number of steps, 1 or more, not {steps!r}.")
-        check_size("dense cells", steps * max(self._x.shape), "The forecast")
-        weights, period = forecast_weights(clock(self.times), self.fitted.to_numpy(), steps)
-        times, flows = following(self.times, steps), np.maximum(weights @ self._x, 0.0)
-        loads = self._by_measurement(self._batch.operator.forward(flows), times)
-        return Forecast(times, self.routing, flows, loads, period or None)
+        shape = len(self.times), len(self.routing.pairs)
+        check_size("dense cells", steps * max(shape), "The forecast")
+        weights, period = forecast_weights(clock(self.times), self._fit.fitted, steps)
+        runs = (run for run in pieces(*shape) if abs(weights[:, run]).max() > 1e-12)
+        flows = np.maximum(sum(weights[:, run] @ self._flows(run) for run in runs), 0.0)
+        times, last = following(self.times, steps), self._periods[self._record.period[-1]]
+        loads = self._by_measurement(last.operator.forward(flows), times)
+        return Forecast(times, last.routing, period or None, flows, loads)
+
+    def with_forecast(self, steps: int = 1) -> FlowSeries:
+        """This series with a forecast as `ahead`, which its summary and report then show."""
+        return replace(self, ahead=self.forecast(steps))
 
     @one_blas_thread
     def refit(self, divergence: DivergenceLike) -> FlowSeries:
         """The same priors and counts under another divergence."""
-        batch, flows = refit_series(self._batch, as_divergence(divergence))
-        return replace(self, _x=flows, _batch=batch)
+        fit = solve_pieces(self._fit.pieces, as_divergence(divergence))
+        return replace(self, _fit=fit, ahead=None)
 
     @one_blas_thread
     def score(self) -> Score:
         """The loss on held-out counts, at up to 24 times from all over the series."""
-        if self._priors.source != "given":
+        model = self._model
+        if model.source != "given" or model.slice_length or (model.on_roads and not model.exact):
             # Scoring on them anyway favours whichever gamma clings most to that prior.
             return Score([], "the prior was made from these loads, so none of them is unseen")
-        job = partial(score_of, pairs=self.routing.pairs, structural=self._structural)
-        chosen = spread_evenly(len(self.times), _SCORED_TIMES)
-        scores = list(parallel_map(job, (self._batch[index : index + 1] for index in chosen)))
+        chosen = map(self._at, spread_evenly(len(self.times), _SCORED_TIMES))
+        scores = list(parallel_map(_score, chosen))
         if not (judged := [score for score in scores if score.losses.size]):
             return scores[0]
         return Score(judged, f"{judged[0].basis}, at each of {len(judged)} times")
 
     def summary(self) -> Summary:
-        crossed = self._batch.operator.single.forward(np.ones(len(self.routing.pairs))) > 0
-        sums = [self._sums(run, crossed) for run in pieces(*self._x.shape)]
-        counted, missed, conflict = np.concatenate(sums, axis=1)
-        facts = {
-            "Times": f"{len(self.times):,}, from {show(self.times[0])} to {show(self.times[-1])}",
-            "Pairs": len(self.routing.pairs),
-            "Measurements": len(self._problem.measurements),
-            "Missing readings": int(np.isnan(self._batch.loads.readings).sum()),
-            "Routing": self.routing.method,
-            "Divergence": str(self.divergence),
-            "Mode": "causal: past and present only" if self.causal else "the whole series",
-            **self._prior_facts(),
-            "Counts": "exact" if self.exact else "trusted as far as they agree",
-            "Mean total flow": self._x.sum() / len(self.times),
-            "Misfit, as a share of the counts": missed.sum() / (counted.sum() or 1.0),
-        }
-        tables = {"Largest flows": self._largest()}
-        notes = self._notes(conflict / (counted + 1e-300), crossed)
+        """What was fitted and assumed, the largest flows, and the broken readings."""
+        parts = self._model, self._periods, self._record, self._fit
+        facts = facts_of(*parts, self._learned)
+        top = np.argsort(-self._fit.by_pair[0], kind="stable")[:8]
+        largest = (
+            self._fit.by_pair[:3, top].T,
+            self.routing.pairs[top],
+            ["mean", "least", "greatest"],
+        )
+        tables = {"Largest flows": pd.DataFrame(*largest)}
+        notes = notes_on(*parts)
+        if len(suspects := self.suspects):
+            tables["Broken readings, left out"] = suspects.head(10).set_index("measurement")
+            names = listing(suspects["measurement"].unique())
+            notes.insert(0, f"These counters look broken at some or all times: {names}.")
+        if self.ahead is not None:
+            facts["Forecast"] = f"{len(self.ahead.times):,} more, to {show(self.ahead.times[-1])}"
+            tables["Forecast"] = self.ahead.totals.to_frame("total flow").head(12)
         return Summary("Flows over time", facts, tables, notes)
 
     def __repr__(self) -> str:
@@ -169,46 +280,36 @@ class FlowSeries(TimedFlows):
         return f"<FlowSeries ({self.divergence}): {size}>"
 
     @property
-    def _structural(self) -> int:
-        return int(self._problem.measurements.kinds[-1] == "total")
+    def _measurements(self) -> Measurements:
+        return self._model.problem.measurements
 
-    def _prior_facts(self) -> dict[str, Any]:
-        facts: dict[str, Any] = {"Prior": self._priors.source}
-        for learned_prior in self._priors.learned[-1:]:
-            facts["Power of volatility in it"] = round(learned_prior.power, 2)
-            facts["Weight of bursts in it"] = round(learned_prior.sparse, 2)
-        return facts
+    @property
+    def _sums(self) -> tuple[Array, Array]:
+        return self._fit.totals, self._fit.by_pair[0]
 
-    def _largest(self) -> pd.DataFrame:
-        means = self._x.mean(axis=0)
-        top = np.argsort(-means, kind="stable")[:8]
-        flows = self._x[:, top]
-        columns = {"mean": means[top], "least": flows.min(axis=0), "greatest": flows.max(axis=0)}
-        return pd.DataFrame(columns, self.routing.pairs[top])
+    def _flows(self, run: slice | Positions) -> Array:
+        return self._fit.flows(run)
 
-    def _sums(self, run: slice, crossed: Mask) -> Array:
-        """At each time: the counts, their misses, and the misses of those that a route crosses."""
-        counts = self._batch.loads.count[run]
-        misses = abs(counts - self._batch.operator.forward(self._x[run]))
-        return np.nansum([counts, misses, misses * crossed], axis=2)
+    def _at(self, row: int) -> FlowEstimate:
+        period = self._periods[self._record.period[row]]
+        return estimate_at(self._fit, row, self._record[row : row + 1], period)
 
-    def _notes(self, conflict: Array, crossed: Mask) -> list[str]:
-        operator, pairs = self._batch.operator.single, self.routing.pairs
-        flowing = self._x.any(axis=0)
-        unseen = flowing & (operator.adjoint(np.ones(len(crossed))) == 0)
-        worst = np.argsort(-conflict, kind="stable")[: (conflict > _NOTABLE_MISS).sum()]
-        findings = {
-            "The counts are missed by over 1% at these times, worst first": self.times[worst],
-            "No route crosses these counts": self._problem.measurements.labels[~crossed],
-            "No count sees these pairs, so they follow the prior": pairs[unseen],
-            "No route joins these pairs": self.routing.unrouted,
-        }
-        return [f"{text}: {listing(labels)}." for text, labels in findings.items() if len(labels)]
+    def _by_measurement(self, values: np.ndarray, times: pd.Index) -> pd.DataFrame:
+        return pd.DataFrame(values, times, self._measurements.labels)
 
-    def _by_measurement(self, values: Array, times: pd.Index) -> pd.DataFrame:
-        return pd.DataFrame(values, times, self._problem.measurements.labels)
+    def _link_flows(self, run: slice) -> Array:
+        rows = np.arange(len(self.times))[run]
+        flows = np.zeros((rows.size, len(self.routing.links)))
+        for index in np.unique(self._fit.owner[run]):
+            piece, own = self._fit.pieces[index], self._fit.owner[run] == index
+            flows[own] = piece.link_flows(rows[own], self._flows(rows[own]), flows.shape[1])
+        return flows
 
     def _link_rows(self, run: slice) -> pd.DataFrame:
-        table = super()._link_rows(run)
-        counts = self._problem.measurements.link_counts(self._batch.loads.count[run]).ravel()
-        return table.assign(count=counts, geh=geh(table["flow"].to_numpy(), counts))
+        table, hours = super()._link_rows(run), self.period_hours or 1.0
+        counts = self._measurements.link_counts(self._record.loads.count[run]).ravel()
+        return table.assign(count=counts, geh=geh(table["flow"].to_numpy() / hours, counts / hours))
+
+
+def _score(estimate: FlowEstimate) -> Score:
+    return estimate.score()

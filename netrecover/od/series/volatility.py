@@ -1,7 +1,7 @@
-"""How much each flow moves from one time to the next, told from how the loads move together.
+"""Vardi's second-moment tomography: how much each flow varies, from how the loads vary together.
 
-If flows change independently with variances `v`, the loads' changes have the covariance
-`A diag(v) A'`. That has far more entries than there are loads, so it says much about `v`.
+If flows differ independently between two similar times, with variances `v`, the differences of the
+loads have the covariance `A diag(v) A'`. That has far more entries than there are loads.
 """
 
 from __future__ import annotations
@@ -17,120 +17,148 @@ from netrecover.inverse.solver.newton import Objective, Point, minimize
 from netrecover.od.series.loads import even_runs
 
 _TAIL = 4  # Student's degrees of freedom
-_POWER = 1.5  # variance grows about as this power of the mean
+_TAYLOR = 1.5  # before the loads speak, a variance grows as this power of the mean
 _ROUNDS = 14
-_SHARPENING_ROUNDS = 12
-_SHARPENING_WORK = 1e9
+_SPARSE_ROUNDS = 30
+_SPARSE_WORK = 3e8
+_SPARSE_RUNS = 16, 300
+
+
+@dataclass(frozen=True, eq=False)
+class LoadCovariance:
+    """`A diag(v) A' + c m m' + noise`, for the flows' variances `v` and mean loads `m`.
+
+    A vector of variances ends with `c`, the variance of a factor that moves all flows alike.
+    """
+
+    operator: BatchOperator
+    mean_loads: Array
+    noise: Array
+
+    def of_flows(self, variances: Array) -> Array:
+        """The covariance without the noise, for each row of variances."""
+        common = variances[..., -1, None, None] * np.outer(self.mean_loads, self.mean_loads)
+        return self.operator.gram(variances[..., :-1]) + common
+
+    def whole(self, variances: Array) -> Array:
+        covariance = self.of_flows(variances)
+        add_to_diagonal(covariance, self.noise)
+        return covariance
+
+    def forms(self, matrices: Array) -> Array:
+        """`a' M a` for each flow's column and then the common factor's: `of_flows` transposed."""
+        common = (matrices @ self.mean_loads @ self.mean_loads)[..., None]
+        return np.concatenate([self.operator.quadratic_forms(matrices), common], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
 class Volatility:
-    """Each flow's variance of change.
+    """The variances that explain some `differences` of loads.
 
     Attributes
     ----------
-    variance
-        Per flow, drawn towards a power of its gravity estimate as far as the loads leave it open.
-    scatter
-        The standard deviation of the log variances about that power.
-    floor
-        The variance, per load, that no flow is asked to explain.
-    rank
-        The number of independent loads.
+    variances
+        Of each flow and, last, of the common factor.
+    unresolved
+        The posterior variance of the logarithm of each flow's.
     """
 
-    variance: Array
-    scatter: float
-    floor: Array
-    rank: float
+    covariance: LoadCovariance
+    differences: Array
+    variances: Array
+    unresolved: Array
+
+    def sparse_moves(self) -> tuple[Array, Array] | None:
+        """Each flow's mean absolute difference, if flows come in bursts. None if too costly.
+
+        This is sparse Bayesian learning: every flow has a Student-t law, so that a burst is put
+        down to the one flow that explains it. The first array counts only what is put down to a
+        flow; the second adds what the loads leave open.
+        """
+        model, differences = self.covariance, self.differences
+        rows, columns = model.operator.shape
+        affordable = int(_SPARSE_WORK / (rows**3 + 1000 * columns))
+        if affordable < _SPARSE_RUNS[0]:
+            return None
+        # Consecutive differences share their variances, where each one's own would cost too much.
+        count = min(len(differences), affordable, max(affordable // 10, 128), _SPARSE_RUNS[1])
+        runs = even_runs(len(differences), count)
+        lengths = np.array([run.stop - run.start for run in runs])[:, None]
+        stacked = np.zeros((count, lengths.max(), rows))
+        for block, run in zip(stacked, runs, strict=True):
+            block[: run.stop - run.start] = differences[run]
+
+        local = np.tile(self.variances, (count, 1))
+        for _ in range(_SPARSE_ROUNDS):
+            inverses = np.asarray(np.linalg.inv(model.whole(local)), float)
+            pulls, fitted = stacked @ inverses, local
+            seen = local * np.maximum(model.forms(pulls.mT @ pulls), 0) + 1e-9
+            leverage = local * np.maximum(model.forms(inverses), 0) + 1e-9
+            growth = np.clip(seen.sum(axis=0) / (lengths * leverage).sum(axis=0), 0.3, 3)
+            scale = np.sqrt(growth) / np.mean(1 / local, axis=0)
+            local = (_TAIL * scale + local * seen) / (_TAIL + lengths * leverage)
+
+        assigned, whole = np.zeros((2, columns))
+        open_variance = 2 / np.pi * fitted * np.maximum(1 - leverage, 0)
+        for index, length in enumerate(lengths[:, 0]):
+            moves = fitted[index, :-1] * model.operator.adjoint(pulls[index, :length])
+            assigned += abs(moves).sum(axis=0)
+            whole += np.sqrt(moves**2 + open_variance[index, :-1]).sum(axis=0)
+        return assigned / len(differences), whole / len(differences)
 
 
 def estimate_volatility(
-    operator: BatchOperator, changes: Array, typical: Array, gravity: Array, noise: Array
+    operator: BatchOperator, differences: Array, flows: Array, noise: Array
 ) -> Volatility:
-    """The most probable variances, given the loads' `changes` and their variances of `noise`.
+    """The most probable variances, given rough mean `flows` and the differences' `noise`.
 
-    A factor common to all `typical` loads has a variance of its own, and so is not taken
-    for the flows'.
+    The operator's rows must be independent.
     """
-    model = _Changes(operator, changes, typical, gravity, noise)
-    position = model.centre
+    power = np.mean(differences**2, axis=0)
+    # A load that never moves would push its flows' variances down without end.
+    noise = np.where(power > 1e-14 * power.max(), noise + 1e-8 * power, power.max())
+    covariance = LoadCovariance(operator, operator.forward(flows), noise)
+    posterior = _LogVariances(covariance, differences, flows)
+    position = posterior.centre
     for _ in range(_ROUNDS):
-        point = minimize(model, position, tolerance=0.02, max_iter=2).point
-        position, before = point.position, model.scatter
-        model.rescatter(point)
-        if point.error < 0.05 and abs(np.log(model.scatter / before)) < 0.02:
+        point = minimize(posterior, position, tolerance=0.02, max_iter=2).point
+        position, before = point.position, posterior.spread
+        posterior.update_spread(point)
+        if point.error < 0.05 and abs(np.log(posterior.spread / before)) < 0.02:
             break
-    return Volatility(np.exp(position[:-1]), model.scatter, model.floor, model.rank)
+    unresolved = 1 / (point.state[2][:-1] + posterior.spread**-2)
+    return Volatility(covariance, differences, np.exp(position), unresolved)
 
 
-def mean_moves(operator: BatchOperator, changes: Array, volatility: Volatility) -> Array:
-    """Each flow's mean absolute change, if every flow has bursts of its own.
+class _LogVariances(Objective):
+    """Minus the log posterior of the log variances.
 
-    Short runs of times get their own variances, so a burst is put down to the one flow that
-    explains it, and a flow that is never needed gets next to nothing.
-    """
-    rows, columns = operator.shape
-    count = int(np.clip(_SHARPENING_WORK / (rows**3 + 1000 * columns), 4, 300))
-    runs = even_runs(len(changes), min(count, len(changes)))
-    lengths = np.array([run.stop - run.start for run in runs])[:, None]
-    stacked = np.zeros((len(runs), lengths.max(), rows))
-    for block, run in zip(stacked, runs, strict=True):
-        block[: run.stop - run.start] = changes[run]
-
-    scale, local = volatility.variance, np.tile(volatility.variance, (len(runs), 1))
-    for _ in range(_SHARPENING_ROUNDS):
-        covariances = operator.gram(local)
-        add_to_diagonal(covariances, volatility.floor)
-        inverses = np.asarray(np.linalg.inv(covariances), float)
-        pulls, fitted = stacked @ inverses, local
-        seen = local * np.maximum(operator.quadratic_forms(pulls.mT @ pulls), 0) + 1e-9
-        expected = lengths * local * np.maximum(operator.quadratic_forms(inverses), 0) + 1e-9
-        surprise = np.clip(seen.sum(axis=0) / expected.sum(axis=0), 0.3, 3)
-        scale = np.sqrt(surprise) / np.mean(1 / local, axis=0)
-        local = (_TAIL * scale + local * seen) / (_TAIL + expected)
-    moves = (v * abs(operator.adjoint(z)).sum(axis=0) for v, z in zip(fitted, pulls, strict=True))
-    return sum(moves, np.zeros(columns)) / len(changes)
-
-
-class _Changes(Objective):
-    """Minus the log posterior of the log variances, of which the last is the common factor's.
-
-    The changes are Student-t. The log variances are normal about a line in log gravity.
+    The differences are multivariate Student-t. The log variances are normal, with sd `spread`,
+    about a line in the log flows: Taylor's law.
     """
 
-    def __init__(
-        self, operator: BatchOperator, changes: Array, typical: Array, gravity: Array, noise: Array
-    ) -> None:
-        self.operator, self.changes, self.typical = operator, changes, typical
-        size = np.log(np.maximum(gravity / gravity.max(), 1e-6))
-        size -= np.average(size, weights=gravity)
-        shape = np.exp(_POWER * size)
-        power = np.mean(changes**2, axis=0)
-        # A load that never moves would push its flows' variances down without end.
-        moving = power > 1e-14 * power.max()
-        self.floor = np.where(moving, noise + 1e-8 * power, power.max())
-
-        covariance = operator.gram(shape) * np.outer(moving, moving)
-        inverse = Cholesky(covariance.copy(), 1e-9).inverse()
-        self.rank = float(np.vdot(inverse, covariance))
-        level = np.median(np.vecdot(changes @ inverse, changes)) / self.rank
-        self.centre = np.log(level * np.append(shape, shape.sum() / gravity.sum() ** 2))
-        self.lines = np.zeros((len(self.centre), 3))  # prior sds: level, slope, common factor
+    def __init__(self, covariance: LoadCovariance, differences: Array, flows: Array) -> None:
+        self.model, self.differences, self.rank = covariance, differences, differences.shape[1]
+        size = np.log(np.maximum(flows / flows.max(), 1e-6))
+        size -= np.average(size, weights=flows)
+        shape = np.exp(_TAYLOR * size)
+        inverse = Cholesky(covariance.operator.gram(shape), 1e-9).inverse()
+        level = np.median(np.vecdot(differences @ inverse, differences)) / self.rank
+        self.centre = np.log(level * np.append(shape, shape.sum() / flows.sum() ** 2))
+        # The prior's sds of the line's level, of its slope, and of the common factor's variance.
+        self.lines = np.zeros((len(self.centre), 3))
         self.lines[:-1, 0], self.lines[:-1, 1], self.lines[-1, 2] = 3.0, 0.3 * size, 3.0
-        self.scatter = 1.5
+        self.spread = 1.5
 
     def evaluate(self, position: Array) -> Point:
-        variance, count = np.exp(position), len(self.changes)
-        covariance = self._covariance(variance)
-        add_to_diagonal(covariance, self.floor)
-        factor = Cholesky(covariance)
+        variance, count = np.exp(position), len(self.differences)
+        factor = Cholesky(self.model.whole(variance))
         inverse = factor.inverse()
-        pulls = self.changes @ inverse
-        distance = np.maximum(np.vecdot(pulls, self.changes), 0)
+        pulls = self.differences @ inverse
+        distance = np.maximum(np.vecdot(pulls, self.differences), 0)
         weights = (_TAIL + self.rank) / (_TAIL + distance)
-        seen = variance * self._forms((pulls.T * weights) @ pulls)
-        leverage = variance * self._forms(inverse)
+        seen = variance * self.model.forms((pulls.T * weights) @ pulls)
+        leverage = variance * self.model.forms(inverse)
         shrinkage = self._precision(position - self.centre)
         value = (
             count * np.log(factor.factor.diagonal() / factor.scale).sum()
@@ -140,41 +168,33 @@ class _Changes(Objective):
         score = (seen - count * leverage) / 2
         information = count * leverage**2 / 2
         gradient = shrinkage - score
-        error = np.sqrt(np.mean(gradient**2 / (information + self.scatter**-2)))
+        error = np.sqrt(np.mean(gradient**2 / (information + self.spread**-2)))
         state = variance, inverse, information, np.maximum(score, 0)
         return Point(position, value, gradient, error, state=state)
 
     def direction(self, point: Point) -> Array:
-        """Fisher scoring, made more careful where a variance is too small for what was seen."""
+        """Fisher scoring, damped where a variance is too small for what was seen."""
         variance, inverse, information, excess = point.state
 
         def multiply(vector: Array) -> Array:
-            forms = self._forms(inverse @ self._covariance(variance * vector) @ inverse)
-            fisher = len(self.changes) / 2 * variance * forms
+            forms = self.model.forms(inverse @ self.model.of_flows(variance * vector) @ inverse)
+            fisher = len(self.differences) / 2 * variance * forms
             return fisher + excess * vector + self._precision(vector)
 
-        diagonal = information + excess + self.scatter**-2
+        diagonal = information + excess + self.spread**-2
         return conjugate_gradients(multiply, -point.gradient, lambda r: r / diagonal, 0.1, 12)[0]
 
     def longest_step(self, point: Point, direction: Array) -> float:
         return 3 / max(3, abs(direction).max())
 
-    def rescatter(self, point: Point) -> None:
-        """Move `scatter` towards the value that makes the changes most likely."""
-        information = point.state[2] * self.scatter**2
-        determined = (information / (1 + information)).sum()
-        departures = self.scatter**2 * self._precision(point.position - self.centre)
-        self.scatter = float(np.clip(np.sqrt(departures @ departures / determined), 0.1, 6))
+    def update_spread(self, point: Point) -> None:
+        """MacKay's step towards the `spread` of greatest marginal likelihood."""
+        information = point.state[2][:-1] * self.spread**2
+        determined = (information / (1 + information)).sum() + 1e-12
+        departures = self.spread**2 * self._precision(point.position - self.centre)[:-1]
+        self.spread = float(np.clip(np.sqrt(departures @ departures / determined), 0.1, 6))
 
     def _precision(self, vector: Array) -> Array:
-        lines, square = self.lines, self.scatter**2
+        lines, square = self.lines, self.spread**2
         along = np.linalg.solve(lines.T @ lines + square * np.eye(3), vector @ lines)
         return (vector - lines @ along) / square
-
-    def _covariance(self, variance: Array) -> Array:
-        common_factor = variance[-1] * np.outer(self.typical, self.typical)
-        return self.operator.gram(variance[:-1]) + common_factor
-
-    def _forms(self, matrix: Array) -> Array:
-        common_factor = self.typical @ matrix @ self.typical
-        return np.append(self.operator.quadratic_forms(matrix), common_factor)

@@ -1,0 +1,323 @@
+"""Noise and broken readings in a series: data reconciliation, and gross-error detection.
+
+Loads that the others imply, as at a router where all that enters leaves, show the counters' noise.
+Each reading is then judged by its leave-one-out residual, as a count of one time is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from netrecover.arrays import Array, Mask
+from netrecover.inverse.linalg.batched import BatchOperator, add_to_diagonal
+from netrecover.inverse.linalg.positive_definite import Cholesky
+from netrecover.od.series.gravity import PairLayout, fit_gravity
+from netrecover.od.series.loads import capped, spread_evenly
+from netrecover.od.series.odds import broken_log_odds
+from netrecover.od.series.projection import reading_sizes, scaled
+
+Faults = NDArray[np.int8]
+FAULTS = ("", "stuck at zero", "stuck", "too high", "too low")
+"""What is wrong with a reading, by its code."""
+LONGEST_REPEAT = 6
+
+_SAMPLE = 48
+_LEAST_NOISE, _USUAL_NOISE = 1e-6, 1e-4  # relative variances
+_LEAST_CHANGE = 0.3  # the relative sd of a usual flow
+_HEAVY_TAILS = 4  # flows are given this many times the variance that they show
+_GROSS, _GROSS_IF_STUCK, _NEGLIGIBLE = 0.25, 0.02, 0.01
+_BEYOND_BURSTS = 10  # times `Screen.largest`
+_RIVAL = 0.2  # readings this likely to be the broken one are all left out
+_ZERO_LOG_ODDS, _SURELY_STUCK = 4.0, 12.0
+_CHI_SQUARE_MEDIAN = 0.455
+_IMPLIED = 1e-3  # the least share of a reading's noise that shows if the others imply it
+_MOST_BIASED = 3
+_POISSON_SDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """A Gaussian model of one time's loads, in units of that time's mean load.
+
+    Attributes
+    ----------
+    usual
+        The loads to expect.
+    of_flows
+        Their covariance from the flows' changes.
+    noise
+        The counters' variance, over `reading_sizes`, as the loads that imply each other show it.
+    least_noise
+        The variance that each reading is known to have.
+    largest
+        The greatest reading, but for the rarest.
+    """
+
+    operator: BatchOperator
+    usual: Array
+    of_flows: Array
+    noise: float
+    least_noise: Array
+    largest: float = np.inf
+
+    def noise_of(self, loads: Array) -> Array:
+        """The counters' variances at one time's loads."""
+        known = loads[~np.isnan(loads)]
+        variances = self.noise * known.mean() * reading_sizes(loads[None], loads[None])[0]
+        return np.where(np.isnan(loads), np.nan, variances)
+
+    def reconciled(self, differences: Array) -> Array:
+        """Differences of loads, with their gaps filled and without what no flows could give."""
+        weights = _leave_one_out(self._precision, differences)[0]
+        return weights @ self.of_flows
+
+    def faults(self, readings: Array, stuck: Array, doubtful: Mask, slack: Array) -> Faults:
+        """A code for each reading that is `doubtful` and misses by more than its time's `slack`.
+
+        `stuck` adds log odds for the readings that repeat.
+        """
+        faults = np.zeros(readings.shape, dtype=np.int8)
+        residuals, scales = self.residuals(readings)
+        values, doubtful = readings / scales, doubtful & (self.usual > 0)
+        # Small whole numbers are counts of events, which vary by chance.
+        whole = (np.nan_to_num(readings) % 1 == 0).all(axis=1, keepdims=True)
+        expected = np.fmax(readings, readings - residuals * np.where(scales < np.inf, scales, 0))
+        chance = _POISSON_SDS * np.sqrt(np.nan_to_num(expected) + 1) * whole
+        least = np.maximum(np.maximum(slack[:, None], chance) / scales, _NEGLIGIBLE)
+        first = _is_broken(values, *_leave_one_out(self._precision, residuals), stuck, least)
+        for time in np.flatnonzero((doubtful & first).any(axis=1)):
+            parts = (values, residuals, stuck, doubtful, least)
+            faults[time] = self._eliminate(*(part[time] for part in parts))
+        return faults
+
+    def residuals(self, readings: Array) -> tuple[Array, Array]:
+        """Each time's departures from the usual loads at its level, and the unit of those."""
+        known, values = ~np.isnan(readings), np.nan_to_num(capped(readings))
+        level = values.sum(axis=1) / (known @ self.usual + 1e-300)
+        # A burst brings noise of its own size.
+        largest = np.sqrt(np.vecdot(values, values) / (known @ self.usual**2 + 1e-300))
+        scales = np.where(largest > 0, np.maximum(level, largest), np.inf)[:, None]
+        return (readings - level[:, None] * self.usual) / scales, scales
+
+    def completed(self, mean: Array, gaps: Array) -> Array:
+        """Mean loads, corrected as the others imply where a share `gaps` of them was guessed."""
+        if not (guessed := (gaps > 0) & (gaps < 1)).any():
+            return mean
+        doubts = np.where(gaps < 1, _IMPLIED / (self._sizes * np.maximum(gaps, 1e-3) ** 2), 0.0)
+        free = gaps > 0
+        system = self._relations[np.ix_(free, free)] + np.diag(doubts[free])
+        corrected = np.nan_to_num(mean)
+        corrected[free] -= np.linalg.solve(system, self._relations[free] @ corrected)
+        return np.where(guessed, np.maximum(corrected, 0.0), mean)
+
+    def biased(self, readings: Array) -> Mask:
+        """The few measurements without which the others agree far better, if there are any."""
+        found, diagonal = np.zeros(self.usual.size, dtype=bool), self._relations.diagonal()
+        noise, trial = self.shown_noise(readings, 0.0), found
+        for _ in range(_MOST_BIASED if noise > _USUAL_NOISE else 0):
+            left = self.residuals(np.where(trial, np.nan, readings))[0]
+            weights, precisions = _leave_one_out(self._relations, left)
+            worst = np.median(weights**2 / precisions, axis=0).argmax()
+            rivals = self._relations[worst] ** 2 > 0.99 * diagonal[worst] * diagonal
+            if rivals.sum() * _RIVAL > 1:
+                break
+            trial = trial | rivals
+            if (less := self.shown_noise(np.where(trial, np.nan, readings), noise)) < noise / 4:
+                found, noise = trial, less
+        return found
+
+    def shown_noise(self, readings: Array, otherwise: float) -> float:
+        """A robust estimate of `noise`, or `otherwise` if no reading is implied by the others."""
+        weights, precisions = _leave_one_out(self._relations, self.residuals(readings)[0])
+        implied = (precisions * self._sizes > _IMPLIED) & ~np.isnan(readings)
+        if not implied.any():
+            return otherwise
+        return float(np.median(weights[implied] ** 2 / precisions[implied]) / _CHI_SQUARE_MEDIAN)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return reading_sizes(self.usual[None], self.usual[None])[0]
+
+    @cached_property
+    def _relations(self) -> Array:
+        """The precision of readings with variances `_sizes`, if the flows might be anything."""
+        largest = self._sizes.max()
+        covariance = 1e7 * largest * self.operator.gram(np.ones(self.operator.shape[1]))
+        # A count that no route crosses is at odds with the routes, and says nothing of the noise.
+        add_to_diagonal(covariance, np.where(covariance.diagonal() > 0, self._sizes, 1e9 * largest))
+        return Cholesky(covariance).inverse()
+
+    @cached_property
+    def _precision(self) -> Array:
+        covariance, noise = self.of_flows.copy(), max(self.noise, _LEAST_NOISE) * self._sizes
+        add_to_diagonal(covariance, np.maximum(noise, self.least_noise))
+        return Cholesky(covariance).inverse()
+
+    @cached_property
+    def _burst_precision(self) -> Array:
+        return self.operator.quadratic_forms(self._precision) + 1e-300
+
+    def _likeliest_burst(self, weights: Array, missing: Mask) -> float:
+        """The greatest squared z of a rise in one flow, given the readings that are there."""
+        crossing = self.operator.adjoint(self._precision[missing])
+        lost = np.linalg.solve(self._precision[np.ix_(missing, missing)], crossing)
+        precisions = self._burst_precision * (1 + 1e-6) - np.einsum("ij,ij->j", crossing, lost)
+        return float(np.max(np.maximum(self.operator.adjoint(weights), 0) ** 2 / precisions))
+
+    def _eliminate(
+        self, values: Array, residuals: Array, stuck: Array, doubtful: Mask, least: Array
+    ) -> Faults:
+        """Serial elimination: a broken reading makes others look wrong, so the worst goes first."""
+        faults = np.zeros(values.size, dtype=np.int8)
+        while 2 * np.count_nonzero(faults) < doubtful.sum():
+            left = np.where(faults > 0, np.nan, residuals)
+            weights, precisions = (part[0] for part in _leave_one_out(self._precision, left[None]))
+            broken = doubtful & _is_broken(values, weights, precisions, stuck, least)
+            surprise, real = weights**2 / precisions, np.zeros(values.size, dtype=bool)
+            if (broken & (stuck == 0)).any():
+                # A reading is real if a burst of one flow explains the loads about as well.
+                burst = self._likeliest_burst(weights, np.isnan(left))
+                real = (surprise < 1.001 * burst + 4) & (stuck == 0)
+                broken &= ~real | (values > _BEYOND_BURSTS * self.largest)
+            if not broken.any():
+                break
+            evidence = np.where(
+                broken | (doubtful & ~real),
+                surprise / 2 + stuck + _ZERO_LOG_ODDS * (values == 0),
+                0,
+            )
+            chances = np.exp(np.minimum(evidence - evidence[broken].max(), 50))
+            if not (found := broken & (chances > _RIVAL * chances.sum())).any():
+                break  # the cause is a small error, or any of too many readings
+            codes = np.select([values == 0, stuck > 0, weights > 0], [1, 2, 3], 4)
+            faults[found] = codes[found]
+        return faults
+
+
+def learn_screen(
+    layout: PairLayout, readings: Array, prior: Array | None, sd: Array | None = None
+) -> Screen | None:
+    """The model of these times, or None if they have no traffic or too many loads for it.
+
+    `sd` is the error that each reading is known to have, as a share of the mean load.
+    """
+    operator = layout.operator
+    readings = readings[np.nansum(readings, axis=1) > 0]
+    if operator.matrix is None or not len(readings):
+        return None
+    # A counter that hardly ever moves may be dead, and must not set what is usual.
+    still = (readings == 0) | (repeats(readings) > 0)
+    doubted = 2 * still.sum(axis=0) > (~np.isnan(readings)).sum(axis=0)
+    doubted &= 2 * doubted.sum() < doubted.size
+    sample = readings[spread_evenly(len(readings), _SAMPLE)]
+    if (screen := _screen_without(doubted, layout, readings, prior, sd)) is None:
+        return None
+    # Nor must one that is always off, or any other that could be the cause as well.
+    if (biased := screen.biased(np.where(doubted, np.nan, sample))).any():
+        screen = _screen_without(doubted | biased, layout, readings, prior, sd) or screen
+    zero = np.zeros(sample.shape)
+    broken = screen.faults(sample, zero + _ZERO_LOG_ODDS * doubted, zero == 0, zero[:, 0]) > 0
+    if not broken.any():
+        return screen
+    # The median is robust, but a broken reading disturbs every relation a little.
+    return replace(screen, noise=screen.shown_noise(np.where(broken, np.nan, sample), 0.0))
+
+
+def _screen_without(
+    doubted: Mask, layout: PairLayout, readings: Array, prior: Array | None, sd: Array | None
+) -> Screen | None:
+    operator, held = layout.operator, capped(readings)
+    shapes = held / np.maximum(np.nanmean(held, axis=1, keepdims=True), 1e-300)
+    typical = _trimmed_means(np.where(doubted, np.nan, shapes))
+    prior = fit_gravity(layout, typical) if prior is None else prior
+    flows = layout.fitted(typical, prior) + 0.01 * scaled(operator, typical[None], prior)[0]
+    if not (usual := operator.forward(flows)).any():
+        return None
+    known = np.zeros(usual.size) if sd is None else np.nan_to_num(sd) ** 2
+    own = operator.gram(flows**1.5 * np.average(flows, weights=flows) ** 0.5)
+    screen = Screen(operator, usual, own, 0.0, known)
+    sample = readings[spread_evenly(len(readings), _SAMPLE)]
+    shown = np.nansum(screen.residuals(sample)[0][:, ~doubted] ** 2, axis=1) / own.diagonal().sum()
+    change = max(_HEAVY_TAILS * float(np.median(shown)), _LEAST_CHANGE**2) + 1 / len(readings)
+    noise = screen.shown_noise(sample, 0.0)
+    if doubted.any():
+        noise = min(noise, screen.shown_noise(np.where(doubted, np.nan, sample), _USUAL_NOISE))
+    highest = np.nanmax(readings / screen.residuals(readings)[1], axis=1)
+    largest = max(float(np.quantile(highest, 0.95, method="lower")), usual.max())
+    of_flows = change * own + np.outer(usual, usual)
+    return replace(screen, of_flows=of_flows, noise=noise, largest=largest)
+
+
+def repeats(readings: Array) -> Array:
+    """How many times running, up to `LONGEST_REPEAT`, each reading has been the same before."""
+    count, same = np.zeros(readings.shape), np.ones(readings.shape, dtype=bool)
+    for back in range(1, min(LONGEST_REPEAT, len(readings) - 1) + 1):
+        same[:back] = False
+        same[back:] &= readings[back:] == readings[:-back]
+        count += same
+    return count
+
+
+def stuck_log_odds(readings: Array) -> Array:
+    """The evidence, in a reading's repeating a value other than zero, that it is stuck."""
+    runs = repeats(readings) * (readings > 0)
+    odds = np.zeros(readings.shape)
+    times, columns = np.nonzero(runs)
+    # A sound reading repeats as often as the others of its time do, or as a small count does.
+    others = (np.count_nonzero(runs, axis=1) - 1) / np.maximum((readings > 0).sum(axis=1) - 1, 1)
+    values = readings[times, columns]
+    chance = np.maximum(others[times], np.where(values % 1 == 0, values**-0.5, 0.0))
+    odds[times, columns] = -runs[times, columns] * np.log(np.clip(chance, 0.1, 1))
+    return odds
+
+
+def whole_runs(faults: Faults, readings: Array) -> Faults:
+    """The faults, and the rest of each run of one value that they show to be stuck."""
+    faults = faults.copy()
+    for column in np.flatnonzero(faults.any(axis=0)):
+        values, codes = readings[:, column], faults[:, column]
+        run = np.cumsum(values != np.roll(values, 1))
+        lengths = np.bincount(run)
+        found, long = np.bincount(run, codes > 0), (lengths > LONGEST_REPEAT)[run] & (values > 0)
+        stuck = ((2 * found > lengths) & (lengths > 1))[run] | (long & (found > 0)[run])
+        codes[stuck] = np.where(values[stuck] == 0, 1, 2)
+    return faults
+
+
+def _is_broken(
+    values: Array, weights: Array, precisions: Array, stuck: Array, least: Array
+) -> Mask:
+    """Whether each reading is more likely broken than sound, and off by enough to matter."""
+    misses, values = weights / precisions, np.nan_to_num(values)
+    margin = np.where(stuck > 0, _GROSS_IF_STUCK, _GROSS) * np.maximum(values, values - misses)
+    broken = abs(misses) > margin + least
+    judged = values[broken], (values - misses)[broken], precisions[broken] ** -0.5
+    broken[broken] = np.maximum(broken_log_odds(*judged), -_SURELY_STUCK) + stuck[broken] > 0
+    return broken
+
+
+def _leave_one_out(precision: Array, residuals: Array) -> tuple[Array, Array]:
+    """Each row of residuals times its inverse covariance, and that inverse's diagonal.
+
+    Their ratio is the leave-one-out residual. A NaN is left out, and has the weight 0.
+    """
+    missing = np.isnan(residuals)
+    weights = np.nan_to_num(residuals) @ precision
+    diagonals = np.tile(precision.diagonal(), (len(residuals), 1))
+    for time in np.flatnonzero(missing.any(axis=1)):
+        rows = precision[gaps := missing[time]]
+        shift = np.linalg.solve(rows[:, gaps], rows)
+        weights[time] -= weights[time, gaps] @ shift
+        diagonals[time] -= np.einsum("ij,ij->j", rows, shift)
+    return np.where(missing, 0.0, weights), np.where(missing, 1.0, np.maximum(diagonals, 1e-300))
+
+
+def _trimmed_means(values: Array) -> Array:
+    """Each column's mean, with its highest twentieth held down; NaN if it has no value."""
+    ordered, known = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    ceiling = ordered[(0.95 * np.maximum(known - 1, 0)).astype(int), np.arange(known.size)]
+    return np.nansum(np.minimum(values, ceiling), axis=0) / np.where(known > 0, known, np.nan)
