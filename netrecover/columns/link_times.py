@@ -16,6 +16,8 @@ from netrecover.labels import locate
 
 _QUANTITY = re.compile(r"(\d+(?:\.\d*)?)\s*([a-z/]*)", re.IGNORECASE)
 _EARTH_METRES = 6_371_000
+_MEAN_HOURS, _MEAN_HOURS_AS_STATED = 1.5, 8
+"""The longest that the mean link may take, in a unit that is assumed and in one that is stated."""
 
 
 @dataclass(frozen=True)
@@ -114,22 +116,20 @@ def _settled(
         return replace(units, length=units.length or short)
     with np.errstate(all="ignore"):
         hours = (lengths / speeds)[np.isfinite(lengths)].mean()
-        per_metre = (
-            np.nanmedian(np.append(lengths / spans[0], np.nan))
-            if spans and spans[1] and (spans[0] > 0).any()
-            else np.nan
-        )
+        measured = lengths / spans[0] if spans and spans[1] else pd.Series([np.nan])
+        per_metre = measured[np.isfinite(measured)].median()
     if units.length:
-        if units.length == long and hours > 8:
+        if units.length == long and hours > _MEAN_HOURS_AS_STATED:
             remark(source, f"the lengths are far too long for {long}")
             return replace(units, length=units.short, speed=units.speed or speed)
         return replace(units, speed=units.speed or speed)
+    # A road is somewhat longer than the straight line between its ends.
     if 2.5 < per_metre < 5:
         return replace(units, length="ft", speed=units.speed or "mph")
-    if 0.7 < per_metre <= 2.5 or (hours > 1.5 and not 5e-4 < per_metre < 2e-3):
-        return replace(
-            units, length="m" if 0.7 < per_metre <= 2.5 else short, speed=units.speed or speed
-        )
+    if 0.7 < per_metre <= 2.5:
+        return replace(units, length="m", speed=units.speed or speed)
+    if hours > _MEAN_HOURS and not 5e-4 < per_metre < 2e-3:  # which would be miles or km
+        return replace(units, length=short, speed=units.speed or speed)
     return replace(units, length=long) if units.speed else units
 
 

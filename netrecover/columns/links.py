@@ -132,7 +132,7 @@ class _LinkReader:
     def read(self, nodes: pd.DataFrame | None, keep_others: bool) -> pd.DataFrame:
         onward = self._side(1)
         back = self._side(-1) if any(self.header.ways) else onward
-        ways = self._ways(onward, back)
+        ways = self._ways(onward, back, keep_others or "reversed" in onward)
         self._refuse_unread()
         links = onward[ways & FORWARD > 0]
         loops = (onward["source"].to_numpy() == onward["target"].to_numpy()) & (ways == BOTH)
@@ -296,17 +296,19 @@ class _LinkReader:
             barred |= (side["lanes"] == 0).to_numpy() & ~connectors
         return cars & (access != 0) & (said | (access == 1) | ~barred)
 
-    def _ways(self, onward: pd.DataFrame, back: pd.DataFrame) -> np.ndarray:
-        """The ways that each row runs: by its flag, and by which of its two sides has values."""
+    def _ways(self, onward: pd.DataFrame, back: pd.DataFrame, are_edges: bool) -> np.ndarray:
+        """The ways that each row runs: by its flag, and by which of its two sides has values.
+
+        Among a graph's edges, one in the opposite direction is the way back, whatever its length.
+        """
         sided = [x for x in _BY_WAY if -1 in self.header.roles.get(x, ())]
         ways = self.flags
         if self.direction is None and (sided or any(way < 0 for way, _ in self.access)):
             ways, self.direction = np.full(len(ways), BOTH), ("", -1)
         elif self.direction is not None and "weight" not in sided:
             role, position = self.direction
-            ways = directions.without_listed_returns(
-                onward, ways, role, self.header.labels[position]
-            )
+            rows = onward[["source", "target"]] if are_edges else onward
+            ways = directions.without_listed_returns(rows, ways, role, self.header.labels[position])
         is_pgrouting = "weight" in sided and "reverse" in self.header.heading("weight").lower()
         if sided and (self.direction == ("", -1) or is_pgrouting):
             for way, side in ((FORWARD, onward), (BACKWARD, back)):

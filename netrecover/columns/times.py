@@ -18,6 +18,7 @@ _DATE = re.compile(r"\d+[/.-]\d+[/.-]\d|\d{8}T\d|^(?=.*[A-Za-z]{3})(?=.*\d+\D+\d
 _CLOCK = re.compile(r"([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))?\s*(?:([AP])M)?", re.IGNORECASE)
 _INTERVAL = re.compile(r"\s*(-|\u2013|to)\s*\d{1,2}:\d\d.*$")
 _MIDNIGHT = re.compile(r"(?<=[ T])24(?=:00(:00)?(?![:\d]))")
+_CLOCK_PARTS = ("time", "hour", "minute", "second")
 
 _Fault = Callable[[int, str], InputError]
 
@@ -79,24 +80,13 @@ def join_times(parts: pd.DataFrame) -> tuple[pd.Series | None, list[str]]:
             return stamps.set_axis(index), [*unused, *columns]
         columns["date"] = stamps
     days, clock = _days(columns), _time_of_day(columns)
-    if days is not None:
-        columns = {"date": days} | {
-            x: columns[x] for x in ("time", "hour", "minute", "second") if x in columns
-        }
     if clock is not None and days is not None:
         return (days.dt.normalize() + clock).set_axis(index), unused
-    if clock is not None:
-        seconds = clock.dt.total_seconds()
-        spell = {
-            s: _clock(f"{s // 3600:.0f}:{s // 60 % 60:02.0f}:{s % 60:02.0f}")
-            for s in seconds.dropna().unique()
-        }
-        columns = {
-            x: c for x, c in columns.items() if x not in ("time", "hour", "minute", "second")
-        }
-        columns["clock"] = seconds.map(spell)
-    order = ("date", "year", "month", "day", "weekday", "time", "hour", "minute", "second", "clock")
-    listed = [columns[name] for name in order if name in columns]
+    of_date = [columns[x] for x in ("date", "year", "month", "day", "weekday") if x in columns]
+    of_clock = [columns[x] for x in _CLOCK_PARTS if x in columns]
+    listed = (of_date if days is None else [days]) + (
+        of_clock if clock is None else [_spell(clock)]
+    )
     varying = [column for column in listed if column.nunique() > 1] or listed[-1:]
     if len(varying) == 1:
         return varying[0].set_axis(index), unused
@@ -105,12 +95,11 @@ def join_times(parts: pd.DataFrame) -> tuple[pd.Series | None, list[str]]:
 
 
 def _parsed(column: pd.Series) -> pd.Series:
-    codes, unique = pd.factorize(column)
     if column.dtype.kind in "iufMm":
         return column
-    return pd.Series(
-        parse_times(pd.Index(unique).astype(str)).array.take(codes, allow_fill=True)
-    ).infer_objects()
+    codes, unique = pd.factorize(column)
+    times = parse_times(pd.Index(unique).astype(str))
+    return pd.Series(times.array.take(codes, allow_fill=True)).infer_objects()
 
 
 def _days(columns: dict[str, pd.Series]) -> pd.Series | None:
@@ -144,7 +133,8 @@ def _time_of_day(columns: dict[str, pd.Series]) -> pd.Series | None:
             if all(map(_CLOCK.fullmatch, starts.values())):
                 spans = {x: (_clock(text) + ":00")[:8] for x, text in starts.items()}
                 clock = pd.to_timedelta(column.map(spans))
-                return clock if name == "time" else clock + _within_hour(columns)
+                on_the_hour = (clock.dropna().dt.total_seconds() % 3600 == 0).all()
+                return clock + _within_hour(columns) if on_the_hour else clock
         elif name == "hour" and "time" not in columns and column.dropna().between(0, 48).all():
             return pd.to_timedelta(column, unit="h") + _within_hour(columns)
     return None
@@ -155,6 +145,13 @@ def _within_hour(columns: dict[str, pd.Series]) -> pd.Series | pd.Timedelta:
         pd.to_numeric(columns.get(x, 0), errors="coerce") for x in ("minute", "second")
     )
     return pd.to_timedelta(60 * minutes + seconds, unit="s")
+
+
+def _spell(clock: pd.Series) -> pd.Series:
+    """Times since midnight as "08:15"."""
+    seconds = clock.dt.total_seconds()
+    parts = {s: (s // 3600, s // 60 % 60, s % 60) for s in seconds.dropna().unique()}
+    return seconds.map({s: _clock("{:.0f}:{:02.0f}:{:02.0f}".format(*x)) for s, x in parts.items()})
 
 
 def _sortable(column: pd.Series) -> pd.Series:
@@ -170,9 +167,8 @@ def interval_lengths(starts: pd.Series, ends: pd.Series) -> np.ndarray:
         return ((clocks[1] - clocks[0]).dt.total_seconds().to_numpy() - 1) % 86_400 + 1
     if first.dtype.kind == last.dtype.kind == "M":
         return (last - first).dt.total_seconds().to_numpy()
-    return (pd.to_numeric(last, errors="coerce") - pd.to_numeric(first, errors="coerce")).to_numpy(
-        float
-    )
+    first, last = (pd.to_numeric(column, errors="coerce") for column in (first, last))
+    return (last - first).to_numpy(float)
 
 
 def _check_lengths(parts: pd.DataFrame) -> None:

@@ -217,6 +217,12 @@ def test_a_graph_that_is_not_understood_is_refused(graph, message):
         standard_graph(graph)
 
 
+def test_the_opposite_edge_of_a_graph_is_the_way_back_whatever_its_length():
+    graph = nx.DiGraph([(1, 2, {"length": 5}), (2, 1, {"length": 8})])
+    nx.set_edge_attributes(graph, False, "oneway")
+    assert list(standard_graph(graph).edges(data="weight")) == [(1, 2, 5), (2, 1, 8)]
+
+
 def test_a_graph_with_standard_attributes_is_not_copied():
     for data in ({}, {"colour": "red"}, {"weight": 2, "travel_time": 9, "length": 4}):
         graph = nx.Graph([(1, 2, data)])
