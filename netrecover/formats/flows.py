@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import Unpack
+from pathlib import Path
+from typing import Any, Unpack
 
 import pandas as pd
 
-from netrecover.aliases import DemandLike, FilePath
+from netrecover.aliases import DemandLike, FilePath, TableLike
 from netrecover.columns import (
     choose_columns,
     counts_table,
@@ -134,10 +135,12 @@ def read_demand(
 def _refuse_long_export(table: TableFile) -> None:
     """Refuse rows of two zones and their values, such as `I,J,AUTO,TRUCK`, as what they are."""
     headings = [name for name in table.header[table.first + 1 :] if name]
-    labels = table.read({table.first: ("origin", "text")})["origin"].dropna()
-    if any(map(is_number, headings)) or {plain(x) for x in labels} & set(map(plain, headings)):
+    if not headings or any(map(is_number, headings)) or table.is_adjacency:
         return
-    paired = len(str(table.header[table.first])) == 1 == len(headings[0]) if headings else False
+    labels = table.read({table.first: ("origin", "text")})["origin"].dropna()
+    if not set(map(plain, labels)).isdisjoint(map(plain, headings)):
+        return
+    paired = len(table.header[table.first]) == len(headings[0]) == 1
     if paired or not labels.is_unique or len(labels) > len(headings) < 3:
         table.require(DEMAND, ["origin", "destination", "flow"])
 
@@ -174,6 +177,9 @@ def read_counts(
     zero_is_missing: bool | None = None,
     *,
     classes: Collection[Hashable] = (),
+    cumulative: bool | None = None,
+    every: str | float | None = None,
+    interfaces: FilePath | TableLike | Mapping[Any, Hashable] | None = None,
     **options: Unpack[Options],
 ) -> pd.DataFrame:
     """Read counts from a table, a GIS layer of points, GMNS or a TNTP flow file.
@@ -187,6 +193,13 @@ def read_counts(
         annual averages (AADT, AAWDT) that is mostly zeros.
     classes
         Names of classes that have a column each, beside usual ones such as `car` and `hgv`.
+    cumulative
+        Whether the values are running totals, as SNMP counters are. They become the amounts of
+        each interval, across wraps and resets.
+    every
+        The interval, such as "5min", to which polls at staggered times are brought.
+    interfaces
+        A file or table that says which link each counter is on: see `read_interfaces`.
     **options
         As for `read_table`.
 
@@ -203,7 +216,17 @@ def read_counts(
     >>> len(nr.read_counts("data/town/counts.csv"))
     37
     """
-    file = as_path(path)
+    table = _read_counts(as_path(path), zero_is_missing, classes, options)
+    if not cumulative and every is None and interfaces is None:
+        return table
+    from netrecover.formats.counters import counters_to_loads
+
+    return counters_to_loads(table, cumulative=cumulative, every=every, interfaces=interfaces)
+
+
+def _read_counts(
+    file: Path, zero_is_missing: bool | None, classes: Collection[Hashable], options: Options
+) -> pd.DataFrame:
     if suffix(file) == ".tntp":
         refuse_columns(file, options)
         return _long_counts(tntp.read_flows(file), zero_is_missing, classes)

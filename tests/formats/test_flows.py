@@ -289,3 +289,11 @@ def test_omx_by_class(tmp_path):
     tables += [nr.read_demand(f"{path}:car,hgv"), nr.read_demand(path, classes=["car", "hgv"])]
     for table in tables:
         assert table.query("flow > 0").to_dict("list") == trips.to_dict("list")
+
+
+def test_counters_become_loads_on_request(save):
+    polls = "".join(f"2024-01-01 00:{5 * i:02},xe-0,{1000 + 300 * i}\n" for i in range(4))
+    path = save("timestamp,ifName,ifHCOutOctets\n" + polls)
+    loads = nr.read_counts(path, cumulative=True, every="5min", interfaces={"xe-0": "a->b"})
+    assert loads.set_index("time").to_numpy().ravel().tolist() == [300] * 3
+    assert nr.read_counts(path)["count"].tolist() == [1000, 1300, 1600, 1900]
