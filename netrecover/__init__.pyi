@@ -17,6 +17,7 @@ from .formats.flows import read_demand as read_demand
 from .formats.flows import write_demand as write_demand
 from .formats.geojson import write_geojson as write_geojson
 from .formats.gis.writing import write_links as write_links
+from .formats.monitor_state import FlowMonitor as FlowMonitor
 from .formats.networks import read_network as read_network
 from .formats.networks import read_routing as read_routing
 from .formats.networks import write_network as write_network
