@@ -11,6 +11,7 @@ from .errors import InfeasibleError as InfeasibleError
 from .errors import InputError as InputError
 from .errors import MissingExtraError as MissingExtraError
 from .errors import NetrecoverError as NetrecoverError
+from .formats.counters import read_interfaces as read_interfaces
 from .formats.examples import copy_examples as copy_examples
 from .formats.flows import read_counts as read_counts
 from .formats.flows import read_demand as read_demand
