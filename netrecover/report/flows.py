@@ -11,6 +11,7 @@ import pandas as pd
 
 from netrecover.od.findings import HEADLINES
 from netrecover.od.result import FlowEstimate
+from netrecover.od.summary import CHANGED_ROADS
 from netrecover.report import charts, matrices, uncertainty
 from netrecover.report.flow_data import STATUS, FlowData
 from netrecover.report.pair_tables import trip_ends
@@ -33,7 +34,7 @@ class FlowView(View):
 
     def summary_tables(self) -> list[DataTable]:
         """The sections hold the others whole."""
-        kept = ("Trips by class", "Roads whose cost changed most")
+        kept = ("Trips by class", CHANGED_ROADS)
         return [table for table in super().summary_tables() if table.caption in kept]
 
     def findings(self) -> Iterable[Finding]:

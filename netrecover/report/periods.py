@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from netrecover.labels import show
 from netrecover.od.periods import FlowPeriods
+from netrecover.od.summary import CHANGED_ROADS
 from netrecover.report.flows import FlowView
 from netrecover.report.maps import NetworkMap, Theme
 from netrecover.report.roads import Roads
@@ -40,6 +41,11 @@ class PeriodsView(View):
     @cached_property
     def zones(self) -> pd.Index:
         return reduce(pd.Index.append, (od.routing.zones for od in self.result.values())).unique()
+
+    def summary_tables(self) -> list[DataTable]:
+        kept = ("Periods", CHANGED_ROADS)
+        named = self.summary.tables.items()
+        return [DataTable(caption, frame) for caption, frame in named if caption.endswith(kept)]
 
     def findings(self) -> Iterable[Finding]:
         return self.result.findings

@@ -32,9 +32,6 @@ class TimedView(View):
 
     parts: ClassVar[tuple[str, ...]] = ("times", "map", "links", "matrix")
 
-    def __init__(self, result: object) -> None:
-        self.result = result
-
     @cached_property
     def data(self) -> TimedData:
         return TimedData(self.result)
@@ -52,7 +49,7 @@ class TimedView(View):
 
     def times(self) -> Section:
         data = self.data
-        top = self.result.of_pairs(largest(data.means, 4))
+        top = data.of_pairs(largest(data.means, 4))
         drawn = [
             charts.lines("The total flow", data.totals.to_frame("Total"), _AXES, wide=True),
             charts.lines("The largest flows", top, _AXES, wide=True),
@@ -127,7 +124,7 @@ class SeriesView(TimedView):
                 Grade.NOTE,
                 f"The most unusual flow is {show((worst.origin, worst.destination))} at "
                 f"{show(worst.time)}: {format_value(worst.flow)}, where "
-                f"{format_value(worst.usual)} is usual.",
+                f"{format_value(worst.usual)} is usual (a score of {worst.score:z.1f}).",
             )
         if series.ahead is not None:
             yield _forecast_finding(series.ahead)
@@ -136,10 +133,11 @@ class SeriesView(TimedView):
     def anomalies(self) -> Section | None:
         if self.data.anomalies.empty:
             return None
-        pairs = self.result.of_pairs(pd.unique(self.data.anomalous_pairs)[:3])
+        pairs = self.data.of_pairs(pd.unique(self.data.anomalous_pairs)[:3])
         text = (
-            "The times and pairs that depart most from the usual. The score is that departure in "
-            "standard deviations. Every series has a greatest one, so a low score is no alarm."
+            "The times and pairs that depart most from the usual. The change is what that pair "
+            "alone would need to explain the loads, and the score is its size in standard "
+            "deviations. Every series has a greatest score, so a low one is no alarm."
         )
         drawn = [charts.lines("The most unusual pairs", pairs, _AXES, wide=True)]
         return Section("Anomalies", text, drawn, [self.data.anomalies_table()])

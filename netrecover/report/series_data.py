@@ -23,6 +23,7 @@ from netrecover.report.tables import DataTable, History, Places, largest
 
 MAX_CELLS_OVER_TIME = 300_000
 """For each of: the map's frames, and the lines of the pairs, of the links and of the counts."""
+_MIN_LINES = 25
 
 
 class TimedData:
@@ -55,7 +56,9 @@ class TimedData:
 
     def with_history(self, weights: Array, lines: int = 1) -> Positions:
         """The rows that get a line over time: as many of the weightiest as the limit allows."""
-        return np.sort(largest(weights, max(MAX_CELLS_OVER_TIME // (lines * len(self.times)), 1)))
+        return np.sort(
+            largest(weights, max(MAX_CELLS_OVER_TIME // (lines * len(self.times)), _MIN_LINES))
+        )
 
     def times_table(self, **columns: Array) -> DataTable:
         frame = pd.DataFrame({"Total flow": self.totals} | columns).rename_axis("Time")
@@ -84,10 +87,20 @@ class TimedData:
     def pair_weights(self) -> Array:
         return self.means.to_numpy()
 
+    @cached_property
+    def pair_history(self) -> History:
+        """One pass for all lines, since a long series works out its flows anew in each."""
+        rows = self.with_history(self.pair_weights())
+        return History(rows, {"Estimate": self.result.of_pairs(rows).to_numpy().T})
+
+    def of_pairs(self, pairs: Positions) -> pd.DataFrame:
+        """The flows of some of the largest or the anomalous pairs, by time."""
+        flows = self.pair_history.lines["Estimate"][np.searchsorted(self.pair_history.rows, pairs)]
+        return pd.DataFrame(flows.T, self.times, self.means.index[pairs])
+
     def pairs_table(self) -> DataTable:
-        rows, columns = self.with_history(self.pair_weights()), self.pair_columns()
-        history = History(rows, {"Estimate": self.result.of_pairs(rows).to_numpy().T})
-        return pairs_table(self.means.index, columns, "series.flows, or --output", history)
+        source = "series.flows, or --output"
+        return pairs_table(self.means.index, self.pair_columns(), source, self.pair_history)
 
     def zones_table(self) -> DataTable:
         return replace(zones_table(self.means), caption="Zones, mean of all times")
@@ -152,9 +165,8 @@ class SeriesData(TimedData):
         broken = self.left_out.any(axis=0)
         rows = self.with_history(np.where(broken, np.inf, columns["Mean count"]), lines=2)
         lines = {"Estimated flow": self.fitted[:, rows].T, "Count": self.counts[:, rows].T}
-        od = self.peak.od
-        trips = od.count_shares.multiply(self.means.to_numpy()).tocsr()
-        places = Places(links=od.count_links, trips=trips, history=History(rows, lines))
+        trips = self.peak.od.count_shares.multiply(self.means.to_numpy()).tocsr()
+        places = Places(links=self.result.count_links, trips=trips, history=History(rows, lines))
         frame = pd.DataFrame(columns, self.labels).rename_axis("Place")
         order = "Left out as broken" if broken.any() else "Mean count"
         return DataTable("Counts", frame, "counts", list(columns)[:2], order, places=places)
@@ -171,7 +183,7 @@ class SeriesData(TimedData):
         frame = self.anomalies.rename(columns=str.capitalize).round({"Score": 1})
         frame = frame.set_index(["Origin", "Destination"])
         places = Places(table="pairs", rows=self.anomalous_pairs, frames=frames)
-        return DataTable("Anomalies", frame, amounts=["Flow", "Usual"], places=places)
+        return DataTable("Anomalies", frame, amounts=["Flow", "Usual", "Change"], places=places)
 
     def pair_columns(self) -> dict[str, Array]:
         columns = super().pair_columns() | {"Mean prior": self.result.prior_means.to_numpy()}
@@ -192,7 +204,7 @@ class SeriesData(TimedData):
             peak.yardstick, self.fitted[frames], self.counts[frames], unused, self.left_out[frames]
         )
         kinds, by_geh = peak.counts["kind"].to_numpy(), peak.yardstick.by_geh
-        links, flows = peak.od.count_links, self.link_flows[frames]
+        links, flows = self.result.count_links, self.link_flows[frames]
         return count_theme(
             "The estimate's fit", by_geh, styles, kinds, links, self.roads.layout, flows
         )
