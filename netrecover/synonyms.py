@@ -55,6 +55,7 @@ LINKS = vocabulary(
     weight="free_flow_time vdf_fftt1 vdf_fftt fftt ospf_weight igp_weight metric cost "
     "free_flow_travel_time ff_time free_time fft t0 travel_time time minutes latency delay value",
     capacity="cap",
+    lane_capacity="capacity_per_lane lane_cap lane_capacity_in_vhc_per_hour",
     b="vdf_alpha1 vdf_alpha bpr_alpha alpha",
     power="vdf_beta1 vdf_beta bpr_beta beta",
     vdf="",

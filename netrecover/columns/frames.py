@@ -69,7 +69,7 @@ def need(table: pd.DataFrame, names: Sequence[str], given: Iterable[Hashable] = 
     if missing := [name for name in names if name not in table]:
         found = listing(given, 12) or "none of those"
         raise InputError(f"{what} needs the columns {', '.join(missing)}; it has {found}.")
-    if table.empty:
+    if not len(table):
         raise InputError(f"{what} has no rows.")
     for name in names:
         refuse_rows(table, table[name].isna(), f"the {name} is missing")

@@ -15,21 +15,29 @@ from netrecover.columns.directions import BACKWARD, BOTH, DIRECTION, FORWARD
 from netrecover.columns.frames import TRUTH, check_amounts, named, need, spelled
 from netrecover.columns.link_header import LinkHeader
 from netrecover.columns.link_times import Units, first_numbers, set_weights
+from netrecover.columns.link_tools import is_street_map, table_units
 from netrecover.columns.times import has_dates
-from netrecover.columns.units import UNITS_OF, unit_of
+from netrecover.columns.units import UNITS_OF
 from netrecover.columns.uses import CAR_ACCESS, car_access, is_path, read_uses, split_uses
 from netrecover.errors import InputError
 from netrecover.synonyms import LINKS, match
 
 STANDARD_CURVE = {"b": 0.15, "power": 4.0}
 """The parameters of the Bureau of Public Roads' own delay curve."""
-LINK_NUMBERS = ("weight", "capacity", "b", "power", "akcelik_j", "length", "total_capacity")
+LINK_NUMBERS = (
+    "weight",
+    "capacity",
+    "b",
+    "power",
+    "akcelik_j",
+    "length",
+    "total_capacity",
+    "lane_capacity",
+)
 LINK_ROLES = (*LINKS, "directed", "oneway", "two_way", "direction")
 UNIT_KEYS = {"weight": "time_unit", "length": "length_unit", "speed": "speed_unit"}
 """Where a graph records the unit of each attribute."""
 
-_STREETS = re.compile(r"motorway|trunk|primary|secondary|tertiary|residential|unclassified|service")
-_FASTEST_METRES_A_SECOND = 42
 _BY_WAY = ("weight", "speed", "capacity", "lanes", "length")
 _OSM2PO_CLOSED = 1_000_000
 _MEANINGS = {
@@ -45,18 +53,12 @@ def has_standard_links(attributes: Sequence[Hashable]) -> bool:
     header = LinkHeader.of(labels, "The graph")
     idle = [i for i in header.unread if labels[i] != "reversed"]
     harmless = {"weight"}.intersection(labels)
-    return (
-        all(
-            places == {0: labels.index(x)} if x in labels else False
-            for x, places in header.roles.items()
-        )
-        and ("weight" in labels or "length" not in labels)
-        and all(
-            harmless.issuperset(header.resembles(i)) and header.stems[i] not in CAR_ACCESS
-            for i in idle
-        )
-        and not match(labels, DIRECTION)
+    own = {role: {0: labels.index(role)} for role in header.roles if role in labels}
+    doubtful = any(
+        set(header.resembles(i)) - harmless or header.stems[i] in CAR_ACCESS for i in idle
     )
+    lacks_cost = "length" in labels and "weight" not in labels
+    return header.roles == own and not (doubtful or lacks_cost or match(labels, DIRECTION))
 
 
 def directed_links(
@@ -120,9 +122,15 @@ class _LinkReader:
         self.frame, self.header, self.what = frame, header, frame.attrs["source"]
         self.unread = [position for position in header.unread if position not in empty]
         self.served = {role: header.heading(role) for role in header.roles}
-        self.is_street_map = self._is_street_map()
-        self.units = self._units(units)
-        self.direction = directions.direction_column(frame)
+        self.is_street_map = is_street_map(frame, header)
+        self.units = table_units(frame, header, units)
+        # pgRouting's negative costs decide, whatever flags are kept beside them.
+        self.is_pgrouting = "reverse" in header.heading("weight").lower()
+        costs = (
+            (frame.iloc[:, i] for i in header.roles["weight"].values()) if self.is_pgrouting else ()
+        )
+        signed = any((pd.to_numeric(x, errors="coerce") < 0).any() for x in costs)
+        self.direction = None if signed else directions.direction_column(frame)
         self.flags = np.full(len(frame), FORWARD)
         if self.direction is not None:
             self.flags = directions.row_ways(frame, *self.direction)
@@ -153,6 +161,12 @@ class _LinkReader:
         check_amounts(links, LINK_NUMBERS, unbounded=["weight", "capacity", "length"])
         self._check_closures(links)
         units = set_weights(links, self.units, nodes, self.header.is_gmns, guess)
+        if "lane_capacity" in links:
+            per_lane = links.pop("lane_capacity").to_numpy()
+            if "capacity" not in links:
+                links["capacity"] = per_lane * (
+                    1 if self.header.is_gmns else np.asarray(links.get("lanes", 1))
+                )
         if self.header.is_gmns:
             _set_gmns_delays(links)
         told = [f"{x} in {getattr(units, x)}" for x in UNITS_OF if x in links and getattr(units, x)]
@@ -165,56 +179,11 @@ class _LinkReader:
         }
         return links
 
-    def _cells(self, role: str) -> pd.Series:
-        return self.frame.iloc[:, next(iter(self.header.roles[role].values()))]
-
     def _take(self, role: str, position: int) -> None:
         if position in self.unread:
             self.unread.remove(position)
             earlier = f"{self.served[role]}', '" if role in self.served else ""
             self.served[role] = earlier + str(self.header.labels[position])
-
-    def _is_street_map(self) -> bool:
-        """Whether this is OpenStreetMap, or an extract of it that keeps its tags."""
-        if self.header.stem("road_class") in ("highway", "fclass"):
-            return any(_STREETS.search(str(name)) for name in self._cells("road_class").unique())
-        return "osmid" in self.header.stems and not self.header.is_gmns
-
-    def _units(self, beside: Units) -> Units:
-        """The units that the headings state, or else the file beside them, or else their tool."""
-        header, names = self.header, set(self.header.stems)
-        length = speed = weight = None
-        if self.is_street_map or names & {"osmwayid", "frombiway"}:  # also osm2gmns
-            length, speed = "m", "km/h"
-            weight = "seconds" if header.heading("weight") == "travel_time" else None  # OSMnx
-        elif {"anode", "direction", "distance"} <= names:  # AequilibraE
-            length, speed = "m", "km/h"
-        elif header.stem("speed") == "maxspeed":
-            speed = "km/h"
-        elif self._is_matsim():
-            length, speed = "m", "m/s"
-        if header.heading("weight") == "travel_time" and header.heading("speed") == "speed_kph":
-            weight = "seconds"
-        if header.stem("weight") and (header.is_gmns or header.stem("weight").startswith("vdf")):
-            weight = "minutes"
-        own = {role: unit_of(header.heading(role), role) for role in UNITS_OF}
-        return Units(
-            own["length"] or beside.length or length,
-            own["speed"] or beside.speed or speed,
-            own["weight"] or beside.weight or weight,
-            None if own["length"] else beside.short,
-        )
-
-    def _is_matsim(self) -> bool:
-        """MATSim's `freespeed` is in metres a second, though GMNS's `free_speed` is by the hour."""
-        if self.header.is_gmns or self.header.stem("speed") != "freespeed":
-            return False
-        in_one_word = self.header.heading("speed").lower() == "freespeed"
-        speeds = pd.to_numeric(self._cells("speed"), errors="coerce")
-        slow = speeds[speeds < np.inf].median() < _FASTEST_METRES_A_SECOND
-        return "permlanes" in self.header.stems or bool(
-            slow and (in_one_word or "modes" in self.header.stems)
-        )
 
     def _access_flags(self) -> list[tuple[int, np.ndarray]]:
         """The way and the values of each column that admits or bars cars, least specific first."""
@@ -243,6 +212,8 @@ class _LinkReader:
                 )
                 columns[role] = first.array
         side = named(pd.DataFrame(columns, self.frame.index), self.what)
+        if self.is_street_map and self.header.stem("link") == "id" and not side["link"].is_unique:
+            del side["link"]  # It is the id of the way that the links were cut from.
         for position in (i for i in self.header.unread if self.header.stems[i] == "reversed"):
             back = spelled(self.frame.iloc[:, position]).map(TRUTH).eq(True)
             side["reversed"] = back.astype(object).where(back.array).array
@@ -309,15 +280,14 @@ class _LinkReader:
             role, position = self.direction
             rows = onward[["source", "target"]] if are_edges else onward
             ways = directions.without_listed_returns(rows, ways, role, self.header.labels[position])
-        is_pgrouting = "weight" in sided and "reverse" in self.header.heading("weight").lower()
-        if sided and (self.direction == ("", -1) or is_pgrouting):
+        if sided and (self.direction == ("", -1) or self.is_pgrouting):
             for way, side in ((FORWARD, onward), (BACKWARD, back)):
                 given = side.get(sided[0], pd.Series(np.nan, side.index))
                 values = pd.to_numeric(given, errors="coerce")
                 absent = (
                     given.isna()
                     | (values < 0)
-                    | (values == (_OSM2PO_CLOSED if is_pgrouting else 0))
+                    | (values == (_OSM2PO_CLOSED if self.is_pgrouting else 0))
                 )
                 ways = np.where(absent, ways & ~way, ways)
         return ways

@@ -59,6 +59,7 @@ class Delimited:
     header_end: int
     sample: list[_Row]
     recognised: bool
+    behind_hash: bool
 
     def without_header(self) -> Delimited:
         """The same table, with what was taken for its header as the first row."""
@@ -250,13 +251,13 @@ def find_table(data: bytes, source: str, is_header: HeaderTest | None) -> Delimi
     found = next(named, None)
     separator, position = found or (sniffed, _likeliest_header(sample(sniffed)))
     header, *rows = sample(separator)[position:]
-    end = max(header.last_line, top)
+    end, behind_hash = max(header.last_line, top), header.last_line <= top
     if rows and all(map(_UNITS.fullmatch, rows[0].cells)) and not rows[0].has_numbers:
         units = rows.pop(0)
         cells = zip_longest(header.cells, units.cells[: len(header.cells)], fillvalue="")
         header = _Row([_with_unit(name, unit) for name, unit in cells], end := units.last_line)
     names = [clean_label(cell) for cell in header.cells]
-    return Delimited(data, source, separator, names, end, rows, found is not None)
+    return Delimited(data, source, separator, names, end, rows, found is not None, behind_hash)
 
 
 def _with_unit(name: str, unit: str) -> str:

@@ -328,11 +328,22 @@ def matrix_of(table: TableFile, totals: bool, square: bool = False) -> pd.DataFr
     """An open table as a matrix. If `square`, its columns name the same things as its rows."""
     header = table.header
     table.refuse_failed_lookups()
-    if isinstance(table.content, Delimited) and all(map(is_number, header)):
-        table = replace(table, content=table.content.without_header())
+    named = match(header, {"label": ("link", "origin", "row", "node", "zone")})
+    text = table.content if isinstance(table.content, Delimited) else None
+    # numpy writes no labels for the rows, so the first name behind its # heads numbers too.
+    if (
+        text
+        and text.behind_hash
+        and text.sample
+        and not (named or square or header[0] in ("", "#"))
+    ):
+        if is_number(text.sample[0].cells[0]):
+            cells = table.read({i: (name, "number") for i, name in enumerate(header)}, False)
+            return cells.reset_index(drop=True)
+    elif text and not text.behind_hash and all(map(is_number, header)):
+        table = replace(table, content=text.without_header())
         cells = table.read({i: (str(i + 1), "number") for i in range(len(header))}, False)
         return cells.reset_index(drop=True).set_axis(range(len(header)), axis=1)
-    named = match(header, {"label": ("link", "origin", "row", "node", "zone")})
     position = named["label"][0] if named and header[table.first] else table.first
     labels, cells = table.read_wide({position: ("label", "text")}, totals)
     refuse_rows(labels, labels["label"].isna(), "the row has no label")
@@ -363,6 +374,7 @@ def read_vector(path: FilePath, totals: bool = False, **options: Unpack[Options]
     columns = [table.first, *(i for i, name in enumerate(header) if name and i > table.first)]
     if (
         isinstance(table.content, Delimited)
+        and not table.content.behind_hash
         and header[columns[0]]
         and is_number(header[columns[-1]])
     ):

@@ -63,7 +63,7 @@ TOOLS = {
     "pgRouting": "id,source,target,cost,reverse_cost\n"
     "1,1,2,1,2\n2,2,3,-1,3\n3,3,4,4,-1\n4,1,4,-1,-1\n",
     "osm2pgrouting": "gid,length,length_m,source,target,cost,reverse_cost,cost_s,reverse_cost_s,"
-    "one_way,oneway\n1,.1,9,1,2,.1,.1,1,2,0,UNKNOWN\n2,.1,9,2,3,-.1,.1,-3,3,-1,REVERSED\n"
+    "one_way,oneway\n1,.1,9,1,2,.1,.1,1,2,3,REVERSIBLE\n2,.1,9,2,3,-.1,.1,-3,3,-1,REVERSED\n"
     "3,.1,9,3,4,.1,-.1,4,-4,1,YES\n",
     "osm2po": "id,source,target,km,kmh,cost,reverse_cost\n"
     "1,1,2,9,50,1,2\n2,3,2,9,50,3,1000000\n3,3,4,9,50,4,1000000\n",
@@ -72,6 +72,8 @@ TOOLS = {
     "3,4,1609.344,motorway,,,,,,15 mph\n1,4,9,footway,,,,,,\n2,4,9,service,,,no,,,\n",
     "OSMnx": "u,v,key,osmid,oneway,reversed,length,travel_time\n1,2,0,5,False,False,9,1\n"
     "2,1,0,5,False,True,9,2\n3,2,0,6,True,False,9,3\n3,4,0,7,True,False,9,4\n",
+    "pyrosm": "id,u,v,highway,oneway,length,maxspeed,timestamp\n5,1,2,primary,yes,1000,60,0\n"
+    "6,2,1,primary,yes,1000,30,0\n7,2,3,primary,-1,1500,30,0\n7,3,4,primary,yes,2000,30,0\n",
     "osm4routing": "id,source,target,time,car_forward,car_backward\n1,1,2,1,Primary,Forbidden\n"
     "2,1,2,2,Forbidden,Primary\n3,2,3,3,Forbidden,Primary\n4,3,4,4,Primary,Forbidden\n",
     "MATSim": "link;from_node;to_node;length;freespeed;capacity;lanes;modes\n"
@@ -165,6 +167,13 @@ def test_the_user_says_which_column_is_the_time(read):
 )
 def test_columns_that_change_nothing(read, text):
     assert weights(read(text)) == {(1, 2): 5}
+
+
+def test_capacity_per_lane(read):
+    assert read("from,to,lanes,capacity_per_lane\n1,2,2,900\n")[1][2] == {
+        "lanes": 2,
+        "capacity": 1800,
+    }
 
 
 def test_numbered_directions_beside_a_row_for_each_way_add_no_links(read):

@@ -298,6 +298,12 @@ def test_a_header_behind_a_hash_lines_up_with_its_rows(save, text):
     assert nr.read_table(save(text)).to_dict("list") == {"y": [1, 3], "x": [2, 4]}
 
 
+def test_numpys_header_names_every_column_of_a_matrix(save):
+    assert read_matrix(save("# p q\n1 0\n0.5 2\n")).to_dict("list") == {"p": [1, 0.5], "q": [0, 2]}
+    assert read_matrix(save("# p q\n7 1 0\n8 0.5 2\n")).index.tolist() == ["7", "8"]
+    assert read_vector(save("# 2024\n3\n4\n")).tolist() == [3, 4]
+
+
 def test_a_hash_may_head_a_column_of_row_numbers(save):
     for separator in ", ":
         assert counts(save("#,link,count\n1,a,5\n2,b,6\n".replace(",", separator))) == {
