@@ -153,7 +153,8 @@ def legend(chart: models.Plot, entries: Mapping[str, models.GlyphRenderer]) -> N
         label_text_font_size="12px",
         margin=0,
         padding=2,
-        spacing=10,
+        spacing=3,
+        label_standoff=3,
     )
     chart.add_layout(key, "above")
 

@@ -174,8 +174,8 @@ def lines(
         along = index.to_numpy(dtype=float)
     else:
         along = np.arange(len(index), dtype=float)
-        label_ticks(chart.xaxis, names(index), most=4)
-    chart.xaxis.ticker.update(desired_num_ticks=4)
+        label_ticks(chart.xaxis, names(index), most=8)
+    chart.xaxis.major_label_policy = models.NoOverlap(min_distance=12)
     marks = {}
     for name, values, colour in zip(
         names(table.columns), table.to_numpy(dtype=float).T, cycle(COLOURS), strict=False

@@ -44,7 +44,7 @@ def count_theme(
     flows
         Frames by links.
     """
-    word, unit = ("GEH", "") if by_geh else ("Miss", "%")
+    word, unit = ("GEH", "") if by_geh else ("Error", "%")
     key = [
         Style("Not counted", PALE),
         Style(f"{word} under 5{unit}", BLUE, "dot"),

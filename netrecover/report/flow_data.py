@@ -79,7 +79,7 @@ class FlowData:
             f"Prior {name}": self.errors("prior"),
             "Held-out prediction": counts["held_out"],
             "Count's sd": counts["sd"],
-            "Distance to its link": counts.get("snap_distance"),
+            "Distance to its link": counts.round(1).get("snap_distance"),
             "Kind": counts["kind"],
             "Status": counts["status"].map(STATUS),
             "Reason": counts["reason"].where(counts["reason"] != ""),
@@ -105,7 +105,8 @@ class FlowData:
 
     def fit_table(self) -> DataTable:
         """The usual measures of fit, for the prior, the estimate and the held-out predictions."""
-        groups, rows, rule = {"": self.used}, {}, self.yardstick.rule
+        groups, rows = {"": self.used}, {}
+        matched = "With GEH under 5, %" if self.yardstick.by_geh else "Within 5%, %"
         if "class" in self.used and self.used["class"].nunique() > 1:
             groups |= {
                 f", {show(name)}": own for name, own in self.used.groupby("class", sort=False)
@@ -120,7 +121,7 @@ class FlowData:
                 if counts.any():
                     rows[name + group] = {
                         "Counts": counts.size,
-                        f"Matched {rule}, %": 100 * self.yardstick.met(flows, counts).mean(),
+                        matched: 100 * self.yardstick.met(flows, counts).mean(),
                         "RMSE, %": rmse(flows, counts),
                         "Total flow / total count": round(flows.sum() / counts.sum(), 3),
                     }

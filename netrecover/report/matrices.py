@@ -84,9 +84,11 @@ def matrix_charts(
     totals = scatter(
         f"Totals by {sides[0].lower()} against the prior's", before, trip_ends(cells, 0), axes
     )
+    # Mere rounding would otherwise fill the whole scale of colours.
+    change = (cells - prior.to_numpy()).mask(np.isclose(cells, prior, rtol=1e-6, atol=0), 0.0)
     return [
         heat_map("The estimate", cells, sides=sides),
-        heat_map("Change from the prior", cells - prior.to_numpy(), signed=True, sides=sides),
+        heat_map("Change from the prior", change, signed=True, sides=sides),
         scatter("Cells against the prior's", prior[used], cells[used], axes),
         leading_to("zones", totals),
     ]

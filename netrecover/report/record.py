@@ -33,7 +33,7 @@ def input_table(inputs: Mapping[str, FilePath]) -> pd.DataFrame:
 def default_title(kind: str, inputs: Mapping[str, FilePath]) -> str:
     """The kind of result and the names of its inputs, without the folders that hold them."""
     given = dict.fromkeys(split_choice(file)[0].absolute().name for file in inputs.values())
-    return f"{kind} from {listing(given, 4)}" if given else kind
+    return f"{kind} from {listing(given, 3)}" if given else kind
 
 
 def spell_settings(settings: Mapping[str, Any]) -> dict[str, str]:

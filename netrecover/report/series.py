@@ -54,7 +54,7 @@ class TimedView(View):
             charts.lines("The total flow", data.totals.to_frame("Total"), _AXES, wide=True),
             charts.lines("The largest flows", top, _AXES, wide=True),
         ]
-        text = "Look up any pair under the map for its own line."
+        text = "Look up any pair at the map for its own line."
         return Section("Flows over time", text, drawn, [data.times_table()])
 
     def map(self) -> Section:

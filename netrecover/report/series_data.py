@@ -175,7 +175,8 @@ class SeriesData(TimedData):
         frame = self.suspects.set_index("measurement")
         rows = self.labels.get_indexer(frame.index)
         places = Places(table="counts", rows=rows, frames=self.frames_at(frame["first"]))
-        frame = frame.rename(columns=str.capitalize).rename_axis("Place")
+        frame = frame[["reason", "first", "last", "readings"]].rename(columns=str.capitalize)
+        frame = frame.rename_axis("Place")
         return DataTable("Counts to check", frame, source="series.suspects", places=places)
 
     def anomalies_table(self) -> DataTable:
@@ -187,9 +188,9 @@ class SeriesData(TimedData):
 
     def pair_columns(self) -> dict[str, Array]:
         columns = super().pair_columns() | {"Mean prior": self.result.prior_means.to_numpy()}
-        columns["Busiest time"] = self.peak.od.x.to_numpy()
+        columns["At the busiest time"] = self.peak.od.x.to_numpy()
         if self.peak.intervals is not None:
-            columns |= uncertainty.interval_columns(self.peak.intervals, "Busiest time, ")
+            columns |= uncertainty.interval_columns(self.peak.intervals, "At the busiest time, ")
         return columns
 
     def pair_weights(self) -> Array:

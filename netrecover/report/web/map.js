@@ -75,7 +75,8 @@ export class NetworkMap {
         frames.length <= MAX_FRAMES_IN_LIST
           ? dropDown(frames, choose)
           : element("input", { type: "range", max: frames.length - 1, oninput })
-      bar.append(labelled(frameName, this.frameControl))
+      this.frameText = element("span", { hidden: frames.length <= MAX_FRAMES_IN_LIST })
+      bar.append(labelled(frameName, this.frameControl), this.frameText)
     }
     return bar
   }
@@ -137,6 +138,7 @@ export class NetworkMap {
     const control = this.frameControl
     if (control?.type === "range") {
       Object.assign(control, { value: frame, ariaValueText: data.frames[frame] })
+      this.frameText.textContent = data.frames[frame]
     } else if (control) control.selectedIndex = frame
   }
 
