@@ -11,10 +11,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from netrecover.aliases import TableLike
 from netrecover.errors import InputError
 from netrecover.formats.files import FilePath, as_path, files_of, split_choice, suffix
 from netrecover.formats.sinks import check_sheet, sink_for
-from netrecover.labels import show
+from netrecover.labels import as_pandas, show
 
 Paths = Iterable[FilePath | None]
 
@@ -131,7 +132,7 @@ def table_writer(path: FilePath) -> Iterator[Callable[[pd.DataFrame | pd.Series]
         yield write_piece
 
 
-def write_table(table: pd.DataFrame | pd.Series, path: FilePath) -> None:
+def write_table(table: TableLike | pd.Series, path: FilePath) -> None:
     """Write a table, whole or not at all.
 
     Parameters
@@ -149,6 +150,7 @@ def write_table(table: pd.DataFrame | pd.Series, path: FilePath) -> None:
     >>> len(nr.read_table("wages.xlsx"))
     600
     """
+    table = as_pandas(table)
     if not isinstance(table, pd.DataFrame | pd.Series):
         raise InputError(f"A DataFrame or a Series is needed, not a {type(table).__name__}.")
     with table_writer(path) as write:
