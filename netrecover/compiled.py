@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import sys
 import zlib
@@ -59,7 +60,7 @@ class kernel:  # named as a decorator
     def _compile(self, callable_from_python: bool) -> Callable[..., Any]:
         import numba
 
-        _announce_compilation()
+        _watch_compilation()
         function = self._calling("inner")
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         if not callable_from_python:
@@ -93,23 +94,30 @@ class kernel:  # named as a decorator
 
 
 @cache
-def _announce_compilation() -> None:
-    """Say so when the first kernel is not found in numba's cache, since a pause follows."""
+def _watch_compilation() -> None:
+    """Say so when the first kernel is not found in numba's cache, and hurry each compilation."""
     from numba.core import event
 
-    class Notice(event.Listener):
-        given = False
+    class Watcher(event.Listener):
+        announced = False
+
+        def __init__(self) -> None:
+            self.collecting: list[bool] = []  # Compilations nest, under numba's own lock.
 
         def on_start(self, compiling: event.Event) -> None:
-            module = compiling.data["dispatcher"].py_func.__module__ or ""
-            if not self.given and module.startswith(__package__):
-                self.given = True
-                logging.getLogger(__package__).warning(
+            self.collecting.append(gc.isenabled())
+            if not (compiling.data["dispatcher"].py_func.__module__ or "").startswith("netrecover"):
+                return
+            gc.disable()  # The collector would take a sixth of the time, and find little.
+            if not self.announced:
+                self.announced = True
+                logging.getLogger("netrecover").warning(
                     "netrecover is compiling its inner loops for this machine. "
                     "That takes some seconds, and is kept for later runs."
                 )
 
         def on_end(self, compiling: event.Event) -> None:
-            pass
+            if self.collecting and self.collecting.pop():
+                gc.enable()
 
-    event.register("numba:compile", Notice())
+    event.register("numba:compile", Watcher())

@@ -95,8 +95,9 @@ class BushRouting(Routing):
     def arc_flows(self, trips: Array) -> Array:
         """The flow on each arc of the searched graph."""
         trips, load = np.require(trips, float, ["C", "W"]), _load.sized(self.bushes.arcs.size)
-        parts = in_threads(lambda zones: load(*self._arrays, zones, trips), self._batches)
-        return np.sum(parts, axis=0)
+        parts = np.zeros((len(batches := self._batches), self.network.searched.link.size))
+        in_threads(lambda k: load(*self._arrays, batches[k], trips, parts[k]), range(len(parts)))
+        return parts.sum(axis=0)
 
     def arc_sums(self, values: Array) -> Array:
         """Each pair's mean sum of a value per arc along its routes."""
@@ -162,11 +163,14 @@ class BushRouting(Routing):
 
 
 @kernel
-def _load(bushes: tuple, graph: tuple, pairs: tuple, zones: Positions, trips: Array) -> Array:
+def _load(
+    bushes: tuple, graph: tuple, pairs: tuple, zones: Positions, trips: Array, flows: Array
+) -> None:
     (starts, links, shares), (tails, heads, nodes), (first, order, origins) = bushes, graph, pairs
-    flows, passing = np.zeros(tails.size), np.empty(nodes)
+    passing = np.empty(nodes)
     for zone in zones:
-        passing[:] = 0.0
+        for vertex in range(nodes):
+            passing[vertex] = 0.0
         for pair in range(first[zone], first[zone + 1]):
             passing[origins[pair]] = trips[order[pair]]
         for place in range(starts[zone + 1] - 1, starts[zone] - 1, -1):
@@ -174,7 +178,6 @@ def _load(bushes: tuple, graph: tuple, pairs: tuple, zones: Positions, trips: Ar
             flow = passing[tails[link]] * shares[place]
             flows[link] += flow
             passing[heads[link]] += flow
-    return flows
 
 
 @kernel
@@ -184,7 +187,8 @@ def _add_along(
     (starts, links, shares), (tails, heads, nodes), (first, order, origins) = bushes, graph, pairs
     ahead = np.empty(nodes)
     for zone in zones:
-        ahead[:] = 0.0
+        for vertex in range(nodes):
+            ahead[vertex] = 0.0
         for place in range(starts[zone], starts[zone + 1]):
             link = links[place]
             ahead[tails[link]] += shares[place] * (values[link] + ahead[heads[link]])

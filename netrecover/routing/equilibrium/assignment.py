@@ -41,6 +41,8 @@ class Assignment:
         How often flow has been shifted within the bushes.
     """
 
+    table: Array
+
     def __init__(self, classes: list[Traffic], delays: Delays, progress: Progress | None) -> None:
         self.classes, self.delays, self.iterations = classes, delays, 0
         self._progress, self._stage, self._done = progress, "Finding the equilibrium", 0.0

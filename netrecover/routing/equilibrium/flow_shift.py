@@ -31,7 +31,12 @@ def sweeper(
     at most `enough`. `prices` holds each priced link's row in the table, and its fixed cost.
     """
     graph, size = (choices.first, choices.heads, choices.links, *prices), choices.first.size
-    labels = np.zeros((size, 2)), np.zeros((size, 2), np.uint32), np.empty(2 * size, np.uint32)
+    labels = (
+        np.zeros((size, 2)),
+        np.zeros((size, 2), np.uint32),
+        np.empty(2 * size, np.uint32),
+        np.empty(len(table)),
+    )
     return partial(
         _equalise.sized(flows.size * sweeps), graph, labels, flows, table, enough, sweeps
     )
@@ -45,9 +50,9 @@ def _equalise(
 
     The two routes are followed as far as the vertex where they meet again. `costs` and `exits`
     hold for each vertex the cost and first entry of the cheapest route, and then of the dearest.
+    `times` repeats a column of the table, so as to stay in the cache.
     """
-    (first, heads, priced, links, fixed), (costs, exits, route) = graph, labels
-    times = np.empty(len(table))  # apart from the table, so as to stay in the cache
+    (first, heads, priced, links, fixed), (costs, exits, route, times) = graph, labels
     for link in range(times.size):
         times[link] = table[link, TIME]
     total, forks = 0.0, 1
