@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netrecover as nr
+from benchmarks.line_graph import least_costs, random_rules
 from netrecover.routing.bushes import routing as bushes
 from netrecover.routing.classes import VehicleClass, parse_classes
 from netrecover.routing.pairs import demand_vector
-from tests.routing.line_graph import least_costs, random_rules
 from tests.routing.test_equilibrium import roads, tangle, town
 from tests.routing.test_turns import block, with_rules
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import netrecover as nr
+from benchmarks.line_graph import least_costs, random_rules
 from netrecover.routing.bushes import shortest_paths
 from netrecover.routing.network import Network
 from netrecover.routing.pairs import demand_vector
-from tests.routing.line_graph import least_costs, random_rules
 from tests.routing.test_equilibrium import tangle, town
 
 

@@ -30,7 +30,7 @@ from netrecover.routing.pairs import by_destination
 from netrecover.routing.routing import Routing
 from netrecover.summary import table_property
 
-# At the peak: a flow, an arc and the keys of the choices while it runs, and the result beside them.
+# Per destination and vertex, as measured at the peak on regional networks.
 _BYTES_PER_ENTRY = 70
 
 
@@ -227,7 +227,10 @@ def _assign(
     nodes, between = shared.locate_zones(pairs.levels[0]), pairs.codes[0] != pairs.codes[1]
     demands = demand.reshape(len(networks), -1)
     demands = np.where(between & (demands > LEAST_FLOW), demands, 0.0)
-    check_bush_memory(len(networks) * nodes.size * shared.searched.node.size, _BYTES_PER_ENTRY)
+    destinations = np.count_nonzero(np.bincount(pairs.codes[1]))
+    check_bush_memory(
+        len(networks) * int(destinations) * shared.searched.node.size, _BYTES_PER_ENTRY
+    )
 
     classes, travel = [], [_trips_by_destination(pairs, own, nodes) for own in demands]
     for (name, network), (zones, trips) in zip(networks.items(), travel, strict=True):
