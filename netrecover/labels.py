@@ -125,6 +125,20 @@ def as_pandas(obj: _T) -> _T | pd.DataFrame:
     return data.with_columns(nw.col(name).cast(nw.Float64) for name in decimals).to_pandas()
 
 
+def by_label(values: _T) -> _T | pd.DataFrame | pd.Series:
+    """`as_pandas`, with a table of labels and values as a Series: polars and Arrow have no index.
+
+    The labels are the column of text, or else the first of integers.
+    """
+    table = as_pandas(values)
+    if not isinstance(table, pd.DataFrame) or table.shape[1] != 2:
+        return table
+    ranks = [{"f": 2, "i": 1, "u": 1, "b": 2}.get(dtype.kind, 0) for dtype in table.dtypes]
+    if not isinstance(table.index, pd.RangeIndex) or min(ranks) == 2:
+        return table
+    return table.set_index(table.columns[np.argmin(ranks)]).iloc[:, 0]
+
+
 def as_numbers(values: object, what: str) -> NDArray[np.float64]:
     """`values` as a float array, with NaN for missing ones."""
     values = as_pandas(values)
@@ -148,12 +162,7 @@ def align(
     serves for all. An integer for `labels` stands for that many positions.
     """
     size = labels if isinstance(labels, int) else len(labels)
-    values = as_pandas(values)
-    if isinstance(values, pd.DataFrame) and values.shape[1] == 2:
-        # The labels are the column of text, or else of integers.
-        ranks = [{"f": 2, "i": 1, "u": 1}.get(dtype.kind, 0) for dtype in values.dtypes]
-        if isinstance(values.index, pd.RangeIndex) and min(ranks) < 2:
-            values = values.set_index(values.columns[np.argmin(ranks)])
+    values = by_label(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     elif isinstance(values, Mapping):

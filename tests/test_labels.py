@@ -41,3 +41,15 @@ def test_alignment_is_by_label_and_names_what_is_wrong():
     ]:
         with pytest.raises(nr.InputError, match=message):
             align(values, labels, "y")
+
+
+def test_tables_without_an_index_align_by_their_column_of_labels():
+    table = pytest.importorskip("polars").DataFrame
+    cells = table({"destination": list("xyxy"), "origin": list("aabb"), "flow": [1.0] * 4})
+    rows, columns = {"total": [1, 3], "zone": ["b", "a"]}, {"zone": ["y", "x"], "total": [1, 3]}
+    assert nr.balance(cells, table(rows), table(columns)).matrix.loc["a", "x"] == pytest.approx(
+        2.25
+    )
+    matrix = table({"row": ["r", "s"], "p": [1, 0], "q": [0, 1]})
+    fit = nr.recover(matrix, table({"row": ["s", "r"], "y": [0.7, 0.3]}))
+    assert fit.x.to_dict() == pytest.approx({"p": 0.3, "q": 0.7})

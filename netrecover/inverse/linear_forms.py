@@ -34,6 +34,9 @@ def as_matrix(matrix: MatrixLike, what: str) -> tuple[Matrix, pd.Index | None, p
     """A copy as a finite two-dimensional array, dense or sparse, with any labels."""
     matrix, rows, columns = as_pandas(matrix), None, None
     if isinstance(matrix, pd.DataFrame):
+        unindexed = isinstance(matrix.index, pd.RangeIndex) and matrix.size
+        if unindexed and isinstance(matrix.iat[0, 0], str) and matrix.shape[1] > 1:
+            matrix = matrix.set_index(matrix.columns[0])  # polars and Arrow have no index
         rows, columns = matrix.index, matrix.columns
         check_unique(rows, f"The rows of {what}")
         check_unique(columns, f"The columns of {what}")

@@ -27,7 +27,7 @@ from netrecover.inverse.selection import fit_or_choose
 from netrecover.inverse.solve import BYTES_PER_UNKNOWN, solve
 from netrecover.inverse.solver.conic import Constraints, solve_with_cvxpy
 from netrecover.inverse.total import check_misses, check_reach, pointing_to_total
-from netrecover.labels import align, amounts, as_index, as_pandas, check_unique, listing
+from netrecover.labels import align, amounts, as_index, as_pandas, by_label, check_unique, listing
 from netrecover.limits import check_memory, check_size
 from netrecover.parallel import Progress
 
@@ -113,7 +113,7 @@ def recover(
             raise InputError(f"`{name}` must be a positive number or None, not {value!r}.")
     if constraints is not None and not callable(constraints):
         raise InputError("`constraints` must be a function from x to a list of cvxpy constraints.")
-    A, y, prior, frozen = map(as_pandas, (A, y, prior, frozen))
+    A, y, prior, frozen = as_pandas(A), by_label(y), by_label(prior), by_label(frozen)
     for kind, size in zip(("measurements", "unknowns"), getattr(A, "shape", ()), strict=False):
         check_size(kind, size, "A")
     _check_memory(A)

@@ -20,6 +20,7 @@ from netrecover.labels import (
     as_index,
     as_numbers,
     as_pandas,
+    by_label,
     check_unique,
     listing,
     locate,
@@ -71,9 +72,8 @@ def prepare(
     known: CellsLike | None,
 ) -> TwoWayTable:
     """Check the arguments of `balance`, and put them in one order."""
-    prior, row_totals, column_totals, known = map(
-        as_pandas, (prior, row_totals, column_totals, known)
-    )
+    prior, known = as_pandas(prior), as_pandas(known)
+    row_totals, column_totals = by_label(row_totals), by_label(column_totals)
     if prior is None:
         rows, columns = _labels(row_totals, "row_totals"), _labels(column_totals, "column_totals")
         check_size("dense cells", len(rows) * len(columns), "The table")
