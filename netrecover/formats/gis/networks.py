@@ -10,7 +10,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from netrecover.arrays import Array, Positions
-from netrecover.columns import choose_columns, need, refuse_rows, remark
+from netrecover.columns import choose_columns, refuse_rows, remark
 from netrecover.columns.choices import Columns, current_record
 from netrecover.columns.directions import direction_column
 from netrecover.columns.frames import named
@@ -43,7 +43,8 @@ def layer_network(layer: Layer, nodes: pd.DataFrame | None, columns: Columns | N
     ends = [
         fields.columns[min(roles[end].values())] for end in ("source", "target") if end in roles
     ]
-    need(fields, [])
+    if not len(shapes):
+        raise InputError(f"{source} has no rows.")
     drawn = (shapely.get_dimensions(shapes) == 1) & ~shapely.is_empty(shapes)
     if len(ends) < 2 or not drawn.any():
         refuse_rows(fields, ~drawn, "a link must be a line, and this feature is not")
