@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
 
 from netrecover.arrays import Array, Mask, Positions
 
@@ -29,14 +28,27 @@ class NodeClasses:
     @classmethod
     def of(cls, statistics: Sequence[np.ndarray]) -> NodeClasses:
         """The classes of nodes that agree in all these non-negative statistics."""
-        member = pd.factorize(statistics[0], sort=True)[0]
+        distinct, member, counts = _unique(statistics[0])
+        values = distinct[None]
         for statistic in statistics[1:]:
-            ranks, distinct = pd.factorize(statistic, sort=True)
-            member = pd.factorize(member * len(distinct) + ranks, sort=True)[0]
-        counts = np.bincount(member)
-        values = np.empty((len(statistics), len(counts)))
-        values[:, member] = statistics
-        return cls(member, counts.astype(float), values)
+            distinct, ranks, _ = _unique(statistic)
+            keys, member, counts = _unique(member * len(distinct) + ranks)
+            earlier, added = np.divmod(keys, len(distinct))
+            values = np.vstack([values[:, earlier], distinct[added]])
+        return cls(member, counts.astype(float), values.astype(float))
+
+
+def _unique(values: np.ndarray) -> tuple[np.ndarray, Positions, Positions]:
+    """As `np.unique` with the inverse and counts, but with no sort for small whole numbers."""
+    if values.max() < 8 * len(values) + 1000:
+        whole = values.astype(np.intp, copy=False)
+        if whole is values or (whole == values).all():
+            counts = np.bincount(whole)
+            distinct = np.flatnonzero(counts)
+            sizes = counts[distinct]
+            counts[distinct] = np.arange(len(distinct))
+            return distinct, counts[whole], sizes
+    return np.unique(values, return_inverse=True, return_counts=True)
 
 
 @dataclass(frozen=True, eq=False)
