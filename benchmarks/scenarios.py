@@ -1,6 +1,6 @@
 """Trials with a known truth: a real network, some counts, and a prior with a set error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -31,15 +31,56 @@ def truth(name):
     return loaded(graph, demand, COSTS.get(name, {}))
 
 
-def loaded(graph, demand, options):
+def loaded(graph, demand, options, gap=1e-8):
     demand = demand.reset_index(drop=True)
-    routing = nr.route(graph, "equilibrium", pairs=demand, demand=demand, gap=1e-8, **options)
+    routing = nr.route(graph, "equilibrium", pairs=demand, demand=demand, gap=gap, **options)
     links = routing.load(demand, skip_unrouted=True)
     links = links.groupby(["source", "target"], as_index=False)["flow"].sum()
     zones = {node for node, is_zone in graph.nodes(data="zone") if is_zone}
     road = ~links["source"].isin(zones) & ~links["target"].isin(zones)
     links["road"] = (road if road.any() else True) & (links["flow"] > 1e-6)
     return Truth(graph, demand, links, routing.costs.to_numpy(), options)
+
+
+WORLDS = ("costs 15%", "costs 30%", "spread", "junctions")
+
+
+def world_graphs(graph, world, rng):
+    """The costs that travellers really meet: a graph for each equal group of them."""
+
+    def misjudged(base, sigma):
+        other = base.copy()
+        for *_, link in other.edges(data=True):
+            link["weight"] *= rng.lognormal(0, sigma)
+        return other
+
+    if world == "spread":
+        common = misjudged(graph, 0.1)
+        return [misjudged(common, 0.3) for _ in range(8)]
+    if world != "junctions":
+        return [misjudged(graph, {"right": 0, "costs 15%": 0.15, "costs 30%": 0.3}[world])]
+    other, zones = graph.copy(), {node for node, is_zone in graph.nodes(data="zone") if is_zone}
+    zones = set() if len(zones) == len(graph) else zones
+    usual = np.median(
+        [t for *ends, t in graph.edges(data="weight") if t and zones.isdisjoint(ends)]
+    )
+    slow = [node for node in graph if node not in zones and rng.random() < 0.3]
+    delays = dict(zip(slow, rng.exponential(usual, len(slow)), strict=True))
+    for _, head, link in other.edges(data=True):
+        if head in delays:  # traffic does not lengthen that delay
+            link["b"] *= link["weight"] / (link["weight"] + delays[head])
+            link["weight"] += delays[head]
+        link["capacity"] *= rng.lognormal(0, 0.15)
+    return [other]
+
+
+def in_world(real, world, rng):
+    """The same network and matrix, with the flows of travellers who meet other costs."""
+    graphs = world_graphs(real.graph, world, rng)
+    groups = [loaded(graph, real.demand, real.options, 1e-5).links for graph in graphs]
+    flows = np.mean([links["flow"] for links in groups], axis=0)
+    roads = np.any([links["road"] for links in groups], axis=0)
+    return replace(real, links=real.links.assign(flow=flows, road=roads))
 
 
 def draw_counts(real, rng, noise, share=0.3):

@@ -13,9 +13,9 @@ from netrecover.arrays import Array
 from netrecover.divergence import ENTROPY, Divergence
 from netrecover.errors import ConvergenceError, InfeasibleError
 from netrecover.inverse.problem import Problem, Solution
+from netrecover.inverse.progress import reporting
 from netrecover.inverse.solve import solve
 from netrecover.od.calibration.calibrate import Calibration, calibrate
-from netrecover.od.calibration.following import follow_if_rough
 from netrecover.od.measurements.measurements import check_total
 from netrecover.od.problem import OdProblem
 from netrecover.od.route_set_expansion import MixedRouting, expand_routes, loosened, solve_closely
@@ -26,6 +26,10 @@ from netrecover.routing.routing import Routing
 
 SETTLED = 0.01
 _MAX_ROUNDS = 10
+# For target="counts": the variance of a pair as large as the mean count, relative to its square.
+_CELL_VARIANCE = 0.06
+_PASSES = 3
+_SAME = 5e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,25 +72,58 @@ class OdSolution:
     @property
     def network(self) -> Network | None:
         """The network with the learned costs: the given one itself if none were learned."""
-        return self.problem.routes.base.network
+        learned = self.calibration
+        return (learned and learned.network) or self.problem.routes.base.network
 
 
 def estimate(
     problem: OdProblem, divergence: Divergence = ENTROPY, progress: Progress | None = None
 ) -> OdSolution:
     """The trips closest to the prior that fit the measurements as well as these deserve."""
-    routes, measurements, response = problem.routes, problem.measurements, problem.on_base_routes
-    if problem.exact:
-        if routes.congested:
-            # Exact counts feel the least error in the routes.
-            response = _linearized(problem, routes.sharpened().assign(problem.prior), problem.prior)
-        return _fit(problem, None, divergence, response, None)
-    check_total(measurements)
-    learned, response = calibrate(problem, response, progress)
-    learned = follow_if_rough(problem, learned, response)
-    if response.trips is not None and measurements.hard.any():
-        response = _linearized(problem, response.routing, response.trips)
-    return _fit(problem, learned, divergence, response, learned.weights * learned.dispersion)
+    routes = problem.routes
+    with reporting(progress):
+        if not problem.exact:
+            check_total(problem.measurements)
+        if problem.exact or (learned := calibrate(problem)) is None:
+            response = problem.on_base_routes
+            if routes.congested:  # Exact counts feel the least error in the routes.
+                sharp = routes.sharpened().assign(problem.prior)
+                response = _linearized(problem, sharp, problem.prior)
+            return _fit(problem, None, divergence, response, None)
+        if problem.target == "counts":
+            return _fit_to_counts(problem, learned, divergence)
+        start = learned.weights * learned.dispersion
+        return _fit(problem, learned, divergence, learned.response, start)
+
+
+def _fit_to_counts(problem: OdProblem, learned: Calibration, divergence: Divergence) -> OdSolution:
+    """On the costs as given, with no error of theirs allowed for, and from the prior's own shape.
+
+    Calibration only says which counts are broken, how noisy the others are, and the prior's level.
+    """
+    rows, sound = problem.measurements, problem.measurements.counted & ~learned.broken
+    counts, doubt = np.nan_to_num(rows.count), problem.rules.prior_variance
+    doubt = np.ones(problem.prior.size) if doubt is None else doubt
+    mean, noise = counts[sound].mean() or 1.0, learned.noise[sound].mean()
+    stated = ~np.isnan(rows.sd)
+    learned = replace(
+        learned,
+        prior=problem.prior * np.exp(learned.level * (doubt > 0)),
+        prior_variance=_CELL_VARIANCE * mean * doubt,
+        noise=learned.noise * stated,
+        detours=np.zeros(len(rows)),
+        response=_linearized(problem, problem.routes.assign(learned.prior), learned.prior),
+        traffic=None,
+        network=None,
+    )
+    # Where the routes keep the fit from the counts, pressing harder only distorts the matrix. So
+    # the misfit that remains counts as noise, except on counts whose own noise is stated.
+    response, shape, unmet = learned.response, ~stated * (3 + counts / mean) / 4, noise
+    for _ in range(_PASSES):
+        solved = _fit(problem, replace(learned, slack=unmet * shape), divergence, response, None)
+        misses = (rows.operator(solved.routing).forward(solved.trips) - counts)[sound]
+        response, unmet = solved.response, max(np.mean(misses**2), noise)
+    return solved
 
 
 def refit(solved: OdSolution, divergence: Divergence) -> OdSolution:
@@ -117,7 +154,9 @@ def _pose(
     return posed.replace(
         target=np.where(learned.broken, np.nan, posed.target) - learned.detours,
         prior=learned.prior,
-        variance=np.where(measurements.sd == 0, 0.0, learned.noise / learned.dispersion),
+        variance=np.where(
+            measurements.sd == 0, 0.0, (learned.noise + learned.slack) / learned.dispersion
+        ),
         prior_variance=None if np.allclose(relative, 1) else relative,
     )
 
@@ -145,7 +184,9 @@ def _fit(
                 raise
             return _fit_on_more_routes(problem, learned, divergence, response)
         solved = _reassigned(OdSolution(problem, learned, posed, start, response, response.routing))
-        if solved.change < (SETTLED / 10 if pinned else SETTLED):
+        if learned is not None and learned.traffic is not None:
+            return solved
+        if solved.change < (SETTLED / 10 if pinned else SETTLED / 3):
             break
         assert response.trips is not None
         trips = response.trips + (solved.trips - response.trips) / rounds**0.5
@@ -175,6 +216,13 @@ def _fit_on_more_routes(
 def _reassigned(solved: OdSolution) -> OdSolution:
     """With the routes that its own trips take, found from those that it has."""
     routes, measurements = solved.problem.routes, solved.problem.measurements
+    if solved.calibration is not None and (traffic := solved.calibration.traffic) is not None:
+        if (
+            routes.congested
+            and abs(solved.trips - traffic.trips).sum() > _SAME * solved.trips.sum()
+        ):
+            traffic = traffic.choice.equilibrate(solved.trips, traffic.volumes, _SAME)
+        return replace(solved, assignment=traffic.routing)
     if not routes.congested:
         return solved
     assignment = routes.assign(solved.trips, solved.assignment)

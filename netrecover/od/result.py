@@ -151,7 +151,7 @@ class FlowEstimate(FlowTables, Result):
         if (learned := self._solved.calibration) is None:
             return self._on_routes
         return replace(
-            self._on_routes, shared=learned.patterns.root(learned.deviations, self._trips)
+            self._on_routes, shared=learned.effects.root(learned.deviations, self._trips)
         )
 
     def _unknowns(self, pairs: Iterable[Pair] | None) -> Any:  # noqa: ANN401 (as it was given)

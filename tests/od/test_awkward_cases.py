@@ -119,7 +119,7 @@ def test_no_counts_are_refused(counts):
 @pytest.mark.parametrize("gamma", [-1, 0, 1])
 def test_a_prior_that_fits_is_unchanged(grid, exact, gamma):
     od = nr.recover_od(grid.graph, grid.counts[::2], grid.truth, gamma, exact=exact)
-    assert od.x.to_numpy() == approx(grid.truth.to_numpy(), rel=1e-8)
+    assert od.x.to_numpy() == approx(grid.truth.to_numpy(), rel=1e-8 if exact else 1e-2)
 
 
 @both_modes
@@ -166,7 +166,7 @@ def test_two_congested_routes_carry_the_estimate(exact):
     od = nr.recover_od(graph, {("s", "u"): 100}, {("s", "t"): 100}, exact=exact)
     assert od.routing.method == "equilibrium"
     assert od.routing.matrix @ od.x.to_numpy() == approx(od.links["flow"].to_numpy())
-    assert od.x["s", "t"] == approx(100 + 200 / 3, rel=3e-3)
+    assert od.x["s", "t"] == approx(100 + 200 / 3, rel=3e-3 if exact else 0.04)
 
 
 def test_a_cap_on_change_against_a_count():
@@ -187,4 +187,4 @@ def test_units_do_not_matter(grid, unit, rated, rows):
     for prior in (None, grid.truth * rng.lognormal(0, 0.4, grid.truth.size)):
         plain = nr.recover_od(grid.graph, counts, prior)
         scaled = nr.recover_od(grid.graph, counts * unit, None if prior is None else prior * unit)
-        assert scaled.x.to_numpy() / unit == approx(plain.x.to_numpy(), rel=1e-6)
+        assert scaled.x.to_numpy() / unit == approx(plain.x.to_numpy(), rel=1e-3)

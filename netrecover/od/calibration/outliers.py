@@ -1,52 +1,93 @@
-"""Finding broken counters: counts far from what the prior and all other counts predict."""
+"""The one model of a reading's error: Student's t, or with a small probability a broken counter.
+
+A broken counter reads zero, or any value far from the truth. Each reading is judged against what
+the prior and all other readings predict for it, and is trusted as far as it is likely to be sound.
+"""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 
 from netrecover.arrays import Array, Mask
 
-_MAX_BROKEN = 0.15
-_SURPRISE = 3.5
-_SURPRISE_OF_ZERO = 2.0
-_GROSS = 1.8
+_BROKEN_SHARE = 0.03
+_DEAD_SHARE = 0.4  # of the broken counters: those that read exactly zero
+_LOG_RANGE = 5.0  # over which the others' readings lie
+_GROSS = 0.6  # in logs: a reading that is nearer to the truth is hardly ever called broken
+_FREEDOM, _NOISE_FREEDOM = 10.0, 5.0  # of a prediction's error, and of a reading's own
+_LINEAR_RANGE = 5.0  # in deviations: beyond, a prediction's errors multiply
+_NEGLIGIBLE_ODDS, _CERTAIN_ODDS = 0.1, 300.0
 
 
-def find_broken(
-    inverse: Array, residuals: Array, counts: Array, fitted: Array, doubtful: Mask, margin: float
-) -> Mask:
-    """The broken ones among the `doubtful` counts, given the residuals' inverse covariance.
+def misfit(counts: Array, flows: Array, small: float | Array) -> Array:
+    """Counts less flows, but on a log scale where the count is far higher.
 
-    One broken count makes its neighbours look wrong too, so they are taken out one at a time.
-    Each must explain the misfit better than any other by `margin`, in squared spreads.
+    Flows grow exponentially with the model's effects, so a linear miss would overstate the change.
     """
-    broken, taken = np.zeros(counts.size, dtype=bool), np.zeros((0, counts.size))
+    knee = _knee(flows, small)
+    return np.minimum(counts, knee) - flows + knee * np.log(np.maximum(counts / knee, 1))
+
+
+def _knee(flows: Array, small: float | Array) -> Array:
+    return 1.2 * np.maximum(flows, 0) + small
+
+
+def broken_log_odds(
+    counts: Array, predicted: Array, spreads: Array, freedom: float = _FREEDOM
+) -> Array:
+    """The log odds that each reading is broken, given its leave-one-out mean and deviation."""
+    size = np.maximum(predicted, 0) + spreads
+    z = misfit(counts, predicted, _LINEAR_RANGE * spreads) / spreads
+    constant = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
+    sound = constant - (freedom + 1) / 2 * np.log1p(z**2 / freedom) - np.log(np.pi * freedom) / 2
+    gross = -np.expm1(-((np.log((counts + spreads) / size) / _GROSS) ** 4)) + 1e-12
+    broken = np.where(counts == 0, _DEAD_SHARE, (1 - _DEAD_SHARE) / _LOG_RANGE * spreads / size)
+    return np.log(_BROKEN_SHARE * gross * broken) - sound
+
+
+def screen(
+    inverse: Array, residuals: Array, counts: Array, flows: Array, small: float, doubtful: Mask
+) -> tuple[Array, Array]:
+    """The variance to add to each reading for the doubt that it is broken, and the odds of that.
+
+    `inverse` is the inverse covariance of the `residuals`, which hold the `misfit` of the `flows`.
+    It is updated in place. A broken reading makes its neighbours look wrong too, so readings are
+    taken one at a time, the worst first. None is blamed if another explains the miss as well.
+    """
+    added, odds, waiting = np.zeros(counts.size), np.zeros(counts.size), doubtful.copy()
     weights, precision = inverse @ residuals, inverse.diagonal().copy()
-    for _ in range(max(1, int(_MAX_BROKEN * doubtful.sum()))):
-        rows = np.flatnonzero(doubtful & ~broken & (precision > 0))
-        misses, spreads = weights[rows] / precision[rows], precision[rows] ** -0.5
-        surprise = np.square(misses / spreads)
-        # A dead counter reads exactly zero, which a road in use hardly ever does.
-        excess = surprise - np.where(counts[rows] == 0, _SURPRISE_OF_ZERO, _SURPRISE) ** 2
-        excess *= _is_gross(counts[rows], fitted[rows], misses, spreads)
-        if not (excess > 0).any():
+    columns, misses = np.zeros((0, counts.size)), misfit(counts, flows, small)
+    # Few readings leave the sizes of all errors in doubt, which fattens the tails.
+    freedom = 1 + (_FREEDOM - 1) * counts.size / (counts.size + 10)
+    while (waiting := waiting & (precision > 0)).any():
+        rows = np.flatnonzero(waiting)
+        spreads, z = precision[rows] ** -0.5, weights[rows] * precision[rows] ** -0.5
+        linear, knee = (flows + misses)[rows] - z * spreads, _knee(flows[rows], small)
+        predicted = np.minimum(linear, knee) * np.exp(np.clip(linear / knee - 1, 0, 20))
+        log_odds = broken_log_odds(counts[rows], predicted, spreads, freedom)
+        if not (suspect := log_odds > np.log(_NEGLIGIBLE_ODDS)).any():
             break
-        worst = excess.argmax()
-        if margin and np.count_nonzero(surprise > surprise[worst] * (1 - 1e-3) - margin) > 1:
-            break
+        worst = np.argmax(np.where(suspect, z**2 + log_odds, -np.inf))
         row = rows[worst]
-        column = (inverse[row] - taken[:, row] @ taken) / np.sqrt(precision[row])
-        weights -= column * weights[row] / column[row]
-        precision -= column**2
-        broken[row], taken = True, np.vstack([taken, column])
-    return broken
+        column = inverse[row] - columns[:, row] @ columns
+        twins = column[rows] ** 2 > 0.99 * precision[row] * precision[rows]
+        twins &= z**2 > 0.999 * z[worst] ** 2 - 1
+        waiting[rows[twins]] = waiting[row] = False
+        if twins.sum() > 1:
+            continue
+        odds[row] = np.exp(min(log_odds[worst], np.log(_CERTAIN_ODDS)))
+        added[row] = odds[row] ** 3 / precision[row]
+        gain = added[row] / (1 + added[row] * precision[row])
+        weights -= gain * weights[row] * column
+        precision -= gain * column**2
+        columns = np.vstack([columns, np.sqrt(gain) * column])
+    inverse -= columns.T @ columns
+    return added, odds
 
 
-def _is_gross(counts: Array, fitted: Array, misses: Array, spreads: Array) -> Mask:
-    """Whether a count is a large factor away from its prediction."""
-    predicted = counts - misses
-    # The prediction is linearised at `fitted`. A prior's errors multiply, so a count far above
-    # that must be surprising on a log scale too.
-    logs = np.log(np.maximum(counts / fitted, 1e-9)) - (predicted - fitted) / fitted
-    high = (counts > _GROSS * predicted) & (logs * fitted > _SURPRISE * spreads)
-    return (high & (misses > 0)) | (_GROSS * counts < predicted)
+def student_factors(factors: Array, noise: Array, weights: Array, precision: Array) -> Array:
+    """The next factors on the readings' own variances: a step of EM for Student's t."""
+    squares = factors * (1 + noise * (weights**2 - precision))
+    return (_NOISE_FREEDOM + squares) / (_NOISE_FREEDOM + 1)

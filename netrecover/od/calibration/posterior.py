@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from netrecover.arrays import Array, Mask, Positions
-from netrecover.inverse.operators import scatter
 
 _FOLDS = 5
 
@@ -23,64 +22,54 @@ class LinearPosterior:
 
     Attributes
     ----------
-    counts, fitted, noise, broken, weights
-        Per measurement: its value, its flow, its own variance, whether it is left out, and the
-        inverse covariance times the residuals.
-    used
-        The measurements that `inverse`, the inverse covariance, is over.
-    routes
-        The part of that covariance that is route error, if there is any.
-    coefficients
-        Each pattern's fitted weights on the features.
+    values
+        The counts as that model sees them: see `outliers.misfit`.
+    noise, doubt, odds
+        Each count's own variance; what is added to it for the doubt that it is broken; and the
+        odds that it is.
+    inverse, weights
+        The inverse covariance, and its product with the residuals.
+    spread_change
+        The step in the spread of route choice on which the weights are conditioned.
     """
 
-    counts: Array
-    fitted: Array
+    values: Array
     noise: Array
-    broken: Mask
-    weights: Array
-    used: Mask
+    doubt: Array
+    odds: Array
     inverse: Array
-    routes: Array | None
-    coefficients: dict[str, Array]
+    weights: Array
+    spread_change: float
 
     @property
-    def route_variance(self) -> Array:
-        if self.routes is None:
-            return np.zeros(self.counts.size)
-        return scatter(np.maximum(self.routes.diagonal(), 0), self.used)
+    def broken(self) -> Mask:
+        return self.odds > 1
 
     @property
-    def detours(self) -> Array:
-        """The fitted route error."""
-        if self.routes is None:
-            return np.zeros(self.counts.size)
-        return scatter(self.routes @ self.weights[self.used], self.used)
+    def flows(self) -> Array:
+        """The posterior mean of the true traffic at each count."""
+        return self.values - (self.noise + self.doubt) * self.weights
 
-    def held_out(self, sites: Positions) -> Array:
-        """Each count's flow from a matrix that is fitted without its fold of the sites."""
-        weights, flows = self.weights[self.used], self.counts[self.used]
-        folds = folds_of(sites)[self.used]
+    def held_out(self, sites: Positions, unforeseen: Array | None = None) -> Array:
+        """Each count's flow from a fit without its fold of the sites.
+
+        `unforeseen` is the covariance of errors that the fit learns, but cannot put on the roads.
+        """
+        flows, folds = self.values.copy(), folds_of(sites)
         for fold in np.unique(folds):
             out = folds == fold
-            misses = np.linalg.solve(self.inverse[np.ix_(out, out)], weights[out])
+            misses = np.linalg.solve(self.inverse[np.ix_(out, out)], self.weights[out])
             flows[out] -= misses
-            if self.routes is not None:  # a matrix does not carry the route error with it
-                flows[out] -= self.routes[out] @ (weights - self.inverse[:, out] @ misses)
-        return np.where(self.used, scatter(np.maximum(flows, 0), self.used), self._unweighed)
+            if unforeseen is not None:
+                flows[out] -= unforeseen[out] @ (self.weights - self.inverse[:, out] @ misses)
+        return np.maximum(flows, 0)
 
     def left_out(self) -> dict[str, Array]:
         """Each count's residual from what the others predict, its z-score and its leverage."""
-        precision = np.where(self.used, scatter(self.inverse.diagonal(), self.used), np.nan)
+        precision = self.inverse.diagonal()
+        residual = self.weights / precision
         return {
-            "residual": np.where(
-                self.used, self.weights / precision, self.counts - self._unweighed
-            ),
-            "z": self.weights / np.sqrt(precision),
-            "leverage": np.where(self.broken, 0.0, np.clip(1 - self.noise * precision, 0, 1)),
+            "residual": residual,
+            "z": residual / np.sqrt(np.maximum(1 / precision - self.doubt, self.noise)),
+            "leverage": np.clip(1 - (self.noise + self.doubt) * precision, 0, 1),
         }
-
-    @property
-    def _unweighed(self) -> Array:
-        """A count that had no say is held out already."""
-        return np.where(self.broken | (self.fitted == 0), self.fitted, np.nan)

@@ -1,4 +1,4 @@
-"""The ways in which a prior matrix goes wrong, as patterns of log error that many pairs share."""
+"""The ways in which a prior matrix goes wrong: random effects that many pairs share."""
 
 from __future__ import annotations
 
@@ -14,59 +14,61 @@ from netrecover.od.priors.districts import find_districts
 from netrecover.od.problem import OdProblem
 
 _KNOTS = 7
+_MAX_DOUBT = 2.0  # little trust in a pair frees its own error, and not its share in the others'
 _HOLE = 1.5  # in logs: a cell below a fifth of its gravity value may be a gap in the survey
-
-# The size of each pattern, as a standard deviation of log error, before any count is seen: that
-# expected in a user's prior; that in a gravity prior of our own; and the most that is credible.
-# The last keeps a pattern from running away on pairs that the counts hardly see.
-EXPECTED = {
-    "level": (0.2, 1.0, np.inf),
-    "origins": (0.1, 0.2, 1.5),
-    "destinations": (0.1, 0.2, 1.5),
-    "zones": (0.05, 0.6, 1.5),
-    "districts": (0.04, 0.2, 1.0),
-    "movements between districts": (0.04, 0.15, 1.0),
-    "trip length": (0.08, 0.2, 0.3),
-    "zone sizes": (0.04, 0.1, 0.5),
-    "imbalance of zones": (0.15, 0.15, 0.5),
-    "lumpiness": (0.2, 0.0, 1.0),
-    "spikes": (0.1, 0.0, 1.0),
-    "holes": (0.2, 0.0, 1.0),
-    "imbalance of pairs": (0.1, 0.0, 1.0),
-}
 
 
 @dataclass(frozen=True, eq=False)
 class RandomEffects:
-    """A pattern's log error is `features @ loadings[name] @ z`, for independent normal `z`."""
+    """An effect's log error is `features @ loadings[name] @ z`, for independent normal `z`."""
 
     features: sp.csr_array
     loadings: dict[str, sp.csr_array]
 
-    @classmethod
-    def none(cls, pairs: int) -> RandomEffects:
-        return cls(sp.csr_array((pairs, 0)), {})
-
     def column(self, name: str) -> Array:
-        """The log error per unit of a pattern that has a single factor."""
-        return self.features @ self.loadings[name].toarray()[:, 0]
+        """The log error when all the factors of an effect are 1."""
+        return self.features @ self.loadings[name].sum(axis=1)
 
-    def root(self, deviations: dict[str, float], trips: Array) -> sp.csr_array | None:
-        """`F` such that `F F'` is the covariance that patterns of these sizes give the trips."""
-        if not self.loadings:
-            return None
+    def root(self, deviations: dict[str, float], trips: Array) -> sp.csr_array:
+        """`F` such that `F F'` is the covariance that effects of these sizes give the trips."""
         loadings = sp.hstack([deviations[name] * part for name, part in self.loadings.items()])
         return sp.csr_array(self.features.multiply(trips[:, None]) @ loadings)
 
 
-def find_patterns(problem: OdProblem, prior: Array, doubt: Array) -> RandomEffects:
-    """The patterns of this prior. `doubt` scales each pair's log error; zero spares it."""
-    zones, (origin, destination) = len(problem.demand.zones), problem.demand.ends
-    live = (prior > 0) & problem.demand.routed
-    between = live & ~problem.demand.intrazonal
-    leaving, arriving = problem.demand.trip_ends(prior * between)
-    districts = find_districts(problem.routes.base, leaving + arriving)
-    spline_basis, knots = _length_spline(problem.demand.lengths, prior, between)
+def find_effects(problem: OdProblem, doubt: Array) -> RandomEffects:
+    """The effects on this prior. `doubt` scales each pair's log error; zero spares it.
+
+    Classes of vehicles share every effect but the level, and have some more of their own.
+    """
+    demand, prior = problem.demand, problem.prior
+    live = (prior > 0) & demand.routed
+    between = live & ~demand.intrazonal
+    districts = find_districts(problem.routes.base, demand.trip_ends(prior * between).sum(axis=0))
+    classes = np.split(np.arange(prior.size), demand.class_of[-1] + 1)
+    parts = [_of_class(problem, rows, between[rows], districts) for rows in classes]
+    features = sp.block_diag([part.features for part in parts], "csr")
+
+    def stacked(name: str) -> list[sp.csr_array]:
+        return [part.loadings[name] for part in parts]
+
+    loadings = {name: sp.vstack(stacked(name), "csr") for name in parts[0].loadings}
+    loadings["level"] = sp.block_diag(stacked("level"), "csr")
+    if len(parts) > 1:
+        ends = [sp.block_diag(stacked(name)) for name in ("origins", "destinations")]
+        loadings["zones by class"] = sp.hstack(ends, "csr")
+        loadings["trip length by class"] = sp.block_diag(stacked("trip length"), "csr")
+    features = sp.csr_array(features.multiply((np.minimum(doubt, _MAX_DOUBT) * live)[:, None]))
+    features.eliminate_zeros()
+    return RandomEffects(features, loadings)
+
+
+def _of_class(
+    problem: OdProblem, rows: Positions, between: Mask, districts: list[Positions]
+) -> RandomEffects:
+    demand, prior = problem.demand, problem.prior[rows]
+    zones, (origin, destination) = len(demand.zones), (end[rows] for end in demand.ends)
+    leaving, arriving = demand.trip_ends(np.bincount(rows, prior * between, len(demand)))
+    spline_basis, knots = _length_spline(demand.lengths[rows], prior, between)
     blocks = {
         "ends": sp.hstack([picker(origin, zones), picker(destination, zones)], format="csr"),
         "spline_basis": spline_basis,
@@ -79,23 +81,22 @@ def find_patterns(problem: OdProblem, prior: Array, doubt: Array) -> RandomEffec
         ends = sp.kron(np.array([[1.0, 1, 0], [1, 0, 1]]), members) / np.sqrt(2 * len(districts))
         parts["districts"] = "ends", ends
         parts["movements between districts"] = "movements", movements
-    if problem.given_prior is not None and not len(problem.demand.classes):
-        residuals = _gravity_residuals(
-            sp.hstack(list(blocks.values()), format="csr"), prior, between
+    if problem.given_prior is not None:
+        residuals = _gravity_residuals(sp.hstack(list(blocks.values()), "csr"), prior, between)
+        blocks["residuals"] = sp.csr_array(
+            _residual_features(residuals, between, origin, destination, zones)
         )
-        blocks["residuals"] = sp.csr_array(_residual_features(residuals, prior, between, problem))
         parts["lumpiness"] = "residuals", np.array([[1.0], [1], [0], [0]])
         for column, name in enumerate(["spikes", "holes", "imbalance of pairs"], 1):
             parts[name] = "residuals", np.eye(4)[:, [column]]
 
-    features = sp.hstack(list(blocks.values()), format="csr").multiply((doubt * live)[:, None])
     widths = [block.shape[1] for block in blocks.values()]
     starts = dict(zip(blocks, np.cumsum([0, *widths]), strict=False))
     loadings = {
         name: sp.eye_array(sum(widths), part.shape[0], k=-starts[block]) @ sp.csr_array(part)
         for name, (block, part) in parts.items()
     }
-    return RandomEffects(sp.csr_array(features), loadings)
+    return RandomEffects(sp.hstack(list(blocks.values()), "csr"), loadings)
 
 
 def _of_zones(leaving: Array, arriving: Array) -> dict[str, sp.csr_array | Array]:
@@ -123,7 +124,7 @@ def _length_spline(lengths: Array, prior: Array, between: Mask) -> tuple[sp.csr_
     """Each pair's weights on the two nearest of some log lengths, and those, from their median."""
     usable = between & (lengths > 0)
     if not usable.any():
-        return sp.csr_array((lengths.size, 1)), np.zeros(1)
+        return sp.csr_array((lengths.size, _KNOTS)), np.zeros(_KNOTS)
     logs = np.log(lengths[usable])
     low, middle, high = np.quantile(
         logs, [0.005, 0.5, 0.998], weights=prior[usable], method="inverted_cdf"
@@ -159,7 +160,9 @@ def _movements(
 def _gravity_residuals(design: sp.csr_array, prior: Array, between: Mask) -> Array:
     """How far each cell's log stands from a gravity model that is fitted to the prior itself."""
     residuals, design = np.zeros(prior.size), design[between]
-    logs = np.log(prior[between] / prior.mean())
+    if not between.any():
+        return residuals
+    logs = np.log(prior[between] / prior[between].mean())
     weights = np.ones(logs.size)
     for _ in range(4):
         fitted = _regression(design, logs, weights)
@@ -183,9 +186,10 @@ def _regression(design: sp.csr_array, values: Array, weights: Array) -> Array:
     return design @ coefficients
 
 
-def _residual_features(residuals: Array, prior: Array, between: Mask, problem: OdProblem) -> Array:
+def _residual_features(
+    residuals: Array, between: Mask, origin: Positions, destination: Positions, zones: int
+) -> Array:
     """Of a log residual: its negative and positive parts, a fill for holes, and its asymmetry."""
-    zones, (origin, destination) = len(problem.demand.zones), problem.demand.ends
     rows = np.flatnonzero(between)
     numbered = sp.csr_array((rows + 1, (origin[rows], destination[rows])), shape=(zones, zones))
     back = numbered[destination, origin] - 1

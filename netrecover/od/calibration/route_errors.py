@@ -1,0 +1,181 @@
+"""The routes within calibration: given ones whose errors are allowed for, or learned ones."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from netrecover.arrays import Array
+from netrecover.od.calibration.cost_effects import CostEffects
+from netrecover.od.calibration.error_model import SPREAD, ErrorModel, Response
+from netrecover.od.calibration.posterior import LinearPosterior
+from netrecover.od.calibration.stray_traffic import StrayTraffic
+from netrecover.od.calibration.variance_components import VarianceComponents
+from netrecover.od.problem import OdProblem
+from netrecover.routing.choice.equilibrium import RouteChoice, Traffic, route_choice
+from netrecover.routing.choice.sensitivity import Sensitivity
+from netrecover.routing.linearization import Linearization
+from netrecover.routing.network import Network
+from netrecover.routing.routing import Routing
+
+STRAY = "stray traffic"
+
+_FIRST_SPREAD = 0.15
+# What the counts leave unknown of the costs blurs the routes as the travellers' own errors do.
+# So the spread is at least this share of the costs' errors, and the flows are a posterior mean.
+_UNKNOWN_SHARE = 0.5
+_LEAST_SPREAD, _MOST_SPREAD = 0.002, 1.5
+_FASTEST_FALL, _FASTEST_RISE = 2.5, 2.0
+_LONGEST_COST_STEP = 2.0  # in spreads: further, a logit share is far from linear
+_TOLERANCE = 2e-3
+_STABLE = 0.01
+_ROUGH_GAP = 1e-4
+_QUIET_ROAD = 0.3  # of a usual count: stray traffic is in proportion to the flow plus this
+
+
+class GivenRoutes:
+    """Routes that are kept as they are. What wrong costs would move is still not the matrix's."""
+
+    pace, stable = 1.0, True
+
+    def __init__(self, problem: OdProblem, model: ErrorModel, trips: Array) -> None:
+        self.model, self.routing = model, problem.routes.base
+        self.linear = Linearization(self.routing, model.fixed, np.zeros(model.counts.size))
+        self.errors, rows = VarianceComponents(), model.measurements
+        if (network := self.routing.network) is None or not rows.on_roads.any():
+            return
+        flows = self.routing.link_flows(trips)
+        choice = route_choice(self.routing, flows, np.array(rows.turns), None, _FIRST_SPREAD)
+        times = self.routing.link_times[: network.time.size]
+        choice = replace(choice, network=network.with_times(times))
+        volumes = choice.pcu @ flows.reshape(choice.pcu.size, -1)
+        effects, values = CostEffects(choice, volumes), np.zeros((3, times.size))
+        choice = choice.rerouted(volumes, effects.errors(volumes, model.variances)[0])
+        traffic = choice.load(trips, volumes)
+        by_costs = Sensitivity(traffic, rows, sp.csr_array((trips.size, 0))).by_costs
+        roots = effects.roots(by_costs, effects.rates(traffic, values))
+        stray = _stray(model, network, flows, self.linear.readings(trips))[1]
+        self.errors = VarianceComponents(roots, {STRAY: stray}).multiplied_out()
+
+    def respond(self, trips: Array, reroute: bool) -> Response:
+        by_columns = self.linear.times(self.model.columns(trips))
+        return Response(self.linear, self.linear.readings(trips), by_columns, self.errors)
+
+    def step(self, trips: Array, posterior: LinearPosterior, pace: float) -> None:
+        """Nothing is learned."""
+
+    def precision(self, done: int) -> float:
+        """These routes are linear, so each round supersedes the earlier ones."""
+        return 1e6**done
+
+
+class LearnedRoutes:
+    """A stochastic equilibrium whose costs and spread move towards their posterior mode."""
+
+    pace, stable = 0.7, False
+
+    def __init__(self, problem: OdProblem, model: ErrorModel, trips: Array) -> None:
+        self.model, routes = model, problem.routes
+        # An ordinary equilibrium is a far better start on a jammed network than free flow.
+        flows = routes.assign(trips, rough=_ROUGH_GAP).link_flows(trips)
+        hours, turns = problem.period_hours, np.array(model.measurements.turns)
+        self.choice: RouteChoice = route_choice(
+            routes.base, flows, turns, hours if routes.congested else None, _FIRST_SPREAD
+        )
+        self.volumes = self.choice.pcu @ flows.reshape(self.choice.pcu.size, -1)
+        self.effects = CostEffects(self.choice, self.volumes)
+        self.values = np.zeros((3, self.volumes.size))
+
+    def respond(self, trips: Array, reroute: bool) -> Response:
+        """Find the equilibrium of these trips, and linearise the measurements there."""
+        model, choice = self.model, self.choice
+        if reroute:
+            if choice.route_sets and choice.period_hours is not None:
+                # Route sets that were found far from equilibrium would lack whole corridors.
+                self.volumes = choice.equilibrate(trips, self.volumes, 3 * _TOLERANCE).volumes
+            self._errors = self.effects.errors(self.volumes, model.variances)[0]
+            self.choice = choice = choice.rerouted(self.volumes, self._errors)
+        self.traffic = traffic = choice.equilibrate(trips, self.volumes, _TOLERANCE)
+        self.sensitivity = near = Sensitivity(traffic, model.measurements, model.columns(trips))
+
+        wider = replace(choice, spread=1.02 * choice.spread).load(trips, traffic.volumes)
+        self._by_spread = (wider.flows - traffic.flows) / (0.02 * choice.spread)
+        by_spread = near.of_flows(self._by_spread)
+        self._rates = self.effects.rates(traffic, self.values)
+        roots = self.effects.roots(near.by_costs, self._rates) | {SPREAD: by_spread[:, None]}
+        errors = VarianceComponents(roots, {STRAY: self._stray[1]})
+        explained = near.by_costs @ self._cost_change(self.values) + by_spread * choice.spread
+        spread = choice.spread, self._spread_limits
+        return Response(near.response, near.readings, near.by_columns, errors, explained, spread)
+
+    def step(self, trips: Array, posterior: LinearPosterior, pace: float) -> None:
+        """Move the costs, and foresee the flows of these trips."""
+        by_costs = self.sensitivity.by_costs
+        gradient = posterior.weights.astype(by_costs.dtype) @ by_costs
+        mode = self.effects.mode(gradient, self._rates, self.model.variances)
+        step, spread = pace * (mode - self.values), self.choice.spread
+        longest = _LONGEST_COST_STEP * spread * np.sqrt(self._errors) + 1e-300
+        step = np.clip(step / np.maximum(abs(self._cost_change(step)) / longest, 1), -1, 1)
+        blur = self._by_spread * posterior.spread_change
+        self.foreseen = self.sensitivity.predict(trips, self._cost_change(step), blur)
+        before = self.traffic.pcu_flows
+        self.volumes = np.maximum(self.choice.pcu @ self.foreseen, 0.3 * before)
+        self.values = self.values + step
+        moved = replace(self.choice, spread=spread + posterior.spread_change)
+        self.choice = self.effects.applied(moved, self.values)
+        self.stable = bool(abs(self.volumes - before).sum() <= _STABLE * before.sum())
+
+    def precision(self, done: int) -> float:
+        """The weight of this round's estimate: its routes' blur, and how near it had come."""
+        counts, near = self.model.counts, self.sensitivity
+        miss = abs(counts - near.readings).sum() / (counts.sum() + self.model.usual)
+        return 1 / (near.by_costs.any() * self.choice.spread**2 + miss**2 / 4 + 1e-30)
+
+    def settled(self, trips: Array) -> Traffic:
+        """The equilibrium after the last step."""
+        return self.choice.equilibrate(trips, self.volumes, _TOLERANCE)
+
+    def stray_flows(self, posterior: LinearPosterior) -> Array:
+        """The posterior mean of the stray traffic, by class and link."""
+        flows = self.traffic.flows
+        rows = self.model.measurements.link_jacobian(self.sensitivity.readings, flows.ravel())
+        mean = self.model.variances[STRAY] * self._stray[0].times(posterior.weights @ rows)
+        return mean.reshape(flows.shape)
+
+    def network(self, given: Routing) -> Network:
+        """The network with the learned costs. Junction delays become part of the links' times."""
+        if given.network is not None and not self.sensitivity.by_costs.any():
+            return given.network
+        choice = self.choice
+        times = choice.times(self.volumes)[0]
+        factors = 1 + choice.extra_costs / np.where(times > 0, times, np.inf)
+        return choice.network.with_times(choice.network.time * factors)
+
+    @cached_property
+    def _stray(self) -> tuple[StrayTraffic, Array]:
+        flows = self.traffic.flows.ravel()
+        return _stray(self.model, self.choice.network, flows, self.sensitivity.readings)
+
+    def _cost_change(self, values: Array) -> Array:
+        return (self._rates * values).sum(axis=0)
+
+    def _spread_limits(self, variances: dict[str, float]) -> tuple[float, float]:
+        spread, unknown = self.choice.spread, self.effects.errors(self.volumes, variances)[1]
+        most = min(spread * _FASTEST_RISE, _MOST_SPREAD)
+        return min(max(_UNKNOWN_SHARE * unknown, spread / _FASTEST_FALL, _LEAST_SPREAD), most), most
+
+
+def _stray(
+    model: ErrorModel, network: Network, flows: Array, readings: Array
+) -> tuple[StrayTraffic, Array]:
+    """Stray traffic beside these flows, and the covariance that it gives the measurements."""
+    rows = model.measurements
+    counted = rows.link_counts(model.sizes(model.counts, readings))
+    sizes = np.where(np.isnan(counted), flows, counted)
+    by_class = sizes.reshape(-1, network.time.size)
+    shares = by_class.sum(axis=1, keepdims=True) / (sizes.sum() or 1.0) + 1e-9
+    stray = StrayTraffic(network, np.square(by_class + _QUIET_ROAD * model.usual * shares).ravel())
+    return stray, stray.covariance(rows.link_jacobian(readings, flows))

@@ -1,0 +1,1 @@
+"""Stochastic user equilibrium: a smooth model of route choice, whose costs can be learned."""
