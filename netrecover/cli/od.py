@@ -23,6 +23,7 @@ from netrecover.cli.common import (
     inputs_are_read,
     progress_bar,
 )
+from netrecover.cli.route import Classes, Turns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,11 +48,11 @@ def od(
     next_counts: Path | None = None,
     report: Report = None,
     title: Title = None,
-    classes: Annotated[list[str] | None, Parameter(name="--class", negative="")] = None,
+    classes: Classes = None,
     periods: str | None = None,
     nodes: Path | None = None,
     zone_file: Path | None = None,
-    turns: Path | None = None,
+    turns: Turns = None,
     sizes: Path | None = None,
     sectors: Path | None = None,
     skim: Literal["cost", "length"] | None = None,
@@ -118,16 +119,12 @@ def od(
         Add 90% intervals to the flows.
     next_counts
         Write here the links that are most worth counting next.
-    classes
-        A class of vehicle, such as car or hgv:pcu=2.5,length_weight=0.5,uses=truck. Repeat it.
     periods
         The periods in the column period, with their hours, such as am=3,pm=2.
     nodes
         The network's nodes, as a table or a GIS layer.
     zone_file
         The zones: SUMO's taz file, or centroids or polygons to join to the network.
-    turns
-        A table of source, via, target and penalty, in which inf bans the turn.
     sizes
         For the gravity model: a table of zone and size, or zone, production and attraction.
     sectors

@@ -20,6 +20,7 @@ from netrecover.routing.routing import Routing
 from netrecover.summary import format_value
 
 _COMPARISON_GAP = 1e-5
+_MAX_LOAD = 2.0  # times the estimate's trips
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,11 @@ class CountFit:
     @cached_property
     def prior_routing(self) -> Routing:
         """The routes that the prior takes, on the costs as given."""
-        return self._assigned_as_given(self.solved.problem.prior)
+        prior = self.solved.problem.prior
+        # One in other units would jam the network, and its equilibrium might never be found.
+        return self._assigned_as_given(
+            prior * min(_MAX_LOAD * self.solved.trips.sum() / prior.sum(), 1.0)
+        )
 
     @cached_property
     def prior_flows(self) -> Array:

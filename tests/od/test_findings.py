@@ -82,6 +82,12 @@ def test_validation_has_the_prior_and_the_given_costs_beside_the_estimate(town):
         assert check[column] == approx(100 * error, abs=0.2)
 
 
+def test_a_prior_in_other_units_does_not_jam_the_comparison(town):
+    od = nr.recover_od(town.graph, town.counts, town.prior.assign(flow=1e40 * town.prior["flow"]))
+    leaving = od.links.query("source == 'Mill'")["prior"].sum()
+    assert leaving == approx(od.prior_matrix.loc["Mill"].sum())
+
+
 def test_the_network_has_the_learned_costs_and_is_a_copy(town):
     od, links = town.od, town.od.links.set_index(["source", "target"])
     for graph, column in ((town.graph, "cost"), (od.network, "learned_cost")):
