@@ -26,6 +26,7 @@ from netrecover.od.inputs import (
     positive,
     route_inputs,
 )
+from netrecover.od.measurements.by_class import check_classes_told_apart
 from netrecover.od.measurements.length_shares import shares_to_trips
 from netrecover.od.measurements.measurements import Measurements, parse_measurements
 from netrecover.od.measurements.repeats import merge_repeats
@@ -72,6 +73,8 @@ def build_problem(inputs: OdInputs) -> OdProblem:
         rows = replace(rows, sd=np.zeros(len(rows)))
     if inputs.total is not None:
         rows = rows.with_total(positive(inputs.total, "total"))
+    if prior is None or len(prior) < len(demand):
+        check_classes_told_apart(rows.class_rows[rows.counted], demand.classes)
     notes: tuple[str, ...] = ()
     if prior is not None and len(prior) < len(demand):
         prior = np.resize(prior, len(demand)) * demand.routed

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from netrecover.columns import demand_table, refuse_rows
+from netrecover.aliases import CountsLike
+from netrecover.columns import counts_table, demand_table, refuse_rows
+from netrecover.columns.times import parse_times
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError, NetrecoverError
 from netrecover.inverse.selection import Score, fit_or_choose
 from netrecover.labels import align, as_index, as_pandas, listing, locate, show
 from netrecover.od.build import OdInputs, solve_inputs
-from netrecover.od.demand_index import unknown_label
+from netrecover.od.demand_index import ByPair, unknown_label
 from netrecover.od.estimate import OdSolution, estimate
 from netrecover.od.findings import overall
 from netrecover.od.inputs import positive
@@ -80,6 +82,16 @@ class FlowPeriods(Mapping[Hashable, FlowEstimate], Result):
     def validation(self) -> pd.DataFrame:
         """A row per period and check."""
         return self._stacked(lambda od: od.validation)
+
+    @property
+    def fitted(self) -> pd.Series:
+        """What the estimate puts on each count, by period."""
+        return self._stacked(lambda od: od.fitted)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """Each count less its fitted flow, by period."""
+        return self._stacked(lambda od: od.residuals)
 
     @property
     def network(self) -> nx.Graph | None:
@@ -161,6 +173,26 @@ class FlowPeriods(Mapping[Hashable, FlowEstimate], Result):
         return pd.concat(parts, keys=as_index(self), names=["period", *parts[0].index.names])
 
 
+def counts_by_period(
+    counts: CountsLike, hours: Mapping[Any, float], classes: list[Hashable] | None
+) -> pd.DataFrame:
+    """The standard table of counts, with `period`. Surveys on several days are repeats."""
+    if not isinstance(hours, Mapping) or not hours:
+        raise InputError('periods must map each name to its hours, as {"am": 3, "pm": 2} does.')
+    long = _with_period_column(counts, as_index(hours), "count")
+    table = counts_table(long, classes=classes, periods=True)
+    if "period" not in table:
+        raise InputError(f"The counts need a column 'period', which says {listing(hours)}.")
+    if "time" in table:
+        times = parse_times(pd.Index(table["time"]))
+        if isinstance(times, pd.DatetimeIndex):
+            times = times - times.normalize()
+        several = pd.Series(times).groupby(table["period"].to_numpy()).transform("nunique") > 1
+        problem = "the period {period} is counted at several times of day. Add them up first"
+        refuse_rows(table, several.to_numpy(), problem)
+    return table.drop(columns="time", errors="ignore")
+
+
 def recover_periods(
     inputs: OdInputs, hours: Mapping[Any, float], divergence: Divergence
 ) -> FlowPeriods:
@@ -219,21 +251,10 @@ def _mean_network(solutions: list[OdSolution]) -> Network | None:
 
 
 def _split(inputs: OdInputs, hours: Mapping[Any, float]) -> dict[Hashable, OdInputs]:
-    if not isinstance(hours, Mapping) or not hours:
-        raise InputError('periods must map each name to its hours, as {"am": 3, "pm": 2} does.')
     if "period_hours" in inputs.options:
         raise InputError("periods gives each period's hours, so leave out period_hours.")
     names = as_index(hours)
-    if "period" not in inputs.counts:
-        raise InputError(f"The counts need a column 'period', which says {listing(names)}.")
-    counts, priors, prior = (
-        _by_period(inputs.counts, names, "counts"),
-        None,
-        as_pandas(inputs.prior),
-    )
-    if isinstance(prior, pd.DataFrame | pd.Series):
-        table = demand_table(prior, "prior", classes=inputs.classes, periods=True)
-        priors = _by_period(table, names, "prior") if "period" in table else None
+    counts, priors = _by_period(inputs.counts, names, "counts"), _priors(inputs, names)
     totals: Any = inputs.total
     if totals is not None and not isinstance(totals, Mapping | pd.Series):
         raise InputError("With periods, total must map each period to its sum of trips.")
@@ -242,7 +263,7 @@ def _split(inputs: OdInputs, hours: Mapping[Any, float]) -> dict[Hashable, OdInp
         name: replace(
             inputs,
             counts=counts[place],
-            prior=prior if priors is None else priors[place],
+            prior=inputs.prior if priors is None else priors[place],
             options=inputs.options
             | {"period_hours": positive(hours[name], f"The hours of {name}")},
             total=None if np.isnan(totals[place]) else totals[place],
@@ -250,6 +271,30 @@ def _split(inputs: OdInputs, hours: Mapping[Any, float]) -> dict[Hashable, OdInp
         )
         for place, name in enumerate(hours)
     }
+
+
+def _priors(inputs: OdInputs, names: pd.Index) -> list[ByPair] | None:
+    """Each period's prior, or None if one serves all."""
+    prior = _with_period_column(inputs.prior, names, "flow")
+    if isinstance(prior, Mapping) and all(name in prior for name in names):
+        return [prior[name] for name in names]
+    if not isinstance(prior, pd.DataFrame | pd.Series):
+        return None
+    table = demand_table(prior, "prior", classes=inputs.classes, periods=True)
+    return _by_period(table, names, "prior") if "period" in table else None
+
+
+def _with_period_column(table: object, names: pd.Index, value: str) -> object:
+    """A table with a column for each period as a long one. Anything else stays as it is."""
+    if not isinstance(table := as_pandas(table), pd.DataFrame) or "period" in table:
+        return table
+    if ((found := locate(names, table.columns)) < 0).any():
+        return table
+    long = table.melt(
+        table.columns.delete(found), var_name="period", value_name=value, ignore_index=False
+    )
+    long.attrs = table.attrs
+    return long.dropna(subset=value)
 
 
 def _by_period(table: pd.DataFrame, names: pd.Index, what: str) -> list[pd.DataFrame]:

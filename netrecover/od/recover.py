@@ -22,7 +22,7 @@ from netrecover.od.inputs import (
     class_labels,
 )
 from netrecover.od.measurements.places import counts_access_links
-from netrecover.od.periods import FlowPeriods, recover_periods
+from netrecover.od.periods import FlowPeriods, counts_by_period, recover_periods
 from netrecover.od.priors.cell_rules import CellOptions
 from netrecover.od.problem import Target
 from netrecover.od.result import FlowEstimate
@@ -235,11 +235,15 @@ def recover_od(
             )
         network = line_routing(stops_table(counts))
     classes = class_labels(given.get("classes"), network, routing)
-    table = counts_table(counts, keep_wide=True, classes=classes, periods=periods is not None)
+    if isinstance(given.get("period_hours"), Mapping):
+        raise InputError("period_hours is one number. Give the hours by name as periods.")
+    if periods is None:
+        table = counts_table(counts, keep_wide=True, classes=classes)
+    else:
+        table = counts_by_period(counts, periods, classes)
     given["routing"] = routing
     if (len(table) if is_wide(table) else table["time"].nunique() if "time" in table else 1) > 1:
-        unused = [name for name in _SINGLE_TIME_OPTIONS if name in given]
-        if unused := unused + ["periods"] * (periods is not None):
+        if unused := [name for name in _SINGLE_TIME_OPTIONS if name in given]:
             raise InputError(f"{listing(unused)} is not available for counts over time.")
         from netrecover.od.series.recover import recover_series
 

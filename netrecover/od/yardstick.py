@@ -47,7 +47,7 @@ class Yardstick:
 
     @property
     def name(self) -> str:
-        return "GEH" if self.by_geh else "Miss, %"
+        return "GEH" if self.by_geh else "Error, %"
 
     @property
     def rule(self) -> str:
@@ -60,7 +60,7 @@ class Yardstick:
     def meaning(self) -> str:
         if not self.by_geh:
             return (
-                "The counts are not of the size of hourly traffic, so misses are in percent rather "
+                "The counts are not of the size of hourly traffic, so errors are in percent rather "
                 "than GEH: of the count, or of a tenth of the median count if that is more."
             )
         text = "GEH measures the gap between a count and its flow; under 5 is a good match."

@@ -66,7 +66,7 @@ def test_classes_add_up_where_the_job_has_none():
 
 @pytest.mark.parametrize("prior", [None, {("a", "c"): 7}])
 def test_a_prior_without_classes_takes_the_counted_mix(prior):
-    rows = [{"link": "a->b", "car": 800, "all": 1000}, {"link": "b->d", "all": 50}]
+    rows = [{"link": "a->b", "car": 800, "all": 1000}, {"link": "b->d", "hgv": 50}]
     od = estimate(rows, prior, zones=["a", "c"])
     assert od.prior[od.prior > 0].tolist() == approx([800, 150, 50], rel=0.02)
 
@@ -136,6 +136,7 @@ def test_classes_share_the_congestion(town):
         ([{"link": "a->b", "class": "tram", "count": 5}], PRIOR, "no class tram, only car, lgv"),
         ([{"link": "a->b", "count": 5}], PRIOR.replace("lgv", "van"), "no class van"),
         ([{"link": "a->b", "count": 5}], PRIOR[:2], "no trips of the class hgv"),
+        ([{"link": "a->b", "car": 4, "all": 5}], None, "how many trips are of the class lgv, hgv"),
         (
             [{"source": "a", "via": "b", "target": "x", "count": 5}],
             PRIOR,

@@ -46,6 +46,17 @@ def test_each_period_has_its_own_prior():
     assert day.x.tolist() == approx([30, 10, 20, 60])
 
 
+def test_periods_may_be_columns_and_days_are_repeats():
+    road, hours = nx.DiGraph(["su"]), {"early": 1, "late": 1}
+    days = pd.DataFrame(
+        {"link": "s->u", "date": ["2024-05-01", "2024-05-02"], "early": [98, 102], "late": 50}
+    )
+    day = nr.recover_od(road, days, {name: {("s", "u"): 70} for name in hours}, periods=hours)
+    assert day.x.tolist() == approx([100, 50], rel=0.02)
+    assert len(day.residuals) == 4
+    assert len(nr.compare(day).fits) > 1
+
+
 @pytest.mark.parametrize(
     ("counts", "options", "message"),
     [
@@ -53,6 +64,7 @@ def test_each_period_has_its_own_prior():
         (by_period(am=1), {}, "for the period pm"),
         (by_period(am=1).drop(columns="period"), {}, "a column 'period'"),
         (by_period(am=1, pm=1), {"period_hours": 2}, "leave out period_hours"),
+        (by_period(am=1).iloc[[0, 0]].assign(time=["07:00", "07:15"]), {}, "several times of day"),
         (by_period(am=1, pm=1), {"total": 2}, "each period"),
         (by_period(am=1, pm=1).assign(link=["s->u", "s->q"]), {}, "Period pm: .*no link s->q"),
     ],
@@ -77,6 +89,13 @@ def test_on_a_line_all_on_board_are_equally_likely_to_alight(seed, exact):
     od = nr.recover_od(stops, exact=exact)
     assert od.matrix.index.tolist() == names.tolist()
     assert od.matrix.to_numpy() == approx(expected, abs=1e-6 if exact else 0.3)
+
+
+def test_totals_that_no_rides_can_meet_still_shape_the_prior():
+    stops = pd.DataFrame(
+        {"stop": [*"abcd"], "boardings": [100, 5, 80, 0], "alightings": [0, 104, 4, 80]}
+    )
+    assert nr.recover_od(stops).prior["a", "b"] > 90
 
 
 @pytest.mark.parametrize(

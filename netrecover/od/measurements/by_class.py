@@ -9,7 +9,8 @@ import pandas as pd
 
 from netrecover.arrays import Mask
 from netrecover.columns import refuse_rows
-from netrecover.labels import locate, show
+from netrecover.errors import InputError
+from netrecover.labels import listing, locate, show
 from netrecover.od.demand_index import unknown_label
 
 ALL_VEHICLES = "all"
@@ -37,6 +38,19 @@ def class_names(counted: Mask, classes: pd.Index) -> list[Hashable]:
     sets, set_of = np.unique(counted, axis=0, return_inverse=True)
     names = [_name(classes[chosen], len(classes)) for chosen in sets]
     return [names[each] for each in set_of.ravel()]
+
+
+def check_classes_told_apart(counted: Mask, classes: pd.Index) -> None:
+    """For a prior without classes: refuse counts that leave the share of a class open."""
+    if len(classes) < 2:
+        return
+    sets = np.unique(counted, axis=0).astype(float)
+    # A class's level is determined if its unit vector lies in the span of the sets counted.
+    if (unknown := (np.linalg.pinv(sets) @ sets).diagonal() < 1 - 1e-9).any():
+        raise InputError(
+            f"Neither the prior nor the counts say how many trips are of the class "
+            f"{listing(classes[unknown])}. Give a prior by class, or some counts of each."
+        )
 
 
 def _name(chosen: pd.Index, count: int) -> Hashable:

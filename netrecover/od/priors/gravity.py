@@ -23,6 +23,7 @@ SIZES = {
     "size": ("population", "value"),
 }
 _LEVEL_ROUNDS = 100
+_SWEEPS = 20
 
 
 def uniform_prior(demand: DemandIndex, measurements: Measurements, operator: Operator) -> Array:
@@ -148,8 +149,10 @@ def _balanced(demand: DemandIndex, trips: Array, leaving: Array, arriving: Array
     seed = sp.csr_array((trips[live], cells), shape=(leaving.size,) * 2)
     try:
         fitted = fit_margins(seed, leaving, arriving).x[cells]
-    except InfeasibleError:  # as when one zone is larger than all the others together
-        return trips
+    except InfeasibleError:  # as with noisy totals on a line; a few sweeps still come close
+        fitted = trips[live]
+        for end, totals in [(cells[0], leaving), (cells[1], arriving)] * _SWEEPS:
+            fitted = fitted * totals[end] / np.bincount(end, fitted)[end]
     balanced = np.zeros(trips.size)
     balanced[live] = np.maximum(fitted, 1e-3 * trips[live] * fitted.sum() / trips.sum())
     return balanced
