@@ -9,6 +9,7 @@ import netrecover as nr
 from benchmarks.harness import FULL, Line
 from benchmarks.scenarios import WORLDS, truth, world_graphs
 
+ALL_WORLDS = ("right", *WORLDS)
 ENDS, PAIR = ["source", "target"], ["origin", "destination"]
 SHARES = {"car": 0.7, "lgv": 0.12, "hgv": 0.06}
 CLASSIFIED = 1 / 3  # of the count sites; the others count all vehicles
@@ -62,7 +63,7 @@ def alone(graph, vehicle, counts, prior, room):
 
 def trial(name, world, seed):
     """Each class's error over its prior's: estimated jointly, and alone in two ways."""
-    real, rng = truth(name), np.random.default_rng([seed, len(world)])
+    real, rng = truth(name), np.random.default_rng([seed, ALL_WORLDS.index(world)])
     graph, classes = real.graph, vehicle_classes(real.graph)
     true, prior = draw_matrices(real.demand.query("origin != destination"), rng)
     graphs = world_graphs(graph, world, rng)
@@ -92,9 +93,9 @@ def trial(name, world, seed):
 
 
 def run():
-    cases = [("Anaheim", world, 0) for world in WORLDS]
+    cases = [("Anaheim", world, 0) for world in ALL_WORLDS]
     if FULL:
-        cases = itertools.product(["Anaheim", "Winnipeg"], WORLDS, range(3))
+        cases = itertools.product(["Anaheim", "Winnipeg"], ALL_WORLDS, range(2))
     runs = pd.DataFrame([row for case in cases for row in trial(*case)])
     runs["routes"] = np.where(runs.pop("world") == "right", "right", "wrong")
     for key, errors in runs.groupby(["network", "routes", "class"], sort=False).mean().iterrows():

@@ -96,13 +96,20 @@ class CountFit:
 
     @property
     def sd(self) -> Array:
-        """That of one reading, which is more than that of the mean of several."""
-        if (learned := self.solved.calibration) is None:
-            return self.rows.sd
-        merged = self.solved.problem.measurements
-        variance = learned.sd**2 + (merged.repeats - 1) * merged.repeat_variance
-        stated = self.by_row(merged.repeats > 1) & (self.rows.sd > 0)
-        return np.where(stated, self.rows.sd, np.sqrt(self.by_row(variance)))
+        """That of one reading: as stated, or else as learned, with the error of the routes."""
+        learned = self.solved.calibration
+        return self.rows.sd if learned is None else self._of_one_reading(learned.sd**2)
+
+    @property
+    def noise(self) -> Array:
+        """The part of `sd` that is the counter's own."""
+        learned = self.solved.calibration
+        return self.rows.sd if learned is None else self._of_one_reading(learned.noise)
+
+    def usual(self, sds: Array) -> float:
+        """The median of these, relative to the sound counts."""
+        sound = (self.rows.count > 0) & ~self.broken
+        return float(np.nan_to_num(pd.Series(sds[sound] / self.rows.count[sound]).median()))
 
     @property
     def broken(self) -> Mask:
@@ -150,6 +157,11 @@ class CountFit:
     @cached_property
     def _unreached(self) -> Mask:
         return self.operator.forward((self.solved.problem.prior > 0).astype(float)) <= 0
+
+    def _of_one_reading(self, variance_of_mean: Array) -> Array:
+        merged = self.solved.problem.measurements
+        variance = variance_of_mean + (merged.repeats - 1) * merged.repeat_variance
+        return np.where(np.isnan(self.rows.sd), np.sqrt(self.by_row(variance)), self.rows.sd)
 
     def _assigned_as_given(self, trips: Array) -> Routing:
         return self.solved.problem.routes.assign(trips, rough=_COMPARISON_GAP)

@@ -135,7 +135,7 @@ class FlowEstimate(FlowTables, Result):
         if not chosen.size:
             raise InputError("There is no link to rank: each one in use has a count.")
         if sd is None:
-            sd = flows[chosen] * self.count_error
+            sd = flows[chosen] * self._fit.usual(self._fit.sd)
         of_all_classes = sp.hstack([picker(chosen, flows.size)] * blocks)
         shares, labels = routing.operator(of_all_classes).tosparse(), routing.links[chosen]
         labels = labels.droplevel("class") if len(self.classes) else labels

@@ -207,10 +207,8 @@ class FlowTables:
 
     @property
     def count_error(self) -> float:
-        """The median of the counts' `sd`, relative to their values."""
-        fit = self._fit
-        sound = (fit.rows.count > 0) & ~fit.broken
-        return float(np.nan_to_num(pd.Series(fit.sd[sound] / fit.rows.count[sound]).median()))
+        """The noise of a usual count, relative to its value. The routes' error is not in it."""
+        return self._fit.usual(self._fit.noise)
 
     @table_property
     def validation(self) -> pd.DataFrame:

@@ -63,12 +63,6 @@ class RouteModel:
         network = self.base.network
         return network is not None and bool(network.has_delays or network.marked.size)
 
-    @property
-    def ignores_delays(self) -> bool:
-        """Whether the routes are those of free flow, although traffic slows the links."""
-        network, free_flow = self.base.network, self.base.method in ("shortest", "logit")
-        return network is not None and network.has_delays and free_flow and not self.congested
-
     def assign(self, demand: Array, start: Routing | None = None, rough: float = 0.0) -> Routing:
         """The routes that this demand takes, to a gap of `rough` if that is wider than usual."""
         return self.base
