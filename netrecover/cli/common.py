@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from netrecover.parallel import Progress
-    from netrecover.summary import Result
+    from netrecover.summary import Result, Summary
 
 Gamma = Annotated[
     str,
@@ -66,8 +66,12 @@ def finish(
     as_json: bool = False,
     settings: Mapping[str, Any] | None = None,
     title: str | None = None,
+    summary: Summary | None = None,
 ) -> None:
-    """Write the tables (whole, or in pieces) and the report, all or none; then print."""
+    """Write the tables (whole, or in pieces) and the report, all or none; then print.
+
+    A `summary` is printed in place of the result's own.
+    """
     import pandas as pd
 
     from netrecover.formats.output import staged, table_writer, write_table
@@ -78,7 +82,7 @@ def finish(
         collected.append((result, inputs, settings or {}))
         return
     inputs_are_read()
-    summary = result.summary()
+    summary = result.summary() if summary is None else summary
     given = {name: path for name, path in inputs.items() if path is not None}
     titled: dict[str, Any] = {} if title is None else {"title": title}
     with staged(protect=given.values()) as stage:
