@@ -18,9 +18,10 @@ from netrecover.routing.equilibrium.proportionality import likeliest_flows
 from netrecover.routing.equilibrium.traffic import ALL, LEAST_GAP, Traffic, priced_links
 
 _SWEEPS = 8
-_EXTRAPOLATIONS = 6
+# Flows are extrapolated, this often at most, when a run of sweeps leaves this share of the excess.
+_EXTRAPOLATIONS, _SLOW = 6, 0.6
 # Sweeps end once the bushes' own excess cost is this share of the gap: new links then gain more.
-_ENOUGH = 0.05
+_ENOUGH = 0.08
 # Iterations in which the gap must fall by a tenth.
 _PATIENCE = 200
 # Sharing in proportion disturbs the flows a little, so the gap is first cut to this share.
@@ -85,7 +86,7 @@ class Assignment:
                 # A little is added so that arcs of no cost also lead to a nearer vertex.
                 traffic.search(costs + 1e-12 * (costs[costs < np.inf].sum() or 1), 0.0, stage)
             choices = self._choices(stage)
-            self._load(choices, choices.shares(choices.flows), stage)
+            self._load(choices, stage)
 
     def _rough_out(self, target: float) -> None:
         """Improve some destinations at a time, so that each stage finds routes at fresh costs."""
@@ -94,9 +95,8 @@ class Assignment:
                 self._report("Finding the equilibrium")
                 self._extend(target, 0.0, stage)
                 choices = self._choices(stage)
-                flows = choices.flows.copy()
-                self._sweeper(choices, flows, 0.0, _ROUGH_SWEEPS)()
-                self._load(choices, choices.shares(flows), stage)
+                sweeper(choices, (self._link, self._fixed), self.table, 0.0, _ROUGH_SWEEPS)()
+                self._load(choices, stage)
             self.iterations += 1
 
     def _iterate(self, target: float, aim: float) -> float:
@@ -126,37 +126,28 @@ class Assignment:
     def _equalise(self, gaps: list[float]) -> None:
         """Shift flow within the bushes until their excess cost is small beside these gaps."""
         choices, enough = self._choices(), _ENOUGH * float(np.dot(gaps, self._total_costs()))
-        flows = choices.flows.copy()
-        sweep = self._sweeper(choices, flows, enough, _SWEEPS)
+        sweep = sweeper(choices, (self._link, self._fixed), self.table, enough, _SWEEPS)
         excess = sweep()
         for _ in range(_EXTRAPOLATIONS):
-            self._report()
-            before = flows.copy()
-            if excess <= enough or (excess := sweep()) <= enough:
+            if excess <= enough:
                 break
-            excess = self._extrapolate(choices, flows, flows - before, sweep, excess)
-        self._load(choices, choices.shares(flows))
+            self._report()
+            before, earlier = choices.flows.copy(), excess
+            if (excess := sweep()) > max(enough, _SLOW * earlier):
+                excess = self._extrapolate(choices, choices.flows - before, sweep, excess)
+        self._load(choices)
         self.iterations += 1
 
-    def _sweeper(
-        self, choices: Choices, flows: Array, enough: float, sweeps: int
-    ) -> Callable[[], float]:
-        return sweeper(choices, (self._link, self._fixed), flows, self.table, enough, sweeps)
-
     def _extrapolate(
-        self,
-        choices: Choices,
-        flows: Array,
-        drift: Array,
-        sweep: Callable[[], float],
-        excess: float,
+        self, choices: Choices, drift: Array, sweep: Callable[[], float], excess: float
     ) -> float:
-        """Carry `flows` on along the drift of the last sweeps, as far as the objective falls.
+        """Carry the flows on along the drift of the last sweeps, as far as the objective falls.
 
         Two pairs that share a jammed link can only trade places on it in tiny turns, and might
         need millions of sweeps to finish the trade. Gives the excess cost that is left.
         """
         links, fixed, table = self._link[choices.links], self._fixed[choices.links], self.table
+        flows = choices.flows
         start, best, totals = flows.copy(), (flows.copy(), table.copy()), table[:, FLOW].copy()
         least = self.delays.integral(totals) + fixed @ flows
         for length in 4.0 ** np.arange(1, 25):
@@ -191,8 +182,11 @@ class Assignment:
             flows = choices.loaded(choices.shares(flows, _LEAST_SHARE))
             moved = np.bincount(self._link[choices.links], flows - choices.flows, len(self.table))
             self.table = self.delays.table(self.table[:, FLOW] + moved)
-            self._sweeper(choices, flows, _MARGIN * target * total, _SWEEPS)()
-            self._load(choices, choices.shares(flows))
+            choices.flows[:] = flows
+            sweeper(
+                choices, (self._link, self._fixed), self.table, _MARGIN * target * total, _SWEEPS
+            )()
+            self._load(choices)
 
     def _batches(self, stage: slice = ALL) -> list[Batch]:
         return [batch for traffic in self.classes for batch in traffic.batches[stage]]
@@ -202,8 +196,9 @@ class Assignment:
         priced = [links for traffic, links in owners for _ in traffic.batches[stage]]
         return Choices.of(self._batches(stage), priced)
 
-    def _load(self, choices: Choices, shares: Array, stage: slice = ALL) -> None:
-        """Load the trips again, with new shares where they have a choice."""
+    def _load(self, choices: Choices, stage: slice = ALL) -> None:
+        """Load the trips again, in the proportions of the flows where they have a choice."""
+        shares = choices.shares(choices.flows)
 
         def load(job: tuple[Batch, tuple]) -> None:
             batch, (places, entries) = job

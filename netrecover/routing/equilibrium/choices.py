@@ -66,7 +66,7 @@ class Choices:
 
     @cached_property
     def supply(self) -> Array:
-        """The trips that enter at each vertex."""
+        """The trips that enter at each vertex. Shifting the flows leaves them as they are."""
         size = self.first.size - 1
         leaving, arriving = (np.bincount(end, self.flows, size) for end in (self.tails, self.heads))
         return np.maximum(leaving - arriving, 0.0)

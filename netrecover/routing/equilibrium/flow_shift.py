@@ -20,16 +20,16 @@ _MAX_RETREATS = 60
 def sweeper(
     choices: Choices,
     prices: tuple[NDArray, Array],
-    flows: Array,
     table: Array,
     enough: float,
     sweeps: int,
 ) -> Callable[[], float]:
-    """A function that shifts `flows`, keeps the links' `table` in step, and gives the excess.
+    """A function that shifts the flows, keeps the links' `table` in step, and gives the excess.
 
     It ends after `sweeps` over the choices, or once the excess cost over their cheapest routes is
     at most `enough`. `prices` holds each priced link's row in the table, and its fixed cost.
     """
+    flows = choices.flows
     graph, size = (choices.first, choices.heads, choices.links, *prices), choices.first.size
     labels = (
         np.zeros((size, 2)),
