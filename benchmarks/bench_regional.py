@@ -39,7 +39,10 @@ def run():
             folder, cache = DATA / "tntp" / name, Path(scratch, "cache")
             ours, *theirs = (measure(tree, cache, folder, gap, tree == ROOT) for tree in trees)
             if theirs:
-                return ours, speedup(f"{label}, against 0.1.0", ours["cold"], theirs[0]["cold"])
+                cpu = f"(processor time {ours['cpu']:.3g} s against {theirs[0]['cpu']:.3g} s)"
+                return ours, speedup(
+                    f"{label}, against 0.1.0", ours["cold"], theirs[0]["cold"], 2, cpu
+                )
             return ours, Line(f"{label}: seconds", ours["cold"])
 
         yield side_by_side("Chicago-Sketch with nothing compiled yet", "Chicago-Sketch", 1e-6)[1]
@@ -93,8 +96,9 @@ def main(folder, gap, warm):
     def times(factors):
         return demand.assign(flow=demand["flow"] * factors) if file else demand * factors
 
+    cpu = time.process_time()
     first, cold = assign(demand)
-    figures = {"cold": cold, "silence": np.diff(moments).max()}
+    figures = {"cold": cold, "cpu": time.process_time() - cpu, "silence": np.diff(moments).max()}
     figures["peak"] = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e6
     if warm:
         noise = np.random.default_rng(0).lognormal(0, 0.1, len(demand))

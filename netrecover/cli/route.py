@@ -105,7 +105,9 @@ def route(
     lookup
         Which zone ids of an OMX demand to use, if it has several.
     """
+    from netrecover.columns import remark
     from netrecover.formats.geojson import check_mappable
+    from netrecover.formats.gis.writing import check_map_name
     from netrecover.formats.output import check_outputs, staged
     from netrecover.routing.classes import parse_classes
     from netrecover.routing.loading import Loading
@@ -133,8 +135,11 @@ def route(
         wanted = nr.read_demand(
             demand, lookup=lookup, decimal=decimal, classes=list(vehicles or ())
         )
+        if "class" in wanted and not vehicles:
+            remark(str(demand), "classes added up, as no --class is given")
     inputs_are_read()
     if mapped:
+        check_map_name(mapped)
         check_mappable(graph)
     series = wanted is not None and "time" in wanted and wanted["time"].nunique() > 1
     congested = gap is not None or (wanted is not None and roads.has_delays and not series)

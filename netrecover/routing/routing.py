@@ -69,6 +69,11 @@ class Routing(Result):
         if isinstance(table, pd.DataFrame) and is_route_list(table.columns):
             given, hops = from_routes(table, network)
             return ListedRouting("routes", *given, hops)
+        if isinstance(table, pd.DataFrame) and "class" in table and table["class"].nunique() > 1:
+            raise InputError(
+                f"{table.attrs.get('source', 'The table')} has the routes of several classes: "
+                f"{listing(table['class'].unique())}. Give those of one class."
+            )
         return TableRouting("table", *from_shares(table, network))
 
     @table_property
@@ -224,7 +229,7 @@ class Routing(Result):
         return find_links(self.link_table, *labels)
 
     def to_frame(self, wide: bool = False) -> pd.DataFrame:
-        """The labelled matrix, in a form that `from_frame` reads.
+        """The labelled matrix, in a form that `from_frame` reads if there is one class.
 
         By default it has a row per link and pair that uses it. If `wide`, it has a row per link
         and a column per pair.

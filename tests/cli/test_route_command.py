@@ -91,6 +91,11 @@ def test_it_routes_classes_under_turn_rules(capsys):
     flows = pd.read_csv("flows.csv").groupby("class")["flow"].agg(list)
     assert flows.to_dict() == {"car": [0, 10, 0], "hgv": [2, 2, 2]}
     assert set(pd.read_csv("skims.csv")["class"]) == {"car", "hgv"}
+    assert main(["route", "links.csv", "both.csv"]) == 0
+    assert "classes added up" in capsys.readouterr().err
+    assert main([*command.split(), "--table", "routes.csv"]) == 0
+    with pytest.raises(nr.InputError, match="several classes: car, hgv"):
+        nr.Routing.from_frame(pd.read_csv("routes.csv"))
 
 
 def test_a_series_is_loaded_with_its_utilisation():

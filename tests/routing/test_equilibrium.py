@@ -1,11 +1,14 @@
+import os
 import pickle
 import subprocess
 import sys
 from itertools import pairwise
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -351,3 +354,40 @@ def test_capacities_alone_get_the_standard_curve():
     routing = assign(roads(("a", "b", 1, 10), ("a", "b", 3.4, 0)), {("a", "b"): 30})
     assert routing.flows.tolist() == pytest.approx([20, 10])  # 1 + 0.15 * 2**4 = 3.4
     assert routing.summary().facts["Assumed b"] == 0.15
+
+
+@pytest.mark.parametrize("method", ["shortest", "equilibrium"])
+def test_a_job_that_cannot_fit_is_refused_with_its_size(method, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1e8))
+    pairs = [(0, node) for node in range(2000, 6000)]
+    demand = dict.fromkeys(pairs, 1)
+    with pytest.raises(nr.InputError, match=r"needs about [\d.]+ GB of memory"):
+        nr.route(nx.path_graph(6000), method, pairs=pairs, demand=demand)
+    with pytest.raises(nr.InputError, match=r"all pairs of 6,000 zones needs about 1\.7 GB"):
+        nr.route(nx.path_graph(6000))
+
+
+def test_a_warm_start_follows_a_change_in_times():
+    graph, demand = town()
+    start = assign(graph, demand)
+    factors = np.random.default_rng(0).lognormal(0, 0.3, len(start.links))
+    network = start.network.with_times(start.network.time * factors)
+    for link, factor in zip(start.links, factors, strict=True):
+        graph.edges[link]["weight"] *= factor
+    warm = assign(network, demand, start=start)
+    assert warm.flows.to_numpy() == pytest.approx(assign(graph, demand).flows, rel=1e-6)
+
+
+def test_the_first_compilation_is_announced_and_a_cached_one_is_not(tmp_path):
+    program = """
+import gc, numpy as np
+from netrecover.routing.elimination import relax
+relax(np.arange(0), np.arange(0), np.ones(0), np.ones(0, bool), np.ones((0, 0)))
+assert gc.isenabled()
+"""
+    settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for expected in (True, False):
+        done = subprocess.run(
+            [sys.executable, "-c", program], env=settings, capture_output=True, check=True
+        )
+        assert (b"is compiling" in done.stderr) is expected

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.compiled import kernel
 from netrecover.inverse.linalg.gram import unsigned
-from netrecover.limits import check_memory, check_size
+from netrecover.limits import check_size
 from netrecover.parallel import Progress, in_threads
 from netrecover.routing.bushes.routing import NO_BUSH, Bushes
 from netrecover.routing.bushes.shortest_paths import (
@@ -69,8 +69,7 @@ def grow_bushes(
 
 def check_bush_memory(entries: float, size: int = 24) -> None:
     """Refuse bushes whose entries, of `size` bytes each while they are built, cannot be held."""
-    check_size("table cells", entries, "The routing, with a cell per destination and link,")
-    check_memory(size * entries, f"A routing with about {entries:,.0f} entries in its bushes")
+    check_size("table cells", entries, "The routing, with a cell per destination and link,", size)
 
 
 class Dial:
