@@ -32,13 +32,16 @@ from .inverse.recover import recover as recover
 from .inverse.result import Recovery as Recovery
 from .inverse.transitions.recover import Transitions as Transitions
 from .inverse.transitions.recover import recover_transitions as recover_transitions
+from .mpd.coefficients import DerivedEstimates as DerivedEstimates
 from .mpd.combine import Combination as Combination
 from .mpd.combine import combine_mpd as combine_mpd
 from .mpd.fit import fit_mpd as fit_mpd
-from .mpd.inference.covariance import HypothesisTest as HypothesisTest
+from .mpd.fitted import Baseline as Baseline
+from .mpd.inference.uncertainty import HypothesisTest as HypothesisTest
 from .mpd.inference.weak_instruments import WeakInstrumentInterval as WeakInstrumentInterval
 from .mpd.inference.weak_instruments import weak_instrument_interval as weak_instrument_interval
 from .mpd.result import MpdFit as MpdFit
+from .mpd.table import regression_table as regression_table
 from .od.periods import FlowPeriods as FlowPeriods
 from .od.recover import recover_od as recover_od
 from .od.result import FlowEstimate as FlowEstimate

@@ -1,29 +1,35 @@
-"""What a single fit and a combination of fits share: coefficients and their table."""
+"""Estimates with standard errors: their table, Wald tests, and functions of them."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from netrecover.arrays import Array
-from netrecover.labels import listing, show
-from netrecover.mpd.inference.covariance import NullDistribution
-from netrecover.mpd.model.base import MomentModel
-from netrecover.mpd.model.linear import WEAK_F, LinearModel
-from netrecover.summary import Result
+from netrecover.errors import InputError
+from netrecover.labels import listing
+from netrecover.mpd.inference.hypothesis import (
+    Expansion,
+    Functions,
+    Hypothesis,
+    Names,
+    choose,
+    read_functions,
+    read_hypothesis,
+)
+from netrecover.mpd.inference.uncertainty import HypothesisTest, Uncertainty
+from netrecover.mpd.model.whitening import independent
+from netrecover.summary import Result, Summary
+
+Choice = TypeVar("Choice", bound=str)
 
 
 class Coefficients(Result):
-    """Estimated parameters with their standard errors."""
-
-    _model: MomentModel
-
-    @property
-    @abstractmethod
-    def _margins(self) -> tuple[Array, NullDistribution]:
-        """The errors that intervals and p-values rest on, and their distribution."""
+    """Estimates, with one standard error behind their t statistics, p-values and intervals."""
 
     @property
     @abstractmethod
@@ -32,8 +38,17 @@ class Coefficients(Result):
 
     @property
     @abstractmethod
+    def _uncertainty(self) -> Uncertainty: ...
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        """The estimates' covariance."""
+        return pd.DataFrame(self._uncertainty.matrix(), self._names, self._names)
+
+    @property
     def std_errors(self) -> pd.Series:
-        """Their standard errors."""
+        """The roots of the diagonal of `cov`. Infinite where one row or cluster decides."""
+        return self._series(self._uncertainty.errors, "std_error")
 
     @property
     def tstats(self) -> pd.Series:
@@ -42,90 +57,128 @@ class Coefficients(Result):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Of the hypotheses that each parameter is zero. Like `conf_int`, not from `tstats`."""
-        errors, distribution = self._margins
-        return self._series(
-            distribution.pvalue((self.params / errors).to_numpy() ** 2, 1), "pvalue"
-        )
+        """Of the hypotheses that each parameter is zero, from `tstats`."""
+        return self._series(self._uncertainty.pvalues(self.tstats.to_numpy() ** 2), "pvalue")
 
-    @property
-    def nobs(self) -> int:
-        """The number of rows used."""
-        return int(np.count_nonzero(self._model.units.row_shares))
+    def conf_int(self, level: float = 0.95, *, params: Names | None = None) -> pd.DataFrame:
+        """The `lower` and `upper` limit of each parameter, or of those named, from `std_errors`."""
+        return self._wald_limits(self._uncertainty, level, params)
 
-    @property
-    def dropped(self) -> pd.Index:
-        """The labels of the rows left out for a missing value."""
-        return self._model.labels[~self._model.kept]
+    def test(self, hypothesis: Hypothesis) -> HypothesisTest:
+        """The Wald test of restrictions, written as for `MpdFit.test`. They may be nonlinear."""
+        return self._wald_test(self._restrictions(hypothesis), self._uncertainty)
 
-    @property
-    def first_stage(self) -> pd.DataFrame:
-        """The instruments' strength, with a row per endogenous regressor of a linear model.
-
-        The columns are the partial R-squared, the classical F, the F that is robust to
-        heteroskedasticity and dependence, and with several regressors each one's F given the rest.
-        """
-        if not isinstance(self._model, LinearModel):
-            return pd.DataFrame(columns=["partial_r2", "f", "robust_f"])
-        return self._model.instruments.first_stage.copy()
-
-    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
-        """The `lower` and `upper` limit of each parameter."""
-        errors, distribution = self._margins
-        return distribution.intervals(self.params, errors, level)
-
-    def predict(self, data: object = None) -> pd.Series:
-        """The regressors times the estimates, on the index of `data`.
+    def delta_method(self, functions: Functions) -> DerivedEstimates:
+        """Smooth functions of the parameters, with standard errors, tests and intervals.
 
         Parameters
         ----------
-        data
-            New rows, in the form that the fit was given. By default, the rows fitted. A row that
-            misses a regressor gets NaN.
+        functions
+            An expression such as `"-b / (2 * c)"`, with `exp`, `log`, `sqrt` and powers; a list of
+            them, or a dict that names them; or a Python function of the Series `params`.
         """
-        return self._model.predict(self.params.to_numpy(), data)
+        found = read_functions(functions, self.params, lambda: self._uncertainty.errors)
+        values = pd.Series(found.values, found.names, name="estimate")
+        return DerivedEstimates(values, self._uncertainty.mapped(found.jacobian))
 
     def to_frame(self) -> pd.DataFrame:
         """A row per parameter: `estimate, std_error, tstat, pvalue`, and the 95% `lower, upper`."""
         columns = [self.params, self.std_errors, self.tstats, self.pvalues, self.conf_int()]
         return pd.concat(columns, axis=1).rename_axis("parameter")
 
+    @property
+    def _names(self) -> pd.Index:
+        return self.params.index
+
     def _series(self, values: Array, name: str) -> pd.Series:
-        return pd.Series(values, self._model.names, name=name)
+        return pd.Series(values, self._names.copy(), name=name, copy=True)
 
-    def _errors(self, covariance: Array) -> Array:
-        """The parameters' standard errors, from a covariance of the position."""
-        return np.sqrt(np.maximum(np.vecdot(self._model.basis @ covariance, self._model.basis), 0))
+    def _chosen(self, params: Names | None) -> list[int]:
+        return list(range(len(self._names))) if params is None else choose(params, self._names)
 
-    def _facts(self) -> dict[str, object]:
-        model, units = self._model, self._model.units
-        facts: dict[str, object] = {}
-        if isinstance(model, LinearModel):
-            facts["Dependent variable"] = show(model.design.names[0])
-        facts |= {"Observations": self.nobs, "Rows dropped": len(self.dropped)}
-        if units.groups is not None:
-            facts[units.kind.capitalize()] = len(units.shares)
-        elif units.kind == "windows":
-            facts["Lags smoothed over"] = units.overlap - 1
-        return facts | {"Moments": model.overid_df + len(model.names)}
+    def _wald_limits(
+        self, uncertainty: Uncertainty, level: float, params: Names | None
+    ) -> pd.DataFrame:
+        half = np.sqrt(uncertainty.critical(level)) * uncertainty.errors
+        limits = self.params.to_numpy()[:, None] + np.outer(half, [-1, 1])
+        table = pd.DataFrame(limits, self._names.copy(), ["lower", "upper"])
+        return table if params is None else table.iloc[self._chosen(params)]
+
+    def _restrictions(self, hypothesis: Hypothesis) -> Expansion:
+        """The hypothesis, without the part of it that one row or cluster would decide."""
+        found = read_hypothesis(hypothesis, self.params, lambda: self._uncertainty.errors)
+        uncertainty = self._uncertainty.mapped(found.jacobian)
+        testable = uncertainty.testable()
+        if len(independent((testable @ uncertainty.basis).T)) < len(testable):
+            raise InputError("The restrictions repeat or contradict each other, or test nothing.")
+        if not 0 < len(testable) < len(found.values):
+            return found
+        names = pd.Index([f"the testable part of {describe(found)}"])
+        return Expansion(names, testable @ found.values, testable @ found.jacobian, found.linear)
+
+    def _wald_test(self, found: Expansion, uncertainty: Uncertainty) -> HypothesisTest:
+        uncertainty = uncertainty.mapped(found.jacobian)
+        stat = uncertainty.wald(found.values) if np.isfinite(uncertainty.errors).all() else 0.0
+        pvalue, reference = uncertainty.joint_pvalue(stat), self._reference(uncertainty)
+        return HypothesisTest("Wald", describe(found), stat, len(found.values), pvalue, reference)
+
+    def _reference(self, uncertainty: Uncertainty) -> str:
+        fewer = ", with wider tails where few clusters carry an estimate" * bool(
+            uncertainty.clusters
+        )
+        return f"{uncertainty.distribution}{fewer}"
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         headings = ["Estimate", "Std. error", "T-stat", "P-value", "Lower 95%", "Upper 95%"]
-        tables = {"Parameters": self.to_frame().set_axis(headings, axis=1).rename_axis("Parameter")}
-        if len(stage := self.first_stage):
-            headings = ["Partial R2", "F", "Robust F", "Conditional F"][: stage.shape[1]]
-            tables["First stage"] = stage.set_axis(headings, axis=1).rename_axis("Regressor")
-        return tables
+        return {"Parameters": self.to_frame().set_axis(headings, axis=1).rename_axis("Parameter")}
 
     def _notes(self) -> list[str]:
-        notes, stage = list(self._model.notes), self.first_stage
-        if len(dropped := self.dropped):
+        notes = [f"P-values and limits use {self._reference(self._uncertainty)}."]
+        if len(lost := self._names[np.isinf(self._uncertainty.errors)]):
             notes.append(
-                f"Dropped for a missing value: {dropped.name or 'row'} {listing(dropped)}."
-            )
-        if len(weak := stage.index[stage.iloc[:, 2:].min(axis=1) < WEAK_F]):
-            notes.append(
-                f"The instruments are weak for {listing(weak)}, so these intervals may be too "
-                "narrow. The weak-instrument interval stays valid."
+                f"One row or cluster alone decides {listing(lost)}, so the data cannot tell how "
+                "large the error is. Look for a single treated unit, or a mistyped category."
             )
         return notes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DerivedEstimates(Coefficients):
+    """Functions of a fit's parameters, with errors by the delta method."""
+
+    _values: pd.Series
+    _errors: Uncertainty
+
+    def __repr__(self) -> str:
+        return f"<DerivedEstimates: {listing(self._values.index)}>"
+
+    @property
+    def params(self) -> pd.Series:
+        """The functions at the estimates."""
+        return self._values.copy()
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        return self._errors
+
+    def summary(self) -> Summary:
+        """The functions' values, errors and intervals."""
+        facts = {"Standard errors": f"delta method, {self._errors.method}"}
+        return Summary("Functions of the parameters", facts, self._tables(), self._notes())
+
+
+def describe(restrictions: Expansion) -> str:
+    return ", ".join(map(str, dict.fromkeys(restrictions.names)))
+
+
+def one_of(choice: Choice, what: str, *known: str) -> Choice:
+    """`choice` in lower case, if it is one of the `known`."""
+    if str(choice).lower() not in known:
+        raise InputError(f"Unknown {what} {choice!r}. Choose from {', '.join(known)}.")
+    return choice.lower()  # type: ignore[return-value]
+
+
+def check_flags(**flags: object) -> None:
+    for name, value in flags.items():
+        if not (isinstance(value, int | np.bool_) and value in (0, 1)):
+            raise InputError(f"{name} is True or False, not {value!r}.")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Unpack
 
 import numpy as np
@@ -14,18 +15,20 @@ from netrecover.divergence import CressieRead, Divergence, DivergenceLike, as_di
 from netrecover.errors import ConvergenceError, InfeasibleError, InputError, NetrecoverError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.labels import as_index, listing
-from netrecover.mpd.coefficients import Coefficients
+from netrecover.mpd.coefficients import check_flags, one_of
 from netrecover.mpd.estimation.profile import Profile
 from netrecover.mpd.fit import GAMMAS
-from netrecover.mpd.inference.covariance import NullDistribution
+from netrecover.mpd.fitted import COV_TYPES, CovType, ModelEstimate
+from netrecover.mpd.inference.baselines import two_stage_estimate
 from netrecover.mpd.inference.hypothesis import Names, choose
-from netrecover.mpd.inference.jackknife import (
-    EstimationError,
-    among_divergences,
-    jackknife,
-    jackknife_2sls,
+from netrecover.mpd.inference.jackknife import jackknife_2sls
+from netrecover.mpd.inference.risk import (
+    divergence_errors,
     loss_root,
+    risks_with_2sls,
+    simplex_minimum,
 )
+from netrecover.mpd.inference.uncertainty import HypothesisTest, Uncertainty
 from netrecover.mpd.model.base import MomentModel
 from netrecover.mpd.model.build_model import (
     Context,
@@ -34,92 +37,148 @@ from netrecover.mpd.model.build_model import (
     formula_context,
     read_model,
 )
+from netrecover.mpd.model.covariance import Covariance
 from netrecover.mpd.model.linear import LinearModel
-from netrecover.mpd.result import MpdFit
+from netrecover.mpd.result import MpdFit, solve_profile
 from netrecover.summary import Summary, table_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Combination(Coefficients):
+class Combination(ModelEstimate):
     """A weighted mean of candidate estimates. A candidate goes by its gamma, or by "2SLS".
 
     Attributes
     ----------
     risk
-        That of the combination. The weights minimise it, so it errs on the low side.
-    fits
-        The minimum divergence candidates in full.
-    failed
-        Why each of the other divergences has no estimate.
+        The combination's estimated risk. The weights minimise it, so it errs on the low side.
     """
 
-    _model: MomentModel
+    _fitted: MomentModel
+    _fits: dict[Hashable, MpdFit]
+    _failed: dict[Hashable, str]
+    _candidates: pd.DataFrame
+    _positions: Array
     loss: str
-    _weights: pd.Series
-    _risks: pd.Series
     risk: float
-    _estimates: pd.DataFrame
-    _candidate_errors: pd.DataFrame
-    fits: dict[Hashable, MpdFit]
-    failed: dict[Hashable, str]
-
-    @table_property
-    def weights(self) -> pd.Series:
-        """Each candidate's weight."""
-        return self._weights
-
-    @table_property
-    def risks(self) -> pd.Series:
-        """Each candidate's own estimated risk."""
-        return self._risks
-
-    @table_property
-    def estimates(self) -> pd.DataFrame:
-        """Candidates by parameters."""
-        return self._estimates
-
-    @table_property
-    def candidate_errors(self) -> pd.DataFrame:
-        """The jackknife standard errors of `estimates`."""
-        return self._candidate_errors
+    cov_type: CovType
 
     def __repr__(self) -> str:
         return f"<Combination: {len(self.weights)} candidates, {self.nobs:,} rows>"
 
     @property
-    def _margins(self) -> tuple[Array, NullDistribution]:
-        return self.std_errors.to_numpy(), NullDistribution(self._model.units.size - 1)
+    def estimator(self) -> str:
+        """The word "combination"."""
+        return "combination"
 
     @property
-    def params(self) -> pd.Series:
-        """The weighted mean of the candidates' estimates."""
-        return self._series(self.weights.to_numpy() @ self.estimates.to_numpy(), "estimate")
+    def fits(self) -> dict[Hashable, MpdFit]:
+        """The minimum divergence candidates in full."""
+        return dict(self._fits)
 
     @property
-    def std_errors(self) -> pd.Series:
-        """EstimationError that allow for the choice of weights, and for the bias that 2SLS brings.
+    def failed(self) -> dict[Hashable, str]:
+        """Why each of the other divergences has no estimate."""
+        return dict(self._failed)
 
-        The candidates' root mean squared errors about the combination are averaged, as by Buckland,
-        Burnham and Augustin. That assumes no gain from mixing, whatever the weights. The distance
-        from the minimum divergence estimates, which have little bias, is then added in squares.
-        """
-        weights, estimates = self.weights.to_numpy(), self.estimates.to_numpy()
-        gaps = estimates - weights @ estimates
-        spread = weights @ np.hypot(self.candidate_errors.to_numpy(), gaps)
-        bias = gaps[: len(self.fits) or 1].mean(axis=0)
-        return self._series(np.hypot(spread, bias), "std_error")
+    @property
+    def weights(self) -> pd.Series:
+        """Each candidate's weight."""
+        return self._candidates["weight"].copy()
+
+    @property
+    def risks(self) -> pd.Series:
+        """Each candidate's own estimated risk."""
+        return self._candidates["risk"].copy()
+
+    @table_property
+    def estimates(self) -> pd.DataFrame:
+        """Candidates by parameters."""
+        rows = [self._model.params(position) for position in self._positions]
+        return pd.DataFrame(rows, self._candidates.index, self._names)
+
+    @table_property
+    def candidate_errors(self) -> pd.DataFrame:
+        """The standard errors of `estimates`."""
+        errors = [self._uncertainty_of(name).errors for name in self._candidates.index]
+        return pd.DataFrame(errors, self._candidates.index, self._names)
+
+    @property
+    def probabilities(self) -> pd.Series:
+        """The candidates' probabilities, weighted. 2SLS reweights no row, so has the reference."""
+        mixed = self.reference * self.weights.get("2SLS", 0.0)
+        for fit, weight in zip(self._fits.values(), self.weights, strict=False):
+            mixed += weight * fit.probabilities.to_numpy()
+        return mixed.rename("probability")
+
+    @property
+    def overid(self) -> HypothesisTest:
+        """That of the first divergence: the moments are the same for all candidates."""
+        return self._first_fit.overid
+
+    @property
+    def overid_lm(self) -> HypothesisTest:
+        """That of the first divergence."""
+        return self._first_fit.overid_lm
+
+    @property
+    def overid_j(self) -> HypothesisTest:
+        """That of the first divergence, or of two-step GMM if none has an estimate."""
+        return (self._first_fit if self._fits else self.baseline("GMM")).overid_j
 
     def summary(self) -> Summary:
         """The estimates, and each candidate's weight and risk."""
         facts = self._facts() | {"Loss": self.loss, "Estimated risk": self.risk}
-        candidates = pd.DataFrame({"Weight": self.weights, "Risk": self.risks})
+        candidates = self._candidates.rename(columns=str.capitalize)
         candidates.index = pd.Index(map(_spell, candidates.index), name="Candidate")
-        notes = [f"Left out {_spell(name)}: {why}" for name, why in self.failed.items()]
+        tables = self._tables() | {"Candidates": candidates}
+        notes = [f"Left out {_spell(name)}: {why}" for name, why in self._failed.items()]
         if not self._model.overid_df:
             notes.append("The model is exactly identified, so all candidates agree.")
-        tables = self._tables() | {"Candidates": candidates}
+        elif self._fits:
+            tables["Over-identification"] = self._first_fit._overid_table()
         title = "Convex combination of minimum power divergence estimates"
         return Summary(title, facts, tables, self._notes() + notes)
+
+    @property
+    def _model(self) -> MomentModel:
+        return self._fitted
+
+    @property
+    def _position(self) -> Array:
+        return self._candidates["weight"].to_numpy() @ self._positions
+
+    @property
+    def _first_fit(self) -> MpdFit:
+        if not self._fits:
+            raise InputError("No divergence has an estimate, so only overid_j is available.")
+        return next(iter(self._fits.values()))
+
+    def _uncertainty_of(self, candidate: Hashable) -> Uncertainty:
+        if candidate in self._fits:
+            return self._fits[candidate]._uncertainty
+        model = self._model
+        assert isinstance(model, LinearModel)
+        if self.cov_type == "jackknife":
+            return jackknife_2sls(model).uncertainty()
+        return two_stage_estimate(model).uncertainty(model)
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        """Errors that allow for the choice of weights, and for the bias that 2SLS brings.
+
+        The candidates' mean squared errors about the combination are averaged, as by Burnham and
+        Anderson. That assumes no gain from mixing, whatever the weights. The squared distance from
+        the minimum divergence estimates, which have little bias, is then added.
+        """
+        weights, gaps = self.weights.to_numpy(), self._positions - self._position
+        bias = gaps[: len(self._fits) or 1].mean(axis=0)
+        between = (gaps.T * weights) @ gaps + np.outer(bias, bias)
+        errors = [self._uncertainty_of(name) for name in self._candidates.index[weights > 0]]
+        parts = [[error.covariance.total, *error.covariance.partial] for error in errors]
+        total, *partial = np.tensordot(weights[weights > 0], parts, 1) + between
+        first = errors[0]
+        covariance = Covariance(total, tuple(partial), first.covariance.cautious)
+        return replace(first, covariance=covariance, method=f"{first.method}, model-averaged")
 
 
 def combine_mpd(
@@ -129,6 +188,7 @@ def combine_mpd(
     loss: Names = "all",
     shrink: bool = True,
     *,
+    cov_type: CovType | None = None,
     context: Context = 0,
     **options: Unpack[ModelOptions],
 ) -> Combination:
@@ -146,6 +206,8 @@ def combine_mpd(
     shrink
         In a linear model, add two-stage least squares as a candidate. With weak instruments it
         lowers the risk much, at the price of a bias towards least squares.
+    cov_type
+        As for `fit_mpd`, and by default that of a fit given. The weights do not depend on it.
     context, options
         As for `fit_mpd`.
 
@@ -156,85 +218,60 @@ def combine_mpd(
     >>> nr.combine_mpd("y ~ [x ~ z]", data).weights.index.tolist()
     [-1.0, -0.5, 0.0, 1.0, '2SLS']
     """
+    check_flags(shrink=shrink)
     with one_blas_thread:
         if not isinstance(model, MpdFit | Combination):
-            read, known = read_model(model, data, formula_context(model, context), **options), []
+            read, known = read_model(model, data, formula_context(model, context), options), []
         elif any(option is not None for option in (data, *options.values())):
             raise InputError("A fit brings its own data. Add only gammas=, loss= or shrink=.")
         else:
-            read = model._model
+            read, cov_type = model._model, cov_type or model.cov_type
             known = [model] if isinstance(model, MpdFit) else list(model.fits.values())
+        cov_type = one_of(cov_type or "jackknife", "cov_type", *COV_TYPES)
         root = loss_root(read, loss)
-        fits, failed = _fit_each(read, gammas, known)
-        two_stage = jackknife_2sls(read) if shrink and isinstance(read, LinearModel) else None
-        if not fits and two_stage is None:
+        fits, failed = _fit_each(read, gammas, known, cov_type)
+        labels, positions = list(fits), [fit._position for fit in fits.values()]
+        if shrink and isinstance(read, LinearModel):
+            jackknives = [*(fit._jackknife for fit in fits.values()), jackknife_2sls(read)]
+            risks = risks_with_2sls(read, positions, jackknives, root)
+            labels, positions = [*labels, "2SLS"], [*positions, np.zeros(len(read.x))]
+        elif fits:
+            samples = [root @ divergence_errors(f._sandwich) for f in fits.values()]
+            risks = np.tensordot(samples, samples, ([1, 2], [1, 2])) / samples[0].shape[1]
+        else:
             raise next(iter(failed.values()))
-        return _combine(read, fits, failed, loss, root, two_stage)
-
-
-def _combine(
-    model: MomentModel,
-    fits: dict[Hashable, MpdFit],
-    failed: dict[Hashable, NetrecoverError],
-    loss: Names,
-    root: Array,
-    two_stage: EstimationError | None,
-) -> Combination:
-    labels, positions = list(fits), [fit._point.position for fit in fits.values()]
-    errors = [jackknife(fit._profile, fit._point) for fit in fits.values()]
-    if two_stage is None:
-        judged = [among_divergences(fit._profile, fit._point) for fit in fits.values()]
-    else:
-        labels.append("2SLS")
-        positions.append(np.zeros(model.basis.shape[1]))
-        judged = errors = [*errors, two_stage]
-    names, risks = as_index(labels).rename("candidate"), _risk_matrix(judged, root)
-    best = simplex_minimum(risks) if model.overid_df else np.full(len(names), 1 / len(names))
-    spreads = [np.linalg.norm(model.basis @ error.shifts, axis=1) for error in errors]
+    best = simplex_minimum(risks) if read.overid_df else np.full(len(labels), 1 / len(labels))
+    index = as_index(labels).rename("candidate")
     return Combination(
-        model,
-        loss if isinstance(loss, str) else listing(model.names[choose(loss, model.names)]),
-        pd.Series(best, names, name="weight"),
-        pd.Series(risks.diagonal(), names, name="risk"),
-        float(best @ risks @ best),
-        pd.DataFrame([model.params(position) for position in positions], names, model.names),
-        pd.DataFrame(spreads, names, model.names),
+        read,
         fits,
         {name: str(error) for name, error in failed.items()},
+        pd.DataFrame({"weight": best, "risk": risks.diagonal()}, index),
+        np.array(positions),
+        loss if isinstance(loss, str) else listing(read.names[choose(loss, read.names)]),
+        float(best @ risks @ best),
+        cov_type,
     )
 
 
-def simplex_minimum(risks: Array) -> Array:
-    """The non-negative `a` that sums to 1 and minimises `a' risks a`. Ties split evenly."""
-    from scipy.optimize import nnls
-
-    scales = np.sqrt(np.where(risks.diagonal() > 0, risks.diagonal(), 1.0))
-    root = np.linalg.cholesky(risks / np.outer(scales, scales) + 1e-10 * np.eye(len(risks))).T
-    # With the sum as one more residual, the least-squares solution is a multiple of the answer.
-    matrix = np.vstack([root, scales.min() / scales])
-    weights = nnls(matrix, np.append(np.zeros(len(risks)), 1.0))[0] / scales
-    return weights / weights.sum()
-
-
-def _risk_matrix(errors: list[EstimationError], root: Array) -> Array:
-    samples = np.array([error.samples(root).ravel() for error in errors])
-    return samples @ samples.T / errors[0].shifts.shape[1]
-
-
 def _fit_each(
-    model: MomentModel, gammas: Iterable[DivergenceLike], known: list[MpdFit]
+    model: MomentModel, gammas: Iterable[DivergenceLike], known: list[MpdFit], cov_type: CovType
 ) -> tuple[dict[Hashable, MpdFit], dict[Hashable, NetrecoverError]]:
     listed = [gammas] if isinstance(gammas, str) or not isinstance(gammas, Iterable) else gammas
     if not (divergences := list(dict.fromkeys(map(as_divergence, listed)))):
         raise InputError("Give at least one gamma to combine.")
-    ready = {fit.divergence: fit for fit in known if not fit._profile.units.adjustment}
+    ready = {
+        fit.divergence: fit if fit.cov_type == cov_type else replace(fit, cov_type=cov_type)
+        for fit in known
+        if not fit._profile.units.adjustment
+    }
     failed: dict[Hashable, NetrecoverError] = {}
     fits, near = {}, None
     for divergence in divergences:
         profile = Profile(model, model.units, divergence, np.eye(model.basis.shape[1]))
         try:
-            fits[_name(divergence)] = fit = ready.get(divergence) or MpdFit.of(profile, near)
-            near = fit._point
+            fit = ready.get(divergence) or solve_profile(profile, cov_type, near)
+            fits[_name(divergence)], near = fit, fit._point
         except (ConvergenceError, InfeasibleError) as error:
             failed[_name(divergence)] = error
     return fits, failed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 
@@ -10,17 +11,21 @@ from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import fit_or_choose
+from netrecover.mpd.coefficients import check_flags, one_of
 from netrecover.mpd.estimation.profile import Profile
+from netrecover.mpd.fitted import COV_TYPES, CovType
 from netrecover.mpd.model.build_model import (
     Context,
+    FamilyName,
     ModelLike,
     ModelOptions,
     formula_context,
     read_model,
 )
 from netrecover.mpd.model.function import Moments
-from netrecover.mpd.model.sampling_units import PerRow
-from netrecover.mpd.result import MpdFit
+from netrecover.mpd.model.panel import PanelColumns
+from netrecover.mpd.model.sampling_units import Clusters, PerRow
+from netrecover.mpd.result import MpdFit, solve_profile
 
 GAMMAS = (-1.0, -0.5, 0.0, 1.0)
 
@@ -30,8 +35,13 @@ def fit_mpd(
     data: object = None,
     divergence: DivergenceLike = -1,
     weights: PerRow | None = None,
-    clusters: PerRow | None = None,
+    clusters: Clusters | None = None,
     *,
+    family: FamilyName = "linear",
+    panel: PanelColumns | None = None,
+    dependence: nx.Graph | None = None,
+    radius: int | None = None,
+    cov_type: CovType = "jackknife",
     adjusted: bool = False,
     context: Context = 0,
     instruments: MatrixLike | None = None,
@@ -45,8 +55,8 @@ def fit_mpd(
     Parameters
     ----------
     model
-        A formula such as `"y ~ x + [w ~ z1 + z2]"`, which is Python code; or an array of outcomes;
-        or a function `moments(params, data)` that returns rows by moments.
+        A formula such as `"y ~ x + [w ~ z1 + z2] | firm + year"`, which is Python code; or an array
+        of outcomes; or a function `moments(params, data)` that returns rows by moments.
     data
         The formula's table; or the array of regressors, to which no intercept is added; or
         whatever the function takes. Rows with a missing value are dropped and reported.
@@ -56,7 +66,21 @@ def fit_mpd(
         The rows' reference probabilities, up to a factor: a column's name or a value per row.
         Inference treats them as sampling weights.
     clusters
-        A column's name or a label per row. Rows of one cluster may depend on each other.
+        A column's name or a label per row, or a list of these to cluster in several ways. Rows
+        that share a cluster may depend on each other.
+    family
+        "poisson" has the mean `exp(x b)`, and "logit" the mean `1 / (1 + exp(-x b))`.
+    panel
+        The columns of unit and time, along which a formula's `lag`, `diff` and `gmm_lags` run. By
+        default, the levels of a two-level index. One name is the time of a single series.
+    dependence
+        A graph whose nodes are the rows' labels, or a panel's units. Rows within `radius` links of
+        each other may depend on each other.
+    radius
+        By default 2; more where neighbourhoods stay small, and 1 where they are very large.
+    cov_type
+        "jackknife" leaves out each row or cluster in turn. "asymptotic" is the sandwich with no
+        small-sample factor, which is too small under leverage or with many moments.
     instruments
         With arrays, all the instruments, exogenous regressors included. By default, the regressors.
     start
@@ -95,11 +119,16 @@ def fit_mpd(
         raise InputError("The third argument is the divergence. Pass instruments as instruments=.")
     options = ModelOptions(weights=weights, clusters=clusters, blocks=blocks, smoothing=smoothing)
     options |= ModelOptions(instruments=instruments, start=start, jacobian=jacobian)
+    options |= ModelOptions(family=family, panel=panel, dependence=dependence, radius=radius)
+    cov_type = one_of(cov_type, "cov_type", *COV_TYPES)
+    check_flags(adjusted=adjusted)
     with one_blas_thread:
-        read = read_model(model, data, formula_context(model, context), **options)
+        read = read_model(model, data, formula_context(model, context), options)
         units = read.units.adjusted() if adjusted else read.units
 
         def fit(divergence: Divergence) -> MpdFit:
-            return MpdFit.of(Profile(read, units, divergence, np.eye(read.basis.shape[1])))
+            return solve_profile(
+                Profile(read, units, divergence, np.eye(read.basis.shape[1])), cov_type
+            )
 
         return fit_or_choose(fit, divergence, default=-1.0, gammas=GAMMAS)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,56 +12,38 @@ import pandas as pd
 from netrecover.arrays import Array
 from netrecover.divergence import Divergence, DivergenceLike, as_divergence
 from netrecover.errors import InputError
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.selection import Score
-from netrecover.mpd.coefficients import Coefficients
+from netrecover.mpd.coefficients import check_flags, describe, one_of
 from netrecover.mpd.estimation.multistart import search
 from netrecover.mpd.estimation.profile import Profile, ProfilePoint
-from netrecover.mpd.inference.covariance import HypothesisTest, NullDistribution, Sandwich
-from netrecover.mpd.inference.hypothesis import Hypothesis, Names, choose, read_hypothesis
-from netrecover.mpd.inference.jackknife import among_divergences, jackknife, loss_root
+from netrecover.mpd.fitted import CovType, ModelEstimate
+from netrecover.mpd.inference.hypothesis import Hypothesis, Names
+from netrecover.mpd.inference.jackknife import Jackknife, jackknife, with_refits
 from netrecover.mpd.inference.restriction import Restriction
+from netrecover.mpd.inference.risk import divergence_errors, loss_root
+from netrecover.mpd.inference.sandwich import Sandwich
+from netrecover.mpd.inference.uncertainty import HypothesisTest, Uncertainty
 from netrecover.mpd.model.base import MomentModel
 from netrecover.summary import Summary
 
-Method = TypeVar("Method", bound=str)
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MpdFit(Coefficients):
-    """A minimum power divergence estimate, with its inference."""
+class MpdFit(ModelEstimate):
+    """A minimum power divergence estimate, with its inference.
+
+    Attributes
+    ----------
+    cov_type
+        "jackknife" or "asymptotic": the source of every standard error, p-value and interval.
+    """
 
     _profile: Profile
     _point: ProfilePoint
-
-    @classmethod
-    def of(cls, profile: Profile, near: ProfilePoint | None = None) -> MpdFit:
-        """The fit at the least value of `profile`, searched from `near` if that is safe."""
-        if starts := profile.model.starts():
-            return cls(profile, search(profile, starts))
-        if near is None:
-            position, multipliers = profile.model.first_guess()
-        else:
-            position, multipliers = near.position, near.tilt.multipliers
-        return cls(profile, search(replace(profile, guess=multipliers), [position]))
+    cov_type: CovType = "jackknife"
 
     def __repr__(self) -> str:
         return f"<MpdFit: {len(self.params)} parameters, {self.nobs:,} rows, {self.divergence}>"
-
-    @property
-    def _model(self) -> MomentModel:  # type: ignore[override]
-        return self._profile.model
-
-    @cached_property
-    def _sandwich(self) -> Sandwich:
-        return Sandwich(self._point, self._profile.units, self.divergence)
-
-    @cached_property
-    def _jackknife_covariance(self) -> Array:
-        return jackknife(self._profile, self._point).covariance
-
-    @property
-    def _margins(self) -> tuple[Array, NullDistribution]:
-        return self._errors(self._jackknife_covariance), self._sandwich.small_sample
 
     @property
     def divergence(self) -> Divergence:
@@ -69,25 +51,14 @@ class MpdFit(Coefficients):
         return self._profile.divergence
 
     @property
+    def estimator(self) -> str:
+        """The divergence's short name."""
+        return str(self.divergence).partition(" (")[0]
+
+    @property
     def distance(self) -> float:
         """The divergence of the implied probabilities from the reference."""
         return max(float(self._point.tilt.distance), 0.0)
-
-    @property
-    def params(self) -> pd.Series:
-        """The estimates."""
-        return self._series(self._model.params(self._point.position), "estimate")
-
-    @property
-    def cov(self) -> pd.DataFrame:
-        """The estimates' covariance, robust to heteroskedasticity, with no small-sample factor."""
-        basis, names = self._model.basis, self._model.names
-        return pd.DataFrame(basis @ self._sandwich.covariance @ basis.T, names, names)
-
-    @property
-    def std_errors(self) -> pd.Series:
-        """The square roots of the diagonal of `cov`."""
-        return self._series(self._errors(self._sandwich.covariance), "std_error")
 
     @property
     def probabilities(self) -> pd.Series:
@@ -95,32 +66,27 @@ class MpdFit(Coefficients):
         return self._by_row(self._point.tilt.probabilities, "probability")
 
     @property
-    def reference(self) -> pd.Series:
-        """Each row's probability before the moments are imposed."""
-        return self._by_row(self._profile.units.prior, "reference")
-
-    def _by_row(self, probabilities: Array, name: str) -> pd.Series:
-        rows = self._model.labels[self._model.kept]
-        return pd.Series(self._profile.units.row_probabilities(probabilities), rows, name=name)
-
-    @property
     def overid(self) -> HypothesisTest:
-        """The likelihood ratio test of the over-identifying restrictions."""
-        return self._sandwich.overidentification["LR"]
+        """The test of the over-identifying restrictions: the raw LR statistic, and J's p-value.
+
+        LR itself is far from chi-squared unless there are very many rows or clusters per moment.
+        """
+        return self._overidentification["LR"]
 
     @property
     def overid_lm(self) -> HypothesisTest:
-        """The Lagrange multiplier test of the over-identifying restrictions."""
-        return self._sandwich.overidentification["LM"]
+        """The raw Lagrange multiplier statistic of the same restrictions, and J's p-value."""
+        return self._overidentification["LM"]
 
     @property
     def overid_j(self) -> HypothesisTest:
-        """Hansen's J test of the over-identifying restrictions."""
-        return self._sandwich.overidentification["J"]
+        """Hansen's J with the plain covariance, against its small-sample distribution."""
+        return self._overidentification["J"]
 
     def refit(self, divergence: DivergenceLike) -> MpdFit:
         """The same model under another divergence, started from this fit."""
-        return self.of(replace(self._profile, divergence=as_divergence(divergence)), self._point)
+        profile = replace(self._profile, divergence=as_divergence(divergence))
+        return solve_profile(profile, self.cov_type, self._point)
 
     def score(self) -> Score:
         """The estimated risk: the parameters' mean squared error, each in its standard errors.
@@ -131,52 +97,56 @@ class MpdFit(Coefficients):
             return Score([], "the model is exactly identified, so all divergences agree")
         if self._model.names.empty:
             return Score([], "the model has no parameter")
-        errors = among_divergences(self._profile, self._point)
+        errors = loss_root(self._model, "all") @ divergence_errors(self._sandwich)
         basis = f"estimated risk, from the influence of each of the {self._profile.units.kind}"
-        return Score(errors.losses(loss_root(self._model, "all")), basis)
-
-    def _adjusted(self, adjusted: bool) -> MpdFit:
-        if not adjusted or self._profile.units.adjustment:
-            return self
-        return self.of(replace(self._profile, units=self._profile.units.adjusted()), self._point)
+        return Score(np.square(errors).sum(axis=0), basis)
 
     def test(
         self,
         hypothesis: Hypothesis,
-        method: Literal["lr", "lm", "wald", "jackknife"] = "lr",
+        method: Literal["scaled_lr", "lr", "lm", "wald", "jackknife"] | None = None,
         adjusted: bool = False,
     ) -> HypothesisTest:
-        """Test linear restrictions on the parameters.
+        """Test restrictions on the parameters.
 
         Parameters
         ----------
         hypothesis
-            Text such as `"a = 0, b + 2 * c = 1"`, a dict of values, or `(R, r)` for
-            `R @ params = r`. A parameter without a name is written `params[0]`.
+            Text such as `"a = 0, b + 2 * c = 1"` or `"a / b = 1"`, a dict of values, `(R, r)` for
+            `R @ params = r`, or a function of `params` that is zero. A parameter without a name
+            is written `params[0]`.
         method
             "lr" compares the divergence with and without the restrictions, and is infinite if no
-            probabilities meet them. "lm" is the score test. "wald" needs no second fit, nor does
-            "jackknife", which holds its level best in small samples.
+            probabilities meet them. "scaled_lr", the default, has the same statistic, but scales
+            it to agree with `cov` for its p-value. "lm" is the score test. "wald" uses `cov`, and
+            is the default for nonlinear restrictions. "jackknife" is "wald" with jackknife errors.
         adjusted
             Use adjusted empirical likelihood, whose statistic is always finite.
         """
-        matrix, values, text = read_hypothesis(hypothesis, self._model.names)
-        method = _one_of(method, "lr", "lm", "wald", "jackknife")
         fit = self._adjusted(adjusted)
-        restriction, restricted = Restriction(fit._profile, fit._sandwich, matrix), None
-        distribution = fit._sandwich.null_distribution
-        if method == "jackknife":
-            stat = restriction.wald(values, fit._jackknife_covariance)
-            distribution = fit._sandwich.small_sample
-        elif method == "wald":
-            stat = restriction.wald(values, fit._sandwich.covariance)
-        elif method == "lr":
-            stat = restriction.likelihood_ratio(restricted := restriction.fit(values))
-        else:
-            stat = restriction.lagrange_multiplier(restricted := restriction.fit(values))
-        name = method.upper() if len(method) == 2 else method.capitalize()
-        pvalue = float(distribution.pvalue(stat, len(values)))
-        test = HypothesisTest(name, text, stat, len(values), pvalue)
+        found = fit._restrictions(hypothesis)
+        default = "scaled_lr" if self.cov_type == "jackknife" else "lr"
+        known = "scaled_lr", "lr", "lm", "wald", "jackknife"
+        chosen = one_of(method or (default if found.linear else "wald"), "method", *known)
+        uncertainty = fit._jackknife_uncertainty if chosen == "jackknife" else fit._uncertainty
+        own = uncertainty.mapped(found.jacobian)
+        if chosen in ("wald", "jackknife") or np.isinf(own.errors).any():
+            return fit._wald_test(found, uncertainty)
+        if not found.linear:
+            raise InputError(f'The {chosen} test needs linear restrictions. Use method="wald".')
+        restriction = Restriction(fit._sandwich, found.jacobian)
+        restricted, law = restriction.fit(-found.values), fit._sandwich.null_distribution
+        statistic = (
+            restriction.lagrange_multiplier if chosen == "lm" else restriction.likelihood_ratio
+        )
+        stat, df = statistic(restricted), len(found.values)
+        pvalue, reference = float(law.pvalue(stat, df)), f"the statistic against {law}"
+        if chosen == "scaled_lr":
+            scale = restriction.scale(found.values, own)
+            pvalue = own.joint_pvalue(stat * scale)
+            reference = f"{scale:.3g} times the statistic against {self._reference(own)}"
+        name = "LM" if chosen == "lm" else "LR"
+        test = HypothesisTest(name, describe(found), stat, df, pvalue, reference)
         if restricted is None:
             return test
         under = MpdFit(fit._profile, restricted)
@@ -185,65 +155,116 @@ class MpdFit(Coefficients):
     def conf_int(
         self,
         level: float = 0.95,
-        method: Literal["jackknife", "wald", "profile"] = "jackknife",
+        method: Literal["wald", "jackknife", "profile", "scaled_profile"] = "wald",
         params: Names | None = None,
         adjusted: bool = False,
     ) -> pd.DataFrame:
-        """The `lower` and `upper` limit of each parameter, by default from jackknife errors.
+        """The `lower` and `upper` limit of each parameter, by default from `std_errors`.
 
         Parameters
         ----------
         level
             The probability that an interval covers its parameter, such as 0.95.
         method
-            "wald" gives the textbook limits from `std_errors`, which are too narrow when there are
-            few rows or clusters per moment. "jackknife" corrects them for that. "profile" gives
-            the values that the likelihood ratio test accepts; a limit may be infinite.
+            "wald" uses `std_errors`, and "jackknife" uses jackknife errors whatever `cov_type` is.
+            "profile" gives the values that the "lr" test accepts, and "scaled_profile" those that
+            "scaled_lr" does. Such a limit may be infinite.
         params
             One name or several, to spare the work for the rest.
         adjusted
             Use adjusted empirical likelihood, which widens intervals in small samples.
         """
-        names, fit = self._model.names, self._adjusted(adjusted)
-        chosen = list(range(len(names))) if params is None else choose(params, names)
-        method = _one_of(method, "jackknife", "wald", "profile")
-        distribution = fit._sandwich.null_distribution
-        if method == "jackknife":
-            return Coefficients.conf_int(fit, level).iloc[chosen]
-        if method == "wald":
-            return distribution.intervals(fit.params, fit.std_errors.to_numpy(), level).iloc[chosen]
-        rows = [Restriction(fit._profile, fit._sandwich, np.eye(len(names))[[j]]) for j in chosen]
-        limits = [row.limits(distribution.critical(level)) for row in rows]
-        return pd.DataFrame(limits, names[chosen], ["lower", "upper"])
+        fit = self._adjusted(adjusted)
+        method = one_of(method, "method", "wald", "jackknife", "profile", "scaled_profile")
+        if method in ("wald", "jackknife"):
+            uncertainty = fit._uncertainty if method == "wald" else fit._jackknife_uncertainty
+            return fit._wald_limits(uncertainty, level, params)
+        chosen, limits = self._chosen(params), []
+        for row in np.eye(len(self._names))[chosen, None]:
+            critical = fit._sandwich.null_distribution.critical(level)
+            if np.isinf((own := fit._uncertainty.mapped(row)).errors[0]):
+                limits.append(np.array([-np.inf, np.inf]))
+                continue
+            restriction = Restriction(fit._sandwich, row)
+            if method == "scaled_profile":
+                critical = own.critical(level)[0] / restriction.scale(np.ones(1), own)
+            limits.append(restriction.limits(critical))
+        return pd.DataFrame(limits, self._names[chosen], ["lower", "upper"])
 
     def summary(self) -> Summary:
         """The estimates, the tests of the model and the instruments' strength."""
         facts = self._facts() | {"Divergence": str(self.divergence)}
         tables, notes = self._tables(), self._notes()
-        notes.append(
-            "Std. errors and T-stats are the usual robust ones. P-values and limits use jackknife "
-            "errors and Student's t instead, to hold their level in small samples, so the limits "
-            'are not the estimate +/- 1.96 std. errors. conf_int(method="wald") uses std. errors.'
-        )
         if unused := int((self.probabilities < 1e-9 * self.reference).sum()):
             notes.append(f"The fit gives no probability to {unused:,} of the rows.")
         if self._profile.units.adjustment:
             facts["Adjustment"] = self._profile.units.adjustment
-        if not self.overid.df:
+        if self._model.overid_df:
+            tables["Over-identification"] = self._overid_table()
+            notes.append("LR and LM are raw statistics. J's p-value allows for the sample's size.")
+            if self.overid.pvalue < 0.01:
+                notes.append("The data reject the moments, so the estimate may depend on gamma.")
+        else:
             notes.append("The model is exactly identified, so every divergence gives this fit.")
-            return Summary("Minimum power divergence estimate", facts, tables, notes)
-        tests = self._sandwich.overidentification
-        tables["Over-identification"] = pd.DataFrame(
-            [[test.stat, test.df, test.pvalue] for test in tests.values()],
-            pd.Index(tests, name="Test"),
-            ["Statistic", "df", "P-value"],
-        )
-        if self.overid.pvalue < 0.01:
-            notes.append("The data reject the moments, so the estimate may depend on gamma.")
         return Summary("Minimum power divergence estimate", facts, tables, notes)
 
+    @property
+    def _model(self) -> MomentModel:
+        return self._profile.model
 
-def _one_of(method: Method, *known: str) -> Method:
-    if str(method).lower() not in known:
-        raise InputError(f"Unknown method {method!r}. Choose from {', '.join(known)}.")
-    return method.lower()  # type: ignore[return-value]
+    @property
+    def _position(self) -> Array:
+        return self._point.position
+
+    @cached_property
+    def _sandwich(self) -> Sandwich:
+        return Sandwich(self._point, self._profile)
+
+    @cached_property
+    def _overidentification(self) -> dict[str, HypothesisTest]:
+        with one_blas_thread:
+            return self._sandwich.overidentification()
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        if self.cov_type == "jackknife":
+            return self._jackknife_uncertainty
+        sandwich, basis = self._sandwich, self._model.basis
+        return Uncertainty("asymptotic", basis, sandwich.covariance, sandwich.null_distribution)
+
+    @cached_property
+    def _jackknife_uncertainty(self) -> Uncertainty:
+        with one_blas_thread:
+            return with_refits(self._jackknife, self._profile, self._point).uncertainty()
+
+    @cached_property
+    def _jackknife(self) -> Jackknife:
+        return jackknife(self._profile, self._point)
+
+    def _overid_table(self) -> pd.DataFrame:
+        tests = self._overidentification
+        rows = {
+            name: (test.stat, test.df, test.pvalue if name == "J" else np.nan)
+            for name, test in tests.items()
+        }
+        table = pd.DataFrame.from_dict(rows, "index", columns=["Statistic", "df", "P-value"])
+        return table.rename_axis("Test")
+
+    def _adjusted(self, adjusted: bool) -> MpdFit:
+        check_flags(adjusted=adjusted)
+        if not adjusted or self._profile.units.adjustment:
+            return self
+        profile = replace(self._profile, units=self._profile.units.adjusted())
+        return solve_profile(profile, self.cov_type, self._point)
+
+
+@one_blas_thread
+def solve_profile(profile: Profile, cov_type: CovType, near: ProfilePoint | None = None) -> MpdFit:
+    """The fit at the least value of `profile`, searched from `near` if that is safe."""
+    if starts := profile.model.starts():
+        return MpdFit(profile, search(profile, starts), cov_type)
+    if near is None:
+        position, multipliers = profile.model.first_guess()
+    else:
+        position, multipliers = near.position, near.tilt.multipliers
+    return MpdFit(profile, search(replace(profile, guess=multipliers), [position]), cov_type)

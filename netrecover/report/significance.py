@@ -16,7 +16,7 @@ from netrecover.verdict import Finding, Grade
 
 if TYPE_CHECKING:
     from netrecover.ensembles.significance import EnsembleTest
-    from netrecover.mpd.inference.covariance import HypothesisTest
+    from netrecover.mpd.inference.uncertainty import HypothesisTest
     from netrecover.mpd.inference.weak_instruments import WeakInstrumentInterval
 
 _LEVEL = 0.05

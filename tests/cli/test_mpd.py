@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import networkx as nx
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -74,6 +75,56 @@ def test_output_files(survey, tmp_path, capsys):
     assert_allclose(written.probability, fit.probabilities, rtol=1e-5)
 
 
+def test_effects_lags_families_and_two_way_clusters(survey, tmp_path, capsys):
+    survey = survey.assign(person=survey.index // 12, year=survey.index % 12)
+    survey.to_csv(path := tmp_path / "panel.csv", index=False)
+    model = "wage ~ lag(experience) + [schooling ~ mother + father] | person + year"
+    flags = "--family poisson --panel person,year --clusters person,year --cov-type asymptotic"
+    assert main(["mpd", str(path), model, *flags.split(), "-o", str(tmp_path / "fit.csv")]) == 0
+    assert "ignored" in capsys.readouterr().err
+    both = ["person", "year"]
+    want = nr.fit_mpd(
+        model, survey, family="poisson", panel=both, clusters=both, cov_type="asymptotic"
+    )
+    assert_allclose(pd.read_csv(tmp_path / "fit.csv", index_col=0), want.to_frame(), rtol=1e-5)
+
+
+def test_dependence_from_a_list_of_links(survey, tmp_path, capsys):
+    graph = nx.path_graph(590)
+    nx.to_pandas_edgelist(graph).to_csv(links := tmp_path / "links.csv", index=False)
+    survey[::-1].to_csv(path := tmp_path / "people.csv", index_label="person")
+    flags = ["--dependence", str(links), "--node", "person", "--radius", "3", "--json"]
+    assert main(["mpd", str(path), FORMULA, *flags]) == 0
+    got = [row["Std. error"] for row in json.loads(capsys.readouterr().out)["tables"]["Parameters"]]
+    graph.add_nodes_from(range(600))
+    assert_allclose(got, nr.fit_mpd(FORMULA, survey, dependence=graph, radius=3).std_errors)
+
+
+def test_tests_functions_baselines_and_residuals(survey, tmp_path, capsys):
+    flags = ["--test", "schooling = 0.08", "--function", "-schooling / experience", "--baselines"]
+    flags += ["--residuals", str(tmp_path / "rows.csv"), "--json"]
+    assert main(["mpd", str(WAGES), FORMULA, *flags]) == 0
+    tables, fit = json.loads(capsys.readouterr().out)["tables"], nr.fit_mpd(FORMULA, survey)
+    assert tables["Tests"][0]["P-value"] == pytest.approx(fit.test("schooling = 0.08").pvalue)
+    ratio = tables["Functions of the parameters"][0]["Estimate"]
+    assert ratio == pytest.approx(-fit.params.schooling / fit.params.experience)
+    assert "LIML" in str(tables["Baselines"])
+    assert_allclose(pd.read_csv(tmp_path / "rows.csv").residual, fit.residuals, atol=1e-5)
+
+
+def test_formulas_and_gammas_side_by_side(survey, tmp_path, capsys):
+    formulas, path = ["log(wage) ~ schooling", FORMULA], tmp_path / "table.tex"
+    assert main(["mpd", str(WAGES), *formulas, "--gammas", "-1,1", "--table", str(path)]) == 0
+    want = nr.regression_table([nr.fit_mpd(text, survey) for text in formulas], [-1, 1])
+    assert capsys.readouterr().out == f"{want}\n"
+    assert path.read_text() == f"{want.as_latex()}\n"
+
+
+def test_column_option(survey, capsys):
+    got = estimates(capsys, WAGES, "pay ~ schooling", "--column", "pay=wage")
+    assert_allclose(got, nr.fit_mpd("wage ~ schooling", survey).params)
+
+
 def test_weak_interval(survey, capsys):
     assert main(["mpd", str(WAGES), FORMULA, "--weak-interval", "--json"]) == 0
     (piece,) = json.loads(capsys.readouterr().out)["tables"]["Intervals"]
@@ -95,6 +146,9 @@ def test_a_files_names_and_cells_are_not_run(survey, tmp_path, capsys):
         (["wage ~ [schooling"], "formula"),
         ([FORMULA, "--combine", "--gamma", "0"], "Choose one"),
         ([FORMULA, "--loss", "prediction"], "go with --combine"),
+        ([FORMULA, "--node", "town"], "go together"),
+        ([FORMULA, "--table", "a.csv"], ".tex"),
+        ([FORMULA, FORMULA, "--test", "schooling = 0"], "with one fit"),
         ([FORMULA, "--weights", "mass"], "no column 'mass'"),
     ],
 )

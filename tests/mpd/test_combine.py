@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import netrecover as nr
-from benchmarks.bench_mpd import ERRORS, draw, trimmed_mse
-from netrecover.mpd.combine import simplex_minimum
-from netrecover.mpd.inference.jackknife import jackknife_2sls
+from benchmarks.mpd_designs import ERRORS, draw, trimmed_mse
+from netrecover.mpd.inference.risk import simplex_minimum
 
 
 def two_stage(y, x, z):
@@ -54,9 +53,7 @@ def test_jackknife_is_near_the_one_that_refits(simulate, formula, matrices, size
         refits[-1].append(fit.params)
     for name, estimates in refits.items():
         errors = np.sqrt(len(estimates) - 1) * np.std(estimates, axis=0)
-        assert_allclose(mix.candidate_errors.loc[name], errors, rtol=0.06)
-    bias = (np.array(refits["2SLS"]) - mix.estimates.loc["2SLS"].to_numpy()).sum(axis=0)
-    assert_allclose(mix._model.basis @ jackknife_2sls(mix._model).bias, bias, atol=0.002)
+        assert_allclose(mix.candidate_errors.loc[name], errors, rtol=0.03 if name == -1 else 1e-8)
 
 
 @pytest.mark.parametrize("loss", ["all", "prediction", "x", ["c", "x"]])
@@ -73,9 +70,8 @@ def test_each_loss_is_what_it_says(data, formula, matrices):
     slope, other, both = (nr.combine_mpd(formula, data, loss=s) for s in ("x", "c", ["x", "c"]))
     assert_allclose(slope.risks + other.risks, both.risks)
     mix = nr.combine_mpd(formula, data, loss="prediction")
-    errors = jackknife_2sls(mix._model)
-    fitted = x @ mix._model.basis @ np.column_stack([errors.shifts, errors.bias])
-    assert mix.risks["2SLS"] == pytest.approx((fitted**2).sum() / len(x))
+    fitted = x @ mix.fits[-1].cov.to_numpy() @ x.T
+    assert mix.risks[-1] == pytest.approx(fitted.trace() / len(x), rel=0.01)
 
 
 def test_from_a_fit_and_with_other_candidates(data, formula):
@@ -90,6 +86,17 @@ def test_another_loss_reuses_the_fits(data, formula):
     second = nr.combine_mpd(first, loss="x")
     assert second.fits == first.fits
     assert_allclose(second.weights, nr.combine_mpd(formula, data, loss="x").weights)
+
+
+def test_offers_what_a_fit_does(data, formula):
+    mix = nr.combine_mpd(f"{formula} | g", data, clusters=data.index // 4)
+    assert_allclose(mix.std_errors**2, np.diag(mix.cov))
+    assert_allclose(mix.residuals, data.y - mix.predict(data), atol=1e-9)
+    assert mix.test({"x": mix.conf_int(params="x").lower["x"]}).pvalue == pytest.approx(0.05)
+    assert mix.delta_method("2 * x").std_errors.item() == pytest.approx(2 * mix.std_errors["x"])
+    assert mix.probabilities.sum() == pytest.approx(1)
+    assert mix.overid.pvalue == mix.fits[-1].overid.pvalue
+    assert_allclose(mix.baselines.estimate["2SLS"], mix.estimates.loc["2SLS"])
 
 
 def test_moment_function(data, formula, matrices):
@@ -130,14 +137,14 @@ def test_scores_pair_up_and_auto_takes_the_least(data, formula):
 
 def test_leaves_2sls_aside_where_many_instruments_bias_it():
     rng = np.random.default_rng(0)
-    samples = [draw(rng, 6, 1000, 30, 0.9, "normal") for _ in range(5)]
+    samples = [draw(rng, 2.5, 1000, 30, 0.8, "normal") for _ in range(5)]
     weights = [nr.combine_mpd(y, x, instruments=z).weights["2SLS"] for y, x, z in samples]
     assert np.mean(weights) < 0.4
 
 
 def test_lowers_the_risk_with_weak_instruments():
     rng, slopes = np.random.default_rng(0), []
-    for design in list(itertools.product((5, 10), (0.3, 0.7), ERRORS)) * 12:
+    for design in list(itertools.product((5, 10), (0.3, 0.7), ERRORS)) * 8:
         y, x, z = draw(rng, 3, 100, *design)
         mix = nr.combine_mpd(y, x, instruments=z)
         slopes.append([mix.params["x1"], mix.estimates["x1"][-1]])

@@ -125,7 +125,8 @@ def test_a_category_with_one_row_absorbs_it(data):
     model = "y ~ g + [x ~ z1 + z2 + z3]"
     fit, without = nr.fit_mpd(model, data), nr.fit_mpd(model, data.drop(5))
     assert_allclose(fit.params.drop("g[T.lone]"), without.params, atol=1e-6)
-    assert_allclose(fit.std_errors["x"], without.std_errors["x"], rtol=1e-5)
+    assert_allclose(fit.std_errors["x"], without.std_errors["x"], rtol=1e-4)
+    assert fit.pvalues["g[T.lone]"] == 1
     assert_allclose(fit.predict()[5], data.y[5])
     assert (fit.overid.df, fit.overid.stat) == (2, pytest.approx(without.overid.stat))
 

@@ -101,13 +101,23 @@ def test_names_and_cells_are_never_run(data, tmp_path):
         ("y ~ [x ~ z1", "Cannot use the formula"),
         ("x + z1", "A formula reads"),
         ("", "A formula reads"),
-        ("y ~ x | z1", "A formula reads"),
+        ("y ~ x | z1", "Instruments go in brackets"),
+        ("y ~ c | g | x ~ z1", "A formula reads"),
         ("y ~ [x ~ Z9]", "no column Z9"),
         ("y ~ np.log(Z9)", "Z9"),
         ("y ~ c:[x ~ z1]", "inside the brackets"),
         ("y ~ x + [x ~ z1]", "x both"),
         ("g ~ x", "outcome must be one numeric"),
-        ("y + c ~ x", "outcome must be one numeric"),
+        ("y ~ c + c^2", r"write I\(c\*\*2\)"),
+        ("y ~ c + c**3", r"write I\(c\*\*3\)"),
+        ("y ~ c*c", r"write I\(c\*\*2\)"),
+        ("y ~ [x ~ z1 + np.exp(z1)^2]", r"write I\(np.exp\(z1\)\*\*2\)"),
+        ("y ~ I(c^2)", r"with \*\*, not \^"),
+        ("y ~ c - x", r"write I\(c - x\)"),
+        ("y ~ c + x:c + [x ~ z1]", "holds the endogenous x"),
+        ("y ~ I(x**2) + [np.exp(x) ~ z1]", r"holds the endogenous np.exp\(x\)"),
+        ("y ~ x | np.exp(c)", "columns of fixed effects"),
+        ("y ~ x + offset(c)", "subtract an offset"),
         ("y ~ I(1 / (c - c[4]))", "infinite or too large in row 4"),
         ("y ~ typo", "row 3 holds 'n/a'"),
         ("y ~ day", "day holds datetime"),
@@ -122,6 +132,59 @@ def test_refusals(data, model, cause):
     with pytest.raises(nr.InputError, match=cause) as caught:
         nr.fit_mpd(model, data.rename(columns={"other": "twin"}))
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("left", ["y - c", "(y + c) / 2", "100 * np.exp(c)", "-y", "y > 1"])
+def test_arithmetic_on_the_left_is_computed(data, left):
+    made = data.assign(made=1.0 * eval(left, {"np": np}, dict(data.items())))
+    fit = nr.fit_mpd(f"{left} ~ x", data)
+    assert_allclose(fit.params, np.polyfit(data.x, made.made, 1)[::-1])
+    assert fit.summary().facts["Dependent variable"] == left
+
+
+@pytest.mark.parametrize(
+    ("model", "count"),
+    [("y ~ (c + x)^2", 4), ("y ~ c * x - c:x - 1", 2), ("y ~ lag(x) + [x ~ z1] - 1", 2)],
+)
+def test_operators_that_lose_nothing_are_accepted(data, model, count):
+    assert len(nr.fit_mpd(model, data).params) == count
+
+
+def test_context_replaces_the_callers_names(data):
+    scale = 5  # noqa: F841
+    for verb in nr.fit_mpd, nr.combine_mpd:
+        given, found = (
+            verb("y ~ I(c * scale)", data, context={"scale": 1}),
+            verb("y ~ I(c * scale)", data),
+        )
+        assert_allclose(given.params, found.params * [1, 5])
+
+
+def test_polars_and_arrow_tables(data, formula):
+    polars = pytest.importorskip("polars")
+    data["id"] = data.index // 4
+    want, frame = nr.fit_mpd(f"{formula} | g", data, clusters="id"), polars.from_pandas(data)
+    for table in frame, frame.to_arrow():
+        for clusters in "id", frame["id"], frame[["id"]]:
+            fit = nr.fit_mpd(f"{formula} | g", table, clusters=clusters)
+            assert_allclose(fit.to_frame(), want.to_frame())
+        assert_allclose(fit.predict(table), want.predict())
+    fit = nr.fit_mpd(frame["y"], frame[["c", "x"]])
+    assert_allclose(fit.predict(frame[["x", "c"]]), nr.fit_mpd("y ~ 0 + c + x", data).predict())
+
+
+@pytest.mark.parametrize("options", [{}, {"clusters": "id"}, {"clusters": ["id", "level"]}])
+def test_sparse_dummies_give_the_dense_fit(simulate, monkeypatch, options):
+    data = simulate(900).assign(level=np.arange(900) % 60, id=np.arange(900) // 7)
+    data["twin"] = data.level == 3
+    model = "y ~ C(level) + [x ~ z1:g + twin]"
+    dense = nr.fit_mpd(model, data, **options)
+    monkeypatch.setattr("netrecover.mpd.model.formula._SPARSE_CELLS", 0)
+    sparse = nr.fit_mpd(model, data, **options)
+    assert type(sparse._model.z) is not type(dense._model.z)
+    assert_allclose(sparse.to_frame(), dense.to_frame(), atol=1e-6)
+    assert_allclose(sparse.baselines, dense.baselines, atol=1e-7)
+    assert_allclose(sparse.predict(data), dense.predict(), atol=1e-7)
 
 
 def test_too_many_categories_are_refused_before_they_are_built():

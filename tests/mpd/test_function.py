@@ -29,7 +29,7 @@ def exponential(params, data):
 def test_matches_the_formula(data, formula, matrices, jacobian, options):
     fit = nr.fit_mpd(linear, tuple(matrices(data)), start=[0, 0, 0], jacobian=jacobian, **options)
     want = nr.fit_mpd(formula, data, **options)
-    assert_allclose(fit.to_frame(), want.to_frame(), atol=1e-6)
+    assert_allclose([fit.params, fit.std_errors], [want.params, want.std_errors], atol=1e-6)
     assert_allclose(fit.test("params[2] = 1.9").stat, want.test("x = 1.9").stat, rtol=1e-6)
 
 
@@ -52,7 +52,7 @@ def test_named_parameters_and_closed_form(data, level):
 
     fit = nr.fit_mpd(moments, data.y + level, start={"mean": 500, "variance": 1})
     assert_allclose(fit.params - [level, 0], [data.y.mean(), data.y.var(ddof=0)], rtol=1e-6)
-    assert_allclose(fit.std_errors["mean"], data.y.sem(ddof=0), rtol=1e-5)
+    assert_allclose(fit.std_errors["mean"], data.y.sem(), rtol=1e-5)
     with pytest.raises(nr.InputError, match="no outcome"):
         fit.predict(data)
 

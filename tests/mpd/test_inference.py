@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from pytest import approx
 
 import netrecover as nr
-from benchmarks.bench_mpd import covers, draw
+from benchmarks.mpd_designs import DESIGNS
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_ways_to_write_a_hypothesis(fit):
         ([[0, 1, 0], [0, 0, 1]], [0.5, 2]),
     ):
         test = fit.test(hypothesis, "wald")
-        assert (test.stat, test.df, test.pvalue) == approx((want, 2, np.exp(-want / 2)))
+        assert (test.stat, test.df, test.chi2_pvalue) == approx((want, 2, np.exp(-want / 2)))
 
 
 def test_names_with_brackets(data):
@@ -48,7 +48,7 @@ def test_three_tests_agree_in_large_samples(simulate, formula, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"blocks": 5}, {"adjusted": True}, {"divergence": 1}])
-@pytest.mark.parametrize("method", ["jackknife", "wald", "profile"])
+@pytest.mark.parametrize("method", ["jackknife", "wald", "profile", "scaled_profile"])
 def test_intervals_end_where_the_test_rejects(data, formula, options, method):
     fit = nr.fit_mpd(formula, data, **options)
     for limit in fit.conf_int(0.9, method, "x").loc["x"]:
@@ -66,18 +66,19 @@ def test_a_clustered_mean_gets_students_interval(data):
     want = ttest_1samp(data.y.groupby(data.index // 20).mean(), 0)
     fit = nr.fit_mpd("y ~ 1", data, blocks=20)
     assert_allclose(fit.conf_int(method="wald").iloc[0], want.confidence_interval())
-    assert_allclose(fit.conf_int().iloc[0], want.confidence_interval(), atol=0.01)
+    assert_allclose(fit.conf_int().iloc[0], want.confidence_interval(), atol=1e-9)
 
 
-def test_wald_limits_are_the_textbook_ones(fit):
+def test_asymptotic_limits_are_the_textbook_ones(data, formula):
+    fit = nr.fit_mpd(formula, data, cov_type="asymptotic")
     assert_allclose(fit.conf_int(method="wald").upper, fit.params + 1.959964 * fit.std_errors)
-    assert fit.pvalues["c"] == approx(fit.test("c = 0", "jackknife").pvalue)
+    assert fit.pvalues["c"] == approx(fit.test("c = 0", "wald").pvalue)
 
 
 def test_first_stage_is_the_regressions_f(data, fit, matrices):
     _, x, z = matrices(data)
     full, short = (np.linalg.lstsq(part, x[:, 2])[1][0] for part in (z, z[:, :2]))
-    ols = nr.fit_mpd("x ~ c + z1 + z2 + z3", data)
+    ols = nr.fit_mpd("x ~ c + z1 + z2 + z3", data, cov_type="asymptotic")
     robust = ols.test("z1 = z2 = z3 = 0", "wald").stat / 3
     want = [1 - full / short, (short - full) / 3 / (full / 195), robust]
     assert_allclose(fit.first_stage.loc["x"], want)
@@ -97,20 +98,66 @@ def test_weighted_overidentification_test_has_its_mean(simulate, formula):
     assert np.mean(stats) == approx(2, abs=0.5)
 
 
-@pytest.mark.parametrize("clusters", [None, np.arange(500) // 10], ids=["rows", "clusters"])
-def test_coverage_with_500_rows(clusters):
-    rng, hits = np.random.default_rng(0), []
-    for _ in range(800):
-        y, x, z = draw(rng, 70, 500, 5, 0.5, "heteroskedastic", clusters)
-        hits.append(covers(nr.fit_mpd(y, x, instruments=z, clusters=clusters)))
-    assert 0.93 <= np.mean(hits) <= 0.97
+@pytest.mark.parametrize(
+    "design",
+    ["30 instruments, 250 rows, t3", "dynamic panel, 140 by 8", "peer effects, small world"],
+)
+def test_default_tests_hold_their_level(design):
+    rng, pvalues = np.random.default_rng(0), []
+    for _ in range(100):
+        truth, model, options = DESIGNS[design](rng)
+        fit = nr.fit_mpd(*model, **options)
+        null = {fit.params.index[-1]: truth}
+        pvalues.append([fit.overid.pvalue, fit.test(null).pvalue, fit.test(null, "wald").pvalue])
+    assert (np.mean(np.less(pvalues, 0.05), axis=0) <= 0.1).all()
+    assert (np.mean(np.less(pvalues, 0.5), axis=0) >= 0.3).all()
+
+
+def test_j_of_normal_moments_is_hotellings_exact_test():
+    from scipy.stats import f
+
+    values = np.random.default_rng(1).standard_normal((25, 6))
+    mean = values.mean(axis=0)
+    square = 25 * mean @ np.linalg.solve(np.cov(values.T), mean)
+    fit = nr.fit_mpd(lambda _, data: data, values, start=[])
+    assert fit.overid.pvalue == fit.overid_j.pvalue == approx(f.sf(square * 19 / 24 / 6, 6, 19))
+    assert fit.overid.stat == approx(2 * 25 * fit.distance)
+
+
+@pytest.mark.parametrize("options", [{}, {"blocks": 10}, {"cov_type": "asymptotic"}])
+def test_one_error_stands_behind_everything(data, formula, options):
+    fit = nr.fit_mpd(formula, data, **options)
+    assert_allclose(fit.std_errors**2, np.diag(fit.cov))
+    assert_allclose(fit.tstats, fit.params / fit.std_errors)
+    assert_allclose(fit.summary().tables["Parameters"], fit.to_frame())
+    assert fit.conf_int(1 - fit.pvalues["c"]).lower["c"] == approx(0, abs=1e-6)
+
+
+def test_delta_method(fit):
+    c, x = fit.params[["c", "x"]]
+    slopes = np.array([[0, 1 / x, -c / x**2], [0, np.exp(c), 2 * x]])
+    named = fit.delta_method({"ratio": "c / x", "other": "exp(c) + x^2"})
+    called = fit.delta_method(lambda b: [b["c"] / b["x"], np.exp(b["c"]) + b["x"] ** 2])
+    for derived in named, called:
+        assert_allclose(derived.params, [c / x, np.exp(c) + x**2])
+        assert_allclose(derived.cov, slopes @ fit.cov @ slopes.T, rtol=1e-6)
+    upper = named.conf_int(0.9).upper["ratio"]
+    assert fit.test(f"c / x = {upper}").pvalue == approx(0.1)
+    assert named.test({"ratio": upper}).pvalue == approx(0.1)
+
+
+def test_editing_a_table_leaves_the_fit_alone(fit):
+    before = fit.to_frame()
+    for table in fit.params, fit.std_errors, fit.cov, fit.first_stage, fit.residuals:
+        table.iloc[0] = 99.0
+    assert fit.to_frame().equals(before)
 
 
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
         (lambda fit: fit.test("w = 0"), "Intercept, c, x"),
-        (lambda fit: fit.test("x * c = 0"), "linear restrictions"),
+        (lambda fit: fit.test("x * c = 0", "lr"), "linear restrictions"),
         (lambda fit: fit.test("x = 0, x = 1"), "contradict"),
         (lambda fit: fit.test({"w": 0}), "no parameter w"),
         (lambda fit: fit.test({"x": np.nan}), "finite"),

@@ -44,7 +44,9 @@ def test_redundant_instrument_is_named(twelve):
 
 
 def test_clusters_with_gaps_in_their_ids(twelve):
-    fit = nr.fit_mpd("y ~ [x ~ z1]", twelve, clusters=np.repeat([1, 9, 20, 21, 50, 70], 2))
+    fit = nr.fit_mpd(
+        "y ~ [x ~ z1]", twelve, clusters=np.repeat([1, 9, 20, 21, 50, 70], 2), cov_type="asymptotic"
+    )
     assert fit.std_errors["x"] == approx(0.237474, abs=1e-6)
 
 

@@ -37,7 +37,7 @@ def test_the_weights_scale_and_order_do_not_matter(data, formula):
 
 def test_weighted_cluster_errors_are_the_sandwich(data):
     weights, clusters = np.exp(data.z3.to_numpy()), (data.index**2 % 37).to_numpy()
-    fit = nr.fit_mpd(EXACT, data, weights=weights, clusters=clusters)
+    fit = nr.fit_mpd(EXACT, data, weights=weights, clusters=clusters, cov_type="asymptotic")
     sums = pd.DataFrame(influence(data, weights).T).groupby(clusters).sum()
     assert_allclose(fit.cov, sums.T @ sums)
 
@@ -45,7 +45,9 @@ def test_weighted_cluster_errors_are_the_sandwich(data):
 def test_smoothing_gives_newey_west_errors(data):
     rows = influence(data)
     kernel = np.maximum(1 - abs(np.subtract.outer(range(200), range(200))) / 5, 0)
-    assert_allclose(nr.fit_mpd(EXACT, data, smoothing=4).cov, rows @ kernel @ rows.T)
+    assert_allclose(
+        nr.fit_mpd(EXACT, data, smoothing=4, cov_type="asymptotic").cov, rows @ kernel @ rows.T
+    )
 
 
 def test_equivalent_ways_to_say_the_same(data, formula):

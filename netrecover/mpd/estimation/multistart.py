@@ -25,7 +25,7 @@ def search(profile: Profile, starts: list[Array]) -> ProfilePoint:
     def descend_from(positions: list[Array]) -> float:
         for position in positions:
             try:
-                found.append(_descend(profile, position))
+                found.append(descend(profile, position))
             except (ConvergenceError, InfeasibleError) as error:
                 errors.append(error)
         return min((estimate.tilt.distance for estimate in found), default=np.inf)
@@ -44,7 +44,8 @@ def _promising(profile: Profile, through: Array, ceiling: float) -> list[Array]:
     return [scattered[j] for j in np.argsort(values)[:3] if values[j] < np.inf]
 
 
-def _descend(profile: Profile, start: Array) -> ProfilePoint:
+def descend(profile: Profile, start: Array) -> ProfilePoint:
+    """The minimum that `start` leads to."""
     outcome = _run(profile, start, start)
     if outcome.point.state is None:
         outcome = _run(profile, _inside_hull(profile, start), start)

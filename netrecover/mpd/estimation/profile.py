@@ -14,6 +14,7 @@ from netrecover.inverse.solver.newton import Objective, Point
 from netrecover.mpd.estimation.tilt import Tilt, tilt
 from netrecover.mpd.model.base import MomentModel
 from netrecover.mpd.model.sampling_units import SamplingUnits
+from netrecover.mpd.model.variables import Variables
 
 
 @dataclass(eq=False)
@@ -26,15 +27,19 @@ class ProfilePoint:
         Of the tilt's constraints in the position, at fixed probabilities.
     slopes
         Of each unit's `multipliers @ moments` in the position.
-    factor
-        Of the inner problem's Hessian.
+    gram
+        The inner problem's Hessian.
     """
 
     position: Array
     tilt: Tilt
     jacobian: Array
-    slopes: Array
-    factor: Cholesky
+    slopes: Variables
+    gram: Array
+
+    @cached_property
+    def factor(self) -> Cholesky:
+        return Cholesky(self.gram.copy())
 
     @cached_property
     def information(self) -> Array:
@@ -43,11 +48,17 @@ class ProfilePoint:
 
     @cached_property
     def second_order(self) -> tuple[Array, Array]:
-        """The multipliers' derivative in the position, and the Hessian if moments are linear."""
-        weighted = self.slopes * self.tilt.rates
-        cross = self.jacobian + self.tilt.operator.matrix @ weighted.T
-        drift = -self.factor(cross)
-        return drift, -cross.T @ drift - weighted @ self.slopes.T
+        """The saddle function's cross derivatives, and its Hessian if the moments are linear."""
+        slopes, rates = self.slopes, self.tilt.rates
+        cross = self.jacobian + np.vstack(
+            [self.tilt.moments.products(slopes, rates), slopes.sums(rates)]
+        )
+        return cross, slopes.gram(rates)
+
+    @cached_property
+    def drift(self) -> Array:
+        """The multipliers' derivative in the position."""
+        return -self.factor(self.second_order[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,14 +87,9 @@ class Profile(Objective):
         self, position: Array, guess: Array | None = None, ceiling: float = np.inf
     ) -> Point:
         model, units = self.model, self.units
-        matrix = np.empty((model.n_moments + 1, len(units.prior)))
-        if units.members is None and not units.adjustment:
-            model.moments(position, out=matrix[:-1])
-        else:
-            matrix[:-1] = units.aggregate(model.moments(position))
-        matrix[-1] = 1.0
+        moments = units.aggregate(model.moments(position))
         guess = self.guess if guess is None else guess
-        inner = tilt(matrix, units.prior, self.divergence, guess, ceiling, edge=not self.free.size)
+        inner = tilt(moments, units.prior, self.divergence, guess, ceiling, edge=not self.free.size)
         if inner is None:
             return Point(position, np.inf, np.zeros_like(position), np.inf)
         multipliers = inner.multipliers[:-1]
@@ -95,7 +101,7 @@ class Profile(Objective):
             inner,
             np.vstack([jacobian, np.zeros_like(position)]),
             units.aggregate(slopes),
-            Cholesky(inner.operator.gram(inner.rates)),
+            inner.operator.gram(inner.rates),
         )
         gradient = -multipliers @ jacobian
         along = gradient @ self.free
@@ -105,10 +111,14 @@ class Profile(Objective):
             error = float(np.sqrt(units.size * abs(along @ step)))
         return Point(position, inner.distance, gradient, error, 1.0, estimate)
 
-    def hessian(self, estimate: ProfilePoint) -> Array:
+    def position_block(self, estimate: ProfilePoint) -> Array:
+        """The saddle function's Hessian in the position, at fixed multipliers."""
         weights = self.units.distribute(estimate.tilt.probabilities)
         bend = self.model.curvature(estimate.position, weights, estimate.tilt.multipliers[:-1])
-        return estimate.second_order[1] - bend
+        return estimate.second_order[1] + bend
+
+    def hessian(self, estimate: ProfilePoint) -> Array:
+        return -estimate.second_order[0].T @ estimate.drift - self.position_block(estimate)
 
     def direction(self, point: Point) -> Array:
         values, vectors = np.linalg.eigh(self.free.T @ self.hessian(point.state) @ self.free)
@@ -124,7 +134,7 @@ class Profile(Objective):
         step = length * direction
         if step @ step < 1e-26:  # on the edge of the hull, rounding alone could lose the tilt
             return point
-        guess = point.state.tilt.multipliers + point.state.second_order[0] @ step
+        guess = point.state.tilt.multipliers + point.state.drift @ step
         return self.evaluate(point.position + step, guess, point.value * (1 + 1e-9) + 1e-9)
 
 

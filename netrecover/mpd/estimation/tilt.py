@@ -5,16 +5,45 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.sparse as sp
 
 from netrecover.arrays import Array
 from netrecover.divergence import CressieRead, Divergence
 from netrecover.errors import ConvergenceError, InfeasibleError
 from netrecover.inverse.linalg.positive_definite import Cholesky
-from netrecover.inverse.operators import DenseOperator
+from netrecover.inverse.operators import DenseOperator, Operator
 from netrecover.inverse.problem import Problem
 from netrecover.inverse.solve import solve
 from netrecover.inverse.solver.dual import DualObjective
 from netrecover.inverse.solver.newton import Point, minimize
+from netrecover.mpd.model.variables import Variables
+
+
+class MomentOperator(Operator):
+    """The units' moments, above a row of ones that makes the probabilities sum to 1."""
+
+    def __init__(self, moments: Variables) -> None:
+        self.moments, self.shape = moments, (len(moments) + 1, moments.shape[1])
+
+    def forward(self, x: Array) -> Array:
+        result = np.empty(self.shape[0])
+        result[:-1], result[-1] = self.moments.sums(x), x.sum()
+        return result
+
+    def adjoint(self, multipliers: Array) -> Array:
+        return self.moments.combine(multipliers[:-1]) + multipliers[-1]
+
+    def gram(self, weights: Array) -> Array:
+        gram = np.empty((self.shape[0], self.shape[0]))
+        gram[:-1, :-1] = self.moments.gram(weights)
+        gram[-1] = gram[:, -1] = self.forward(weights)
+        return gram
+
+    def toarray(self) -> Array:
+        return np.vstack([self.moments.take(), np.ones(self.shape[1])])
+
+    def tosparse(self) -> sp.csr_array:
+        return sp.csr_array(self.toarray())
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +52,6 @@ class Tilt:
 
     Attributes
     ----------
-    operator
-        The units' moments, and a last row of ones that makes the probabilities sum to 1.
     multipliers
         One per row of `operator`.
     rates
@@ -33,15 +60,15 @@ class Tilt:
         The divergence of the probabilities from the reference.
     """
 
-    operator: DenseOperator
+    operator: MomentOperator
     multipliers: Array
     probabilities: Array
     rates: Array
     distance: float
 
     @property
-    def moments(self) -> Array:
-        return self.operator.matrix[:-1]
+    def moments(self) -> Variables:
+        return self.operator.moments
 
     def is_at_edge(self, prior: Array, share: float = 1e-4) -> bool:
         """Whether zero is all but on the edge of the moments' convex hull.
@@ -53,7 +80,7 @@ class Tilt:
 
 
 def tilt(
-    matrix: Array,
+    moments: Variables,
     prior: Array,
     divergence: Divergence,
     guess: Array | None = None,
@@ -62,14 +89,12 @@ def tilt(
 ) -> Tilt | None:
     """The tilt, or None if there is none or its distance is proved to exceed `ceiling`.
 
-    `matrix` holds the units' moments above a row of ones. With `edge`, a tilt is sought even
-    if zero lies on the edge of their convex hull, which is slow.
+    With `edge`, a tilt is sought even if zero lies on the edge of the moments' convex hull, which
+    is slow.
     """
-    moments = matrix[:-1]
-    size = np.sqrt(np.vdot(moments, moments) / max(moments.size, 1))
-    if not size < 1e100:
+    if not (size := moments.magnitude()) < 1e100:
         return None
-    operator, target = DenseOperator(matrix), np.append(np.zeros(len(moments)), 1.0)
+    operator, target = MomentOperator(moments), np.append(np.zeros(len(moments)), 1.0)
     problem = Problem(operator, target, prior, divergence)
     dual = DualObjective(
         problem,
@@ -86,7 +111,9 @@ def tilt(
     if outcome.converged and overhang >= 1e-10:
         return Tilt(operator, point.position, point.state.x, prior * point.state.rate, -point.value)
     least = -1e-9 if edge else 1e-10
-    return None if -point.value > ceiling or overhang < least else _safeguarded_tilt(problem)
+    return (
+        None if -point.value > ceiling or overhang < least else _safeguarded_tilt(problem, operator)
+    )
 
 
 def _overhang(point: Point, divergence: Divergence) -> float:
@@ -99,10 +126,10 @@ def _overhang(point: Point, divergence: Divergence) -> float:
     return most / -least if least < -1e-3 else 1.0
 
 
-def _safeguarded_tilt(problem: Problem) -> Tilt | None:
+def _safeguarded_tilt(problem: Problem, operator: MomentOperator) -> Tilt | None:
     """By the full solver, which copes with zero on the edge of the hull and with steep gammas."""
     try:
-        solution = solve(problem)
+        solution = solve(problem.replace(operator=DenseOperator(operator.toarray())))
     except (InfeasibleError, ConvergenceError):
         return None
     divergence, prior, probabilities = problem.divergence, problem.prior, solution.x
@@ -110,8 +137,7 @@ def _safeguarded_tilt(problem: Problem) -> Tilt | None:
         return None
     positive, rates = probabilities > 0, np.zeros_like(prior)
     rates[positive] = prior[positive] / divergence.curvature((probabilities / prior)[positive])
-    assert isinstance(problem.operator, DenseOperator)
-    return Tilt(problem.operator, solution.multipliers, probabilities, rates, distance)
+    return Tilt(operator, solution.multipliers, probabilities, rates, distance)
 
 
 def gel_criterion(distance: float, divergence: Divergence) -> tuple[float, float]:

@@ -8,12 +8,14 @@ from functools import cache
 import numpy as np
 
 from netrecover.arrays import Array
+from netrecover.divergence import CressieRead
 from netrecover.errors import InfeasibleError, InputError
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.mpd.estimation.multistart import search
-from netrecover.mpd.estimation.profile import Profile, ProfilePoint
+from netrecover.mpd.estimation.profile import ProfilePoint
 from netrecover.mpd.estimation.tilt import gel_criterion
-from netrecover.mpd.inference.covariance import Sandwich
+from netrecover.mpd.inference.sandwich import Sandwich
+from netrecover.mpd.inference.uncertainty import Uncertainty
 from netrecover.mpd.model.whitening import complement, independent
 
 _FAR = 1e5  # standard errors, beyond which a limit counts as infinite
@@ -22,33 +24,47 @@ _FAR = 1e5  # standard errors, beyond which a limit counts as infinite
 class Restriction:
     """The hypothesis `matrix @ params = values`, for any values, beside an unrestricted fit."""
 
-    def __init__(self, profile: Profile, sandwich: Sandwich, matrix: Array) -> None:
+    def __init__(self, sandwich: Sandwich, matrix: Array) -> None:
+        profile = sandwich.profile
         self.sandwich, self.model, self.matrix = sandwich, profile.model, matrix
         self.rows = matrix @ self.model.basis
         if len(independent(self.rows.T)) < len(matrix):
-            raise InputError("The restrictions repeat or contradict each other, or test nothing.")
+            raise InputError("The restrictions bear on a parameter that one unit fixes exactly.")
         self.profile = replace(profile, free=complement(np.linalg.qr(self.rows.T)[0].T).T)
         self.centre = matrix @ self.model.params(sandwich.estimate.position)
-        self.covariance = self.rows @ sandwich.covariance @ self.rows.T
+        self.covariance = sandwich.covariance.mapped(self.rows).matrix()
         self.size = sandwich.effective_size(self.rows @ sandwich.influence)
 
-    def wald(self, values: Array, covariance: Array) -> float:
-        """The Wald statistic, given a covariance of the position."""
-        gap, covariance = values - self.centre, self.rows @ covariance @ self.rows.T
-        if not covariance.diagonal().all():
-            return 0.0 if np.allclose(values, self.centre, 1e-12, 0) else np.inf
-        return float(gap @ Cholesky(covariance)(gap))
+    def scale(self, gap: Array, uncertainty: Uncertainty) -> float:
+        """The Wald statistic over LR's own quadratic approximation, in the direction of `gap`.
 
-    def fit(self, values: Array) -> ProfilePoint | None:
-        """The restricted estimate, or None if no probabilities meet the moments there."""
-        start, gap = self.sandwich.estimate.position, values - self.centre
+        LR times this is chi-squared to first order whenever the Wald statistic is, as Pace, Salvan
+        and Sartori showed for composite likelihoods. It keeps the skewness of the profile.
+        Each over-identifying moment inflates the jackknife as a regressor inflates HC3, and that
+        factor is divided out.
+        """
+        estimate, gap = self.sandwich.estimate, gap if gap.any() else np.ones_like(gap)
+        criterion, shrink = gel_criterion(estimate.tilt.distance, self.profile.divergence)
+        # The criterion is a function of the distance, with this derivative.
+        slope = (1 - (self.profile.divergence.nearest_gamma + 1) * criterion) / shrink
+        slope = slope if isinstance(self.profile.divergence, CressieRead) else 1.0
+        inverse = self.rows @ Cholesky(self.profile.hessian(estimate))(self.rows.T)
+        quadratic = self.size * slope * float(gap @ Cholesky(inverse)(gap))
+        ratio = uncertainty.wald(gap) / quadratic
+        if uncertainty.method == "jackknife":
+            ratio /= max(1 - self.model.overid_df / self.profile.units.size, 0.5)
+        return ratio if 0 < ratio < np.inf else 1.0
+
+    def fit(self, gap: Array) -> ProfilePoint | None:
+        """The estimate with `matrix @ params` moved by `gap`, or None if that is infeasible."""
+        start = self.sandwich.estimate.position
         # The nearest position by the size of the moments is safe. That by the fit's own covariance
         # is quicker to start from, but only close to a well identified fit.
         norms = np.linalg.norm(self.rows, axis=1)
         starts = [start + np.linalg.pinv(self.rows / norms[:, None]) @ (gap / norms)]
         if (free := self.profile.free).size and self.covariance.diagonal().all():
             pull = Cholesky(self.covariance.copy())(gap)
-            likely = start + self.sandwich.covariance @ self.rows.T @ pull
+            likely = start + self.sandwich.covariance.total @ self.rows.T @ pull
             starts.insert(0, starts[0] + free @ ((likely - starts[0]) @ free))
             if gap @ pull < 25 and not self.model.starts():
                 starts.pop()
@@ -71,8 +87,8 @@ class Restriction:
         if restricted is None or restricted.tilt.is_at_edge(self.profile.units.prior, 1e-9):
             return np.inf
         there = replace(self.sandwich, estimate=restricted)
-        step = self.rows @ there.influence @ (restricted.tilt.moments @ there.units.prior)
-        return float(step @ Cholesky(self.rows @ there.covariance @ self.rows.T)(step))
+        step = self.rows @ there.influence @ restricted.tilt.moments.sums(there.units.prior)
+        return there.covariance.mapped(self.rows).wald(step)
 
     def limits(self, critical: float) -> Array:
         """For one restriction, the values on either side at which LR first reaches `critical`."""
@@ -82,7 +98,7 @@ class Restriction:
 
         @cache
         def excess(errors: float) -> float:
-            restricted = self.fit(self.centre + errors * error)
+            restricted = self.fit(np.array([errors * error]))
             return min(np.sqrt(self.likelihood_ratio(restricted)), 10 * goal) - goal
 
         def limit(near: float, far: float) -> float:

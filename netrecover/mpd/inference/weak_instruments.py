@@ -15,9 +15,9 @@ from netrecover.aliases import VectorLike
 from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.labels import as_index, listing, show
-from netrecover.mpd.inference.anderson_rubin import AndersonRubin
-from netrecover.mpd.inference.covariance import NullDistribution
 from netrecover.mpd.inference.hypothesis import choose
+from netrecover.mpd.inference.uncertainty import NullDistribution
+from netrecover.mpd.model.anderson_rubin import AndersonRubin
 from netrecover.mpd.model.build_model import Context, ModelOptions, formula_context, read_linear
 from netrecover.mpd.model.instruments import Instruments
 from netrecover.mpd.model.whitening import independent, whitener
@@ -118,7 +118,7 @@ def weak_instrument_interval(
     >>> 2 in nr.weak_instrument_interval("y ~ [x ~ z]", data)
     True
     """
-    read = read_linear(model, data, formula_context(model, context), **options)
+    read = read_linear(model, data, formula_context(model, context), options)
     target, count = _target(read, parameter), len(read.excluded)
     critical = NullDistribution().critical(level, max(count, 1))
     others = [j for j in read.endogenous if j != target]
@@ -129,8 +129,10 @@ def weak_instrument_interval(
     dropped = int((~read.design.kept).sum())
     notes = read.notes + [f"Rows dropped for a missing value: {dropped:,}."] * bool(dropped)
     slopes = [(-np.inf, np.inf)]
-    if count > len(others) and len(read.units.shares) > count:
-        test = AndersonRubin(transform @ read.design.columns, read.excluded, read.units)
+    if count > len(others) and read.units.independent_size > count:
+        variables = read.variables.combine(transform)
+        test = AndersonRubin(variables, read)
+        critical *= read.residual_correction(variables[-1])
         slopes = _projected(test, critical) if others else _exact(test, critical)
     # The test saw the whitened outcome less a slope times the whitened regressor.
     centre, scale = -transform[-1, target], transform[-2, target]

@@ -11,6 +11,7 @@ import pandas as pd
 from netrecover.arrays import Array, Mask
 from netrecover.errors import InputError
 from netrecover.mpd.model.sampling_units import SamplingUnits
+from netrecover.mpd.model.variables import Variables
 
 
 class MomentModel(ABC):
@@ -25,8 +26,9 @@ class MomentModel(ABC):
         Of the parameters.
     labels, kept
         The labels of all the rows given, and which of those are used.
-    n_moments
-        The number of moments.
+    confined
+        Columns like those of `basis`, for the changes in the parameters that affect one unit
+        alone. That unit fixes them, so the position leaves them out.
     notes
         What the user should know of how the model was read.
     """
@@ -37,24 +39,19 @@ class MomentModel(ABC):
     units: SamplingUnits
     origin: Array
     basis: Array
+    confined: Array
     n_moments: int
     notes: list[str]
 
     @abstractmethod
-    def moments(self, position: Array, out: Array | None = None) -> Array:
+    def moments(self, position: Array) -> Variables:
         """Moments by rows."""
 
     @abstractmethod
     def derivatives(
         self, position: Array, weights: Array, multipliers: Array
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Variables]:
         """The Jacobians of `moments @ weights` and, transposed, of `multipliers @ moments`."""
-
-    @abstractmethod
-    def row_derivatives(
-        self, position: Array, steps: Array, multipliers: Array
-    ) -> tuple[Array, Array]:
-        """Each row's Jacobian times its column of `steps`, and transposed, of `multipliers`."""
 
     def curvature(self, position: Array, weights: Array, multipliers: Array) -> Array | float:
         """The Hessian of `multipliers @ moments @ weights`."""
@@ -75,10 +72,6 @@ class MomentModel(ABC):
         """
         return []
 
-    @abstractmethod
-    def predict(self, params: Array, data: object) -> pd.Series:
-        """The outcome that `params` predict for `data`."""
-
     @property
     def overid_df(self) -> int:
         """The number of over-identifying restrictions."""
@@ -86,6 +79,11 @@ class MomentModel(ABC):
 
     def params(self, position: Array) -> Array:
         return self.origin + self.basis @ position
+
+    def jacobian(self, position: Array) -> Array:
+        """Of the units' mean moment under the reference."""
+        weights = self.units.to_rows(self.units.shares)
+        return self.derivatives(position, weights, np.zeros(self.n_moments))[0]
 
     def fastest(self, direction: Array) -> Hashable:
         """The parameter that changes most, for its scale, along a direction."""

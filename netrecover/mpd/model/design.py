@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,11 @@ import pandas as pd
 
 from netrecover.arrays import Array, Mask
 from netrecover.errors import InputError
-from netrecover.labels import as_numbers, check_unique, listing, show
+from netrecover.labels import as_numbers, as_pandas, check_unique, listing, show
+from netrecover.mpd.model.fixed_effects import FixedEffects
+from netrecover.mpd.model.panel import Panel, level_names
 from netrecover.mpd.model.sampling_units import in_order_of
+from netrecover.mpd.model.variables import DenseVariables, Variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,46 +31,84 @@ class LinearDesign:
     labels, kept
         The labels of all the rows given, and which of those are in `columns`.
     encode
-        Turns new data into a frame of regressors.
+        Turns new data into a frame of regressors, followed by any offsets.
+    panel, differenced
+        The rows' units and times, and whether the outcome is a first difference along them.
+    separated
+        Which of all the rows were left out because their outcome is predicted perfectly.
     """
 
-    columns: Array
+    columns: Variables
     names: Sequence[Hashable]
     regressors: list[int]
     instruments: list[int]
     labels: pd.Index
     kept: Mask
     encode: Callable[[object], pd.DataFrame]
+    offset: Array | None = None
+    effects: FixedEffects | None = None
+    panel: Panel | None = None
+    differenced: bool = False
+    separated: Mask | None = None
 
-    def __post_init__(self) -> None:
+    def checked(self) -> LinearDesign:
+        """This design, if it has regressors, rows and finite values."""
         if not self.regressors:
             raise InputError("The model has no regressor, so there is nothing to estimate.")
         if not self.kept.any():
             raise InputError("No row has a value for every variable of the model.")
-        with np.errstate(over="ignore"):
-            squares = np.vecdot(self.columns, self.columns)
-        if not squares[position := squares.argmax()] < 1e300:
-            rows = self.labels[self.kept][~(abs(self.columns[position]) < 1e140)]
-            name = show(self.names[position])
-            raise InputError(f"{name} is infinite or too large in row {listing(rows)}.")
+        columns = self.columns
+        with np.errstate(over="ignore", invalid="ignore"):
+            sizes = columns.sizes()
+        suspect = int(sizes.argmax())
+        named = [(self.names[suspect], columns.variable(suspect))] * (not sizes[suspect] < 1e280)
+        for name, values in named + ([] if self.offset is None else [("The offset", self.offset)]):
+            if (bad := ~(abs(values) < 1e130)).any():
+                rows = listing(self.labels[self.kept][bad])
+                raise InputError(f"{show(name)} is infinite or too large in row {rows}.")
+        return self
+
+    @property
+    def outcome(self) -> Array:
+        return self.columns.variable(0)
 
     def named(self, positions: Sequence[int]) -> list[Hashable]:
         return [self.names[position] for position in positions]
 
-    def predict(self, params: Array, data: object = None) -> pd.Series:
-        """The regressors of `data`, or of the rows fitted, times `params`."""
-        if data is None:
-            values, index = params @ self.columns[self.regressors], self.labels[self.kept]
-        else:
-            frame = self.encode(data)
-            values, index = frame.to_numpy() @ params, frame.index
-        return pd.Series(values, index, name=self.names[0])
+    def subset(self, rows: Mask) -> LinearDesign:
+        """The design of some of the rows kept."""
+        kept = self.kept.copy()
+        kept[kept] = rows
+        return replace(
+            self,
+            columns=DenseVariables(self.columns.take().compress(rows, axis=1)),
+            kept=kept,
+            offset=None if self.offset is None else self.offset[rows],
+            effects=self.effects and self.effects.subset(rows),
+            panel=self.panel and self.panel.subset(rows),
+        )
 
 
-def complete_rows(columns: Array) -> tuple[Array, Mask]:
+def complete_rows(columns: Array, present: Mask | bool = True) -> tuple[Variables, Mask]:
     """The columns without the rows that miss a value, and the mask of the rows kept."""
-    kept = np.asarray(~np.isnan(columns).any(axis=0))
-    return columns if kept.all() else columns.compress(kept, axis=1), kept
+    kept = np.ones(columns.shape[1], bool) & present
+    with np.errstate(all="ignore"):
+        for variable in np.flatnonzero(np.isnan(np.vecdot(columns, columns))):
+            kept &= ~np.isnan(columns[variable])
+    return DenseVariables(columns if kept.all() else columns.compress(kept, axis=1)), kept
+
+
+def as_table(data: object) -> pd.DataFrame:
+    """A frame from anything that pandas can make one of, or from a dict of one row's values."""
+    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
+        data = [data]
+    if isinstance(table := as_pandas(data), pd.DataFrame):
+        return table
+    try:
+        return pd.DataFrame(table)
+    except (TypeError, ValueError) as error:
+        reason = str(error).rstrip("!.")
+        raise InputError(f"A formula needs a table, such as a DataFrame: {reason}.") from None
 
 
 def design_from_arrays(
@@ -93,12 +134,14 @@ def design_from_arrays(
             columns.append(column)
     table, kept = complete_rows(np.array(columns))
     labels = indexes[0] if indexes else y.index
-    encode = partial(_new_regressors, x.columns, isinstance(regressors, pd.DataFrame))
+    encode = partial(_new_regressors, x.columns, isinstance(as_pandas(regressors), pd.DataFrame))
     return LinearDesign(table, names, own, positions, labels, kept, encode)
 
 
 def _frame(values: object, what: str, labels: pd.Index | None = None) -> pd.DataFrame:
     """Numbers by rows and columns. Columns without names are called x0, x1 and so on."""
+    if (converted := as_pandas(values)) is not values:  # it has no labels to align by
+        values, labels = converted, None
     if isinstance(values, pd.Series):
         values = values.to_frame(what if values.name is None else values.name)
     if isinstance(values, pd.DataFrame):
@@ -112,7 +155,9 @@ def _frame(values: object, what: str, labels: pd.Index | None = None) -> pd.Data
 
 
 def _new_regressors(names: pd.Index, by_name: bool, data: object) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame) and (by_name or names.isin(data.columns).all()):
+    if isinstance(data := as_pandas(data), pd.DataFrame) and (
+        by_name or names.isin(data.columns).all()
+    ):
         data = with_columns(data, list(names))[names]
     frame = _frame(data, "x")
     if frame.shape[1] != len(names):
@@ -120,12 +165,18 @@ def _new_regressors(names: pd.Index, by_name: bool, data: object) -> pd.DataFram
     return frame
 
 
-def with_columns(data: pd.DataFrame, names: Sequence[Hashable]) -> pd.DataFrame:
-    """`data`, once it is known to have each of these columns exactly once."""
-    if missing := [name for name in names if name not in data.columns]:
+def with_columns(
+    data: pd.DataFrame, names: Sequence[Hashable], optional: Sequence[Hashable] = ()
+) -> pd.DataFrame:
+    """`data`, with each of `names` as a column exactly once. A level of the index will do."""
+    wanted = [name for name in (*names, *optional) if name not in data.columns]
+    levels = {name: j for j, name in enumerate(level_names(data.index)) if name in wanted}
+    if missing := [name for name in names if name in wanted and name not in levels]:
         raise InputError(
             f"The data have no column {listing(missing)}. They have {listing(data.columns, 12)}."
         )
     if not data.columns.is_unique:
         check_unique(data.columns[data.columns.isin(names)], "The data's header")
+    if levels:
+        return data.assign(**{name: data.index.get_level_values(j) for name, j in levels.items()})
     return data

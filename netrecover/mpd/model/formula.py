@@ -1,142 +1,239 @@
-"""Formulas such as `y ~ x + [w ~ z1 + z2]`, turned into a design by formulaic."""
+"""A formula's terms and a table, turned into a design by formulaic."""
 
 from __future__ import annotations
 
 import re
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from formulaic import Formula, ModelSpec, SimpleFormula
-from formulaic.errors import DataMismatchWarning, FormulaicError
-from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.types import Factor, Term
+import scipy.sparse as sp
+from formulaic import Formula, ModelMatrices, ModelSpec, SimpleFormula
+from formulaic.materializers import PandasMaterializer
+from formulaic.parser.types import Factor
 from formulaic.transforms import TRANSFORMS
 
 from netrecover.arrays import Array, Mask
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers, listing, show
 from netrecover.limits import check_size
-from netrecover.mpd.model.design import LinearDesign, complete_rows, with_columns
+from netrecover.mpd.model.design import LinearDesign, as_table, complete_rows, with_columns
+from netrecover.mpd.model.fixed_effects import FixedEffect, FixedEffects
+from netrecover.mpd.model.panel import TIME_TRANSFORMS, Panel, PanelColumns, panel_names
+from netrecover.mpd.model.terms import FormulaTerms, parse, plain_errors
+from netrecover.mpd.model.variables import DenseVariables, SparseVariables, Variables
 
-_PARSER = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.ALL)
-_SHAPE = "outcome ~ controls + [endogenous ~ instruments]"
-_NAME = re.compile(r"`([^`]+)`|Q\(['\"](.+?)['\"]\)|(?<![\w.])([^\W\d]\w*)")
-
-
-class FormulaTerms(NamedTuple):
-    """A formula's terms, by role."""
-
-    outcome: list[Term]
-    exogenous: list[Term]
-    endogenous: list[Term]
-    excluded: list[Term]
-
-    def factors(self) -> list[Factor]:
-        return [factor for role in self for term in role for factor in term.factors]
-
-    def bare_names(self) -> list[str]:
-        """The columns that are used as they stand."""
-        return [factor.expr for factor in self.factors() if factor.eval_method.value == "lookup"]
-
-    def names_in_code(self) -> list[str]:
-        """The columns, functions and constants that transforms mention."""
-        code = [factor.expr for factor in self.factors() if factor.eval_method.value == "python"]
-        return ["".join(match) for match in _NAME.findall(" ".join(code))]
+_SPARSE_CELLS = 2_000_000  # of dummies, from which sparse storage repays its overhead
 
 
-def as_table(data: object) -> pd.DataFrame:
-    """A frame from anything that pandas can make one of, or from a dict of one row's values."""
-    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
-        data = [data]
-    try:
-        return data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
-    except (TypeError, ValueError) as error:
-        reason = str(error).rstrip("!.")
-        raise InputError(f"A formula needs a table, such as a DataFrame: {reason}.") from None
-
-
-def design_from_formula(formula: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> LinearDesign:
+def design_from_formula(
+    formula: str,
+    data: pd.DataFrame,
+    scope: Mapping[str, object],
+    panel: PanelColumns | None,
+    clustered: bool,
+) -> LinearDesign:
     """The design that `formula` describes. Its transforms may use the names in `scope`."""
-    terms = _parse(formula, tuple(map(str, data.columns)) if "." in formula else ())
-    if _is_plain(terms, with_columns(data, terms.bare_names())):
-        return _plain_design(terms, data)
-    table = _tidy(data, terms)
+    terms = parse(formula, tuple(map(str, data.columns)) if "." in formula else ())
+    data = with_columns(data, terms.bare_names + terms.effect_columns, terms.names_in_code)
+    if terms.code or len(terms.factors) > len(terms.terms):
+        terms.check_exogenous(data.columns)
     # A variable that happens to be named C or I must not hide the transform in `C(g)`.
-    called = re.findall(r"(\w+)\s*\(", formula)
+    called = re.findall(r"(?<![\w.])(\w+)\s*\(", terms.code)
     context = {
         name: scope[name]
-        for name in terms.names_in_code()
-        if name in scope and name not in table and scope[name] is not TRANSFORMS.get(name)
+        for name in terms.names_in_code
+        if name in scope and name not in data and scope[name] is not TRANSFORMS.get(name)
         if callable(scope[name]) or name not in called
     }
-    with _plain_errors():
-        matrices, kept = _evaluate(terms, table, context)
-    y, x, z = matrices.y, matrices.x, matrices.z
-    if y.shape[1] != 1:
-        raise InputError(f"The outcome must be one numeric column, not {listing(y.columns)}.")
-    extra = [name for name in z.columns if name not in x.columns]
-    names = [*y.columns, *x.columns, *extra]
-    columns = np.empty((len(names), len(y)))
-    np.concatenate([as_numbers(part, "The model").T for part in (y, x, z[extra])], out=columns)
-    regressors = list(range(1, 1 + x.shape[1]))
-    instruments = [names.index(name, 1) for name in z.columns]
-    encode = partial(_encode, terms._replace(outcome=[], excluded=[]), x.model_spec, context)
-    return LinearDesign(columns, names, regressors, instruments, data.index, kept, encode)
+    names = panel_names(panel, data.index)
+    timed = [name for name in TIME_TRANSFORMS if name in called and (names or name not in context)]
+    _check_lags(terms, timed, names, clustered)
+    order = Panel.of(with_columns(data, names), names) if timed or panel is not None else None
+    present = np.ones(len(data), bool)
+    for name in terms.effect_columns:
+        present &= data[name].notna().to_numpy()
+    if (numbers := _plain_columns(terms, data)) is not None:
+        design = _plain_design(terms, numbers, data.index, present)
+    else:
+        evaluator = _Evaluator(terms, context, timed, names, order.step if order else 1)
+        design = evaluator.design(data, order, present)
+    if order is not None and names:
+        differenced = str(terms.outcome[0]).startswith("diff(") and "diff" in timed
+        design = replace(design, panel=order.subset(design.kept), differenced=differenced)
+    if not terms.effects:
+        return design
+    rows = slice(None) if design.kept.all() else design.kept
+    effects = [FixedEffect.of(data[list(columns)][rows]) for columns in terms.effects]
+    for effect in effects:
+        levels = effect.levels
+        if levels.dtype.kind == "f" and (levels % 1).any() and 2 * len(levels) > len(effect.codes):
+            raise InputError(
+                f"{effect.name} holds measurements, not the levels of a fixed effect. Instruments "
+                "go in brackets, as in 'y ~ [x ~ z]'."
+            )
+    return replace(design, effects=FixedEffects(effects))
 
 
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Turn what formulaic raises into one line. Values that are not finite are judged later."""
-    try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("error", DataMismatchWarning)
-            yield
-    except InputError:
-        raise
-    except DataMismatchWarning as error:
-        levels = str(error).partition("{")[2].rpartition("}")[0]
-        raise InputError(f"The data have categories that the model lacks: {levels}.") from None
-    except (FormulaicError, SyntaxError, TypeError, ValueError, NotImplementedError) as error:
-        raise InputError(f"Cannot use the formula: {str(error).splitlines()[0]}") from None
+def _check_lags(
+    terms: FormulaTerms, timed: list[str], panel: tuple[str, ...], clustered: bool
+) -> None:
+    grouped = clustered or bool(terms.effects)
+    if timed and grouped and not panel:
+        raise InputError(
+            f"{timed[0]}() would run from one unit's rows into the next one's. Name the unit and "
+            'the time, as in panel=("firm", "year"), or the time alone for one series.'
+        )
+    method = re.search(r"(?<!np)\.(shift|diff|pct_change)\(", terms.code)
+    if method and (grouped or panel) and "groupby" not in terms.code:
+        raise InputError(
+            f".{method[1]}() ignores the panel's units and gaps. Use lag() or diff(), with panel=."
+        )
 
 
-@lru_cache(maxsize=64)
-def _parse(formula: str, columns: tuple[str, ...]) -> FormulaTerms:
-    with _plain_errors():
-        context = {"__formulaic_variables_available__": columns}
-        parsed = Formula(formula, _parser=_PARSER, _context=context)
-    try:
-        stages = getattr(parsed.rhs, "deps", ())
-        outcome, right = parsed.lhs, parsed.rhs.root if stages else parsed.rhs
-        sides = [side for stage in stages for side in (stage.lhs, stage.rhs)]
-    except AttributeError:
-        raise InputError(f"A formula reads {_SHAPE!r}, which {formula!r} does not.") from None
-    if not all(isinstance(part, SimpleFormula) for part in (outcome, right, *sides)):
-        raise InputError(f"A formula reads {_SHAPE!r}, which {formula!r} does not.")
-    endogenous = list(dict.fromkeys(term for side in sides[::2] for term in side))
-    exogenous = [term for term in right if term.origin is None]
-    stand_ins = {f"{term}_hat" for term in endogenous}
-    if any(factor.expr in stand_ins for term in exogenous for factor in term.factors):
-        raise InputError("Write interactions inside the brackets, as in [w + w:x ~ z + z:x].")
-    if twice := [str(term) for term in endogenous if term in exogenous]:
-        raise InputError(f"The formula has {listing(twice)} both as exogenous and as endogenous.")
-    listed = dict.fromkeys(term for side in sides[1::2] for term in side)
-    excluded = [term for term in listed if term.degree and term not in exogenous]
-    if own := [str(term) for term in outcome if term in (*exogenous, *endogenous, *excluded)]:
-        raise InputError(f"The formula has its outcome {listing(own)} on the right side too.")
-    return FormulaTerms(list(outcome), exogenous, endogenous, excluded)
+def _plain_columns(terms: FormulaTerms, table: pd.DataFrame) -> dict[str, pd.Series] | None:
+    """The terms' columns, if each is numeric as it stands. Formulaic would triple a fit's time."""
+    singles = [name for term in terms.terms if (name := str(term)) != "1"]
+    if len(terms.outcome) != 1 or singles != terms.bare_names or "Intercept" in singles:
+        return None
+    columns = {name: table[name] for name in singles}
+    return columns if all(column.dtype.kind in "fbiu" for column in columns.values()) else None
+
+
+def _plain_design(
+    terms: FormulaTerms, numbers: dict[str, pd.Series], labels: pd.Index, present: Mask
+) -> LinearDesign:
+    roles = [
+        ["Intercept" if name == "1" else name for name in map(str, role)]
+        for role in (terms.outcome, terms.exogenous, terms.endogenous, terms.excluded)
+    ]
+    if terms.effects:
+        roles[1].remove("Intercept")
+    names = [name for role in roles for name in role]
+    columns, kept = complete_rows(_stack(names, numbers, len(labels)), present)
+    _, first, second, end = np.cumsum([len(role) for role in roles]).tolist()
+    regressors, instruments = [*range(1, second)], [*range(1, first), *range(second, end)]
+    encode = partial(_encode_plain, names[1:second])
+    return LinearDesign(columns, names, regressors, instruments, labels, kept, encode)
+
+
+def _stack(names: list[str], table: Mapping[str, pd.Series] | pd.DataFrame, rows: int) -> Array:
+    columns = np.empty((len(names), rows))
+    for name, column in zip(names, columns, strict=True):
+        column[:] = 1.0 if name == "Intercept" else as_numbers(table[name], name)
+    return columns
+
+
+def _encode_plain(names: list[str], data: object) -> pd.DataFrame:
+    table = with_columns(as_table(data), [name for name in names if name != "Intercept"])
+    return pd.DataFrame(_stack(names, table, len(table)).T, table.index, names)
+
+
+@dataclass(frozen=True, eq=False)
+class _Evaluator:
+    """Evaluates terms on a table. `timed` lists the transforms that take the `panel`'s order."""
+
+    terms: FormulaTerms
+    context: dict[str, object]
+    timed: list[str]
+    panel: tuple[str, ...]
+    step: int
+
+    def design(self, data: pd.DataFrame, order: Panel | None, present: Mask) -> LinearDesign:
+        terms, table = self.terms, _tidy(data, self.terms)
+        sparse = _dummy_cells(terms, table) > _SPARSE_CELLS
+        with plain_errors():
+            matrices, kept = self._matrices(table, order, present, "sparse" if sparse else "numpy")
+        parts = matrices.y, matrices.x, matrices.z, matrices.o
+        y, x, z, _ = (list(part.model_spec.column_names) for part in parts)
+        if len(y) != 1:
+            raise InputError(f"The outcome must be one numeric column, not {listing(y)}.")
+        # The effects hold the intercept, which was there to give each category a base level.
+        skip = int(bool(terms.effects))
+        extra = [j for j, name in enumerate(z) if name not in x]
+        blocks = [matrices.y, matrices.x[:, skip:], matrices.z[:, extra]]
+        names = [re.sub(r"^I\((.*)\)$", r"\1", y[0]), *x[skip:], *(z[j] for j in extra)]
+        columns: Variables
+        if sparse:
+            columns = SparseVariables.of(sp.csc_array(sp.hstack(blocks, dtype=float).T))
+        else:
+            columns = DenseVariables(np.empty((len(names), int(kept.sum()))))
+            np.concatenate([as_numbers(b, "The model").T for b in blocks], out=columns.values)
+        regressors = list(range(1, 1 + len(x) - skip))
+        instruments = [names.index(name, 1) for name in z[skip:]]
+        encode = partial(self._encode, matrices.x.model_spec, matrices.o.model_spec)
+        offset = np.asarray(matrices.o.sum(axis=1), dtype=float).ravel() if terms.offset else None
+        return LinearDesign(
+            columns, names, regressors, instruments, data.index, kept, encode, offset
+        )
+
+    def _context(self, order: Panel | None) -> dict[str, object]:
+        timed = {name: getattr(order, name) for name in self.timed}
+        return {"offset": TRANSFORMS["I"]} | self.context | timed
+
+    def _matrices(
+        self, table: pd.DataFrame, order: Panel | None, present: Mask, output: str
+    ) -> tuple[ModelMatrices, Mask]:
+        """The matrices `y`, `x`, `z` and `o` of the complete rows, and the mask of those rows."""
+        terms = self.terms
+        controls = sorted(terms.exogenous, key=lambda term: term.degree > 0)
+        parts = {"y": terms.outcome, "o": terms.offset}
+        parts |= {"x": controls + terms.endogenous, "z": controls + terms.excluded}
+        formula = Formula(**{key: SimpleFormula(v, _ordering="none") for key, v in parts.items()})
+        used = [name for name in {*terms.bare_names, *terms.names_in_code} if name in table]
+        options: dict[str, object] = {"output": output}
+        # `center(x)` and its kind must learn from complete rows, but a lag needs each row in place.
+        complete = present & table[used].notna().all(axis=1).to_numpy()
+        if terms.code and complete.any() and not complete.all():
+            context = self._context(order and order.subset(complete))
+            learned = formula.get_model_matrix(table[complete], context=context, **options)
+            options["transform_state"] = learned.x.model_spec.transform_state
+        dropped = set(np.flatnonzero(~present).tolist())
+
+        def evaluate(rows: pd.DataFrame) -> ModelMatrices:
+            # Only the materializer itself adds the rows that it drops to the set.
+            materializer = PandasMaterializer(rows, context=self._context(order))
+            return materializer.get_model_matrix(formula, drop_rows=dropped, **options)
+
+        matrices = evaluate(table)
+        kept = np.ones(len(table), bool)
+        kept[list(dropped)] = False
+        if not kept.any():
+            raise InputError("No row has a value for every variable of the model.")
+        # A declared category that no complete row has would give an empty column.
+        trimmed = {
+            name: table[name].cat.set_categories(seen)
+            for name in used
+            if isinstance(table[name].dtype, pd.CategoricalDtype)
+            and len(seen := table[name][kept].cat.remove_unused_categories().cat.categories)
+            < len(table[name].cat.categories)
+        }
+        return evaluate(table.assign(**trimmed)) if trimmed else matrices, kept
+
+    def _encode(self, spec: ModelSpec, offset: ModelSpec, data: object) -> pd.DataFrame:
+        """The regressors of new rows, then any offsets."""
+        terms = replace(self.terms, outcome=[], excluded=[])
+        given = with_columns(as_table(data), terms.bare_names, terms.names_in_code)
+        order = None
+        if set(self.timed) & set(terms.names_in_code):
+            order = Panel.of(with_columns(given, self.panel), self.panel, self.step)
+        with plain_errors():
+            table = _tidy(given, terms)
+            context = (self if order else replace(self, timed=[]))._context(order)
+            frames = [
+                part.get_model_matrix(table, context=context, output="pandas").reindex(table.index)
+                for part in ([spec, offset] if terms.offset else [spec])
+            ]
+        values = np.hstack([as_numbers(frame, "The regressors") for frame in frames])
+        return pd.DataFrame(values[:, bool(terms.effects) :], given.index)
 
 
 def _tidy(data: pd.DataFrame, terms: FormulaTerms) -> pd.DataFrame:
     """The data on a plain index, with the columns in use in types that formulaic knows."""
-    bare = terms.bare_names()
-    table = with_columns(data, bare).reset_index(drop=True)
-    used = [name for name in dict.fromkeys(bare + terms.names_in_code()) if name in table]
+    bare, table = terms.bare_names, data.reset_index(drop=True)
+    used = [name for name in dict.fromkeys(bare + terms.names_in_code) if name in table]
     for name in used:
         column = with_columns(table, [name])[name]
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fb":
@@ -144,7 +241,7 @@ def _tidy(data: pd.DataFrame, terms: FormulaTerms) -> pd.DataFrame:
         column = column.infer_objects()
         if column.dtype.kind in "iufb":
             # Small integer types would wrap around in a product or a power.
-            coded = name in map(_coded_column, terms.factors())
+            coded = name in map(_coded_column, terms.factors)
             if not coded or column.hasnans:
                 table[name] = as_numbers(column, name)
         elif column.dtype.kind in "mMc":
@@ -175,85 +272,16 @@ def _check_text(column: pd.Series, labels: pd.Index) -> None:
         )
 
 
-def _is_plain(terms: FormulaTerms, table: pd.DataFrame) -> bool:
-    """Whether every term is a numeric column or the intercept, so that none needs evaluating."""
-    bare, types = terms.bare_names(), dict(zip(table.columns, table.dtypes, strict=True))
-    singles = [str(term) for role in terms for term in role if str(term) != "1"]
-    return (
-        len(terms.outcome) == 1
-        and singles == bare
-        and not {"1", "Intercept"} & set(bare)
-        and all(types[name].kind in "fbiu" for name in bare)
-    )
-
-
-def _plain_design(terms: FormulaTerms, table: pd.DataFrame) -> LinearDesign:
-    names = ["Intercept" if str(term) == "1" else str(term) for role in terms for term in role]
-    columns, kept = complete_rows(_plain_columns(names, table))
-    _, first, second, end = np.cumsum([len(role) for role in terms]).tolist()
-    regressors, instruments = [*range(1, second)], [*range(1, first), *range(second, end)]
-    encode = partial(_encode_plain, names[1:second])
-    return LinearDesign(columns, names, regressors, instruments, table.index, kept, encode)
-
-
-def _plain_columns(names: list[str], table: pd.DataFrame) -> Array:
-    columns = np.empty((len(names), len(table)))
-    for name, column in zip(names, columns, strict=True):
-        column[:] = 1.0 if name == "Intercept" else as_numbers(table[name], name)
-    return columns
-
-
-def _encode_plain(names: list[str], data: object) -> pd.DataFrame:
-    table = with_columns(as_table(data), [name for name in names if name != "Intercept"])
-    return pd.DataFrame(_plain_columns(names, table).T, table.index, names)
-
-
-def _evaluate(
-    terms: FormulaTerms, table: pd.DataFrame, context: dict[str, Any]
-) -> tuple[Any, Mask]:
-    """The matrices `y`, `x` and `z` of the complete rows, and the mask of those rows."""
-    outcome, exogenous, endogenous, excluded = terms
-    parts = {"y": outcome, "x": exogenous + endogenous, "z": exogenous + excluded}
-    formula = Formula(**{key: SimpleFormula(part, _ordering="none") for key, part in parts.items()})
-    used = [name for name in {*terms.bare_names(), *terms.names_in_code()} if name in table]
-    _check_width(terms, table)
-    # `center(x)` and its kind must learn from complete rows, but a lag needs each row in place.
-    options: dict[str, Any] = {"context": context}
-    if terms.names_in_code() and 0 < len(complete := table.dropna(subset=used)) < len(table):
-        specs = formula.get_model_matrix(complete, **options).model_spec
-        options["transform_state"] = specs.x.transform_state
-    matrices = formula.get_model_matrix(table, **options)
-    kept = table.index.isin(matrices.y.index)
-    # A declared category that no complete row has would give an empty column.
-    trimmed = {
-        name: table[name].cat.set_categories(seen)
-        for name in used
-        if isinstance(table[name].dtype, pd.CategoricalDtype)
-        and len(seen := table[name][kept].cat.remove_unused_categories().cat.categories)
-        < len(table[name].cat.categories)
-    }
-    if trimmed:
-        matrices = formula.get_model_matrix(table.assign(**trimmed), **options)
-    return matrices, kept
-
-
-def _check_width(terms: FormulaTerms, table: pd.DataFrame) -> None:
-    """Refuse categories with so many levels that their columns would not fit in memory."""
-    for term in (term for role in terms for term in role):
-        cells = float(len(table))
+def _dummy_cells(terms: FormulaTerms, table: pd.DataFrame) -> float:
+    """The cells that the categories' columns have. Too many are refused before they are built."""
+    total = 0.0
+    for term in terms.terms:
+        levels = 1.0
         for factor in term.factors:
             name = _coded_column(factor) or factor.expr
             if name in table and (name != factor.expr or table[name].dtype.kind == "O"):
-                cells *= table[name].nunique()
-        check_size("dense cells", cells, f"The term {term}")
-
-
-def _encode(
-    terms: FormulaTerms, spec: ModelSpec, context: dict[str, Any], data: object
-) -> pd.DataFrame:
-    given = as_table(data)
-    with _plain_errors():
-        table = _tidy(given, terms)
-        matrix = spec.get_model_matrix(table, context=context)
-    frame = pd.DataFrame(as_numbers(matrix, "The regressors"), matrix.index)
-    return frame.reindex(table.index).set_axis(given.index)
+                levels *= table[name].nunique()
+        what = f"The term {term}, which could be absorbed after a bar,"
+        check_size("dense cells", levels * len(table), what)
+        total += len(table) * levels * (levels > 2)
+    return total

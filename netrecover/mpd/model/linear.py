@@ -5,16 +5,14 @@ from __future__ import annotations
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from netrecover.arrays import Array
 from netrecover.errors import InputError
-from netrecover.inverse.linalg.positive_definite import Cholesky
-from netrecover.inverse.operators import DenseOperator
 from netrecover.labels import as_index, listing, show
-from netrecover.mpd.inference.anderson_rubin import AndersonRubin
-from netrecover.mpd.model.base import MomentModel
+from netrecover.mpd.model.anderson_rubin import AndersonRubin
 from netrecover.mpd.model.instruments import Instruments
+from netrecover.mpd.model.regression import Linearization, RegressionModel
+from netrecover.mpd.model.variables import Variables
 from netrecover.mpd.model.whitening import whitener
 
 WEAK_F = 10.0
@@ -23,48 +21,51 @@ WEAK_F = 10.0
 _FEW_UNITS = 40
 
 
-class LinearModel(MomentModel):
-    """Position zero is two-stage least squares (2SLS).
+class LinearModel(RegressionModel):
+    """The moments `z (y - x b)`, after the within transformation if there are fixed effects.
 
     Attributes
     ----------
-    z, x
-        Orthonormal instruments and regressors, by rows; the exogenous ones lead both.
+    x
+        Orthonormal regressors, by rows; the exogenous ones lead.
     residuals
         Those of 2SLS, over their root mean square `scale`; or zero if the model fits exactly.
+    first_stage_slopes
+        Of the endogenous part of `x` on the excluded instruments.
     """
 
-    def __init__(self, instruments: Instruments) -> None:
-        design, free = instruments.design, instruments.free
+    family = "linear"
+
+    def __init__(self, instruments: Instruments, check_units: bool = True) -> None:
+        design, variables, weights = instruments.design, instruments.variables, instruments.weights
         self.instruments, self.design, self.units = instruments, design, instruments.units
         self.labels, self.kept, self.notes = design.labels, design.kept, list(instruments.notes)
         self.names = as_index(design.named(design.regressors))
         transform = whitener(instruments.columns, instruments.exogenous + instruments.endogenous)
-        split, outcome = len(instruments.controls), design.columns[0]
-        endogenous = transform[split:] @ design.columns
-        self.first_stage_slopes = instruments.products(endogenous, instruments.excluded)
-        self._check_identified(transform[split:])
-        self.z = instruments.usable
-        self.x = np.vstack([self.z[: len(free)], endogenous])
+        split, outcome = len(instruments.controls), variables.variable(0)
+        moving = np.vstack([instruments.free @ transform[:split], transform[split:]])
+        self.z, self.x, self._transform = instruments.usable, variables.mixed(moving), transform
         self.n_moments = len(self.z)
+        endogenous = self.x[len(instruments.free) :]
+        self.first_stage_slopes = endogenous.products(instruments.excluded, weights)
+        self._check_identified(transform[split:])
 
         # Least squares comes first, so that the step to 2SLS also removes its rounding error.
         estimate = (transform @ instruments.columns.T) @ instruments.columns[:, 0]
-        residuals = outcome - (estimate @ transform) @ design.columns
-        slopes = np.linalg.lstsq(
-            self.first_stage_slopes.T, instruments.products(residuals, instruments.excluded)
-        )[0]
-        estimate += np.append(instruments.products(residuals, instruments.controls), slopes)
-        residuals = outcome - (estimate @ transform) @ design.columns
-        scale, size = np.sqrt([v**2 @ self.units.row_shares for v in (residuals, outcome)])
-        if scale <= 1e-14 * size:
+        weighted = (outcome - variables.combine(estimate @ transform)) * weights
+        slopes = np.linalg.lstsq(self.first_stage_slopes.T, instruments.excluded.sums(weighted))[0]
+        estimate += np.append(instruments.controls.sums(weighted), slopes)
+        residuals = outcome - variables.combine(estimate @ transform)
+        scale, size = np.sqrt([v**2 @ weights for v in (residuals, design.outcome)])
+        if scale <= (1e-10 if design.effects else 1e-14) * size:
             scale, residuals = size or 1.0, np.zeros_like(residuals)
             self.notes.append("The regressors fit the outcome exactly.")
         self.residuals, self.scale = residuals / scale, scale
-        to_params = transform[:, design.regressors].T
-        self.origin = to_params @ estimate
-        self.basis = scale * np.hstack([to_params[:, :split] @ free.T, to_params[:, split:]])
-        self.check_enough_units()
+        self.origin = estimate @ transform[:, design.regressors]
+        self.basis = scale * moving[:, design.regressors].T
+        self.confined = scale * (instruments.confined @ transform[:split, design.regressors]).T
+        if check_units:
+            self.check_enough_units()
 
     def _check_identified(self, transform: Array) -> None:
         endogenous = self.instruments.endogenous
@@ -90,38 +91,27 @@ class LinearModel(MomentModel):
         mixes, correlations, _ = np.linalg.svd(self.first_stage_slopes, full_matrices=False)
         return correlations[-1], mixes[:, -1]
 
-    def moments(self, position: Array, out: Array | None = None) -> Array:
-        return np.multiply(self.z, self.residuals - position @ self.x, out=out)
+    def linearize(self, position: Array) -> Linearization:
+        return Linearization(self.z, self.residuals - self.x.combine(position), self.x)
 
     def derivatives(
         self, position: Array, weights: Array, multipliers: Array
-    ) -> tuple[Array, Array]:
-        scratch = self.x * -weights
-        return self.z @ scratch.T, np.multiply(self.x, -multipliers @ self.z, out=scratch)
+    ) -> tuple[Array, Variables]:
+        return -self.z.products(self.x, weights), self.x.times(self.z.combine(-multipliers))
 
-    def row_derivatives(
-        self, position: Array, steps: Array, multipliers: Array
-    ) -> tuple[Array, Array]:
-        z, x = self.z, self.x
-        return z * -np.einsum("ij,ij->j", x, steps), x * -np.einsum("ij,ij->j", z, multipliers)
-
-    def predict(self, params: Array, data: object) -> pd.Series:
-        return self.design.predict(params, data)
-
-    def first_guess(self) -> tuple[Array, Array | None]:
-        """Two-step GMM, which is a Newton step nearer than 2SLS at a fraction of the cost."""
-        units, origin = self.units, np.zeros(len(self.x))
-        if not self.overid_df:
-            return origin, None
-        moments = units.aggregate(self.moments(origin))
-        jacobian = np.eye(self.n_moments, len(origin))
-        split = len(origin) - len(self.first_stage_slopes)
+    def jacobian(self, position: Array) -> Array:
+        jacobian, split = np.eye(self.n_moments, len(position)), len(self.instruments.free)
         jacobian[split:, split:] = self.first_stage_slopes.T
-        jacobian *= units.distribute(units.shares).sum()
-        weigh, mean = Cholesky(DenseOperator(moments).gram(units.shares)), moments @ units.shares
-        position = Cholesky(jacobian.T @ weigh(jacobian))(jacobian.T @ weigh(mean))
-        left = mean - jacobian @ position
-        return position, np.append(-weigh(left), left @ weigh(left))
+        return -self.units.to_rows(self.units.shares).sum() * jacobian
+
+    def index(self, position: Array) -> Array:
+        return self.design.outcome - self.scale * self.linearize(position).residuals
+
+    def regress(self, values: Array) -> Array:
+        """The coefficients of a variable on the regressors, by least squares."""
+        variables, transform = self.instruments.variables, self._transform
+        white = transform @ variables.sums(values * self.instruments.weights)
+        return white @ transform[:, self.design.regressors]
 
     def trial_positions(self, through: Array, free: Array) -> list[Array]:
         """One position for each pattern of the residuals' signs that some uneven weights give.
@@ -132,7 +122,8 @@ class LinearModel(MomentModel):
             return []
         # The rows are taken by the size of their residuals, so that their order does not matter.
         rows = np.argsort(self.residuals)[:: -(-len(self.residuals) // _FEW_UNITS)]
-        outcome, x = self.residuals[rows] - through @ self.x[:, rows], free.T @ self.x[:, rows]
+        x = self.x.take(rows)
+        outcome, x = self.residuals[rows] - through @ x, free.T @ x
         roots = np.random.default_rng(0).exponential(size=(200, len(rows))) ** 3
         steps = np.vecdot(np.linalg.pinv(x.T * roots[..., None]), (outcome * roots)[:, None])
         distinct = np.unique(steps @ x > outcome, axis=0, return_index=True)[1]
@@ -151,8 +142,8 @@ class LinearModel(MomentModel):
         if strength * self.units.size / self.instruments.rows > WEAK_F:
             return []
         direction = np.append(np.zeros(len(self.x) - len(mix)), mix)
-        variables = np.array([self.residuals, direction @ self.x])
-        criterion = AndersonRubin(variables, self.instruments.excluded, self.units)
+        variables = np.array([self.residuals, self.x.combine(direction)])
+        criterion = AndersonRubin(variables, self.instruments)
         # The criterion ignores the residuals' scale, so the line closes into a circle.
         angles = np.pi * np.arange(-22, 23) / 45
         values = criterion(np.column_stack([np.cos(angles), -np.sin(angles)]))

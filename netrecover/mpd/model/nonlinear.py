@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-import pandas as pd
 
 from netrecover.arrays import Array
 from netrecover.errors import ConvergenceError, InputError
@@ -12,6 +11,7 @@ from netrecover.labels import listing, show
 from netrecover.mpd.model.base import MomentModel
 from netrecover.mpd.model.function import MomentFunction
 from netrecover.mpd.model.sampling_units import SamplingUnits
+from netrecover.mpd.model.variables import DenseVariables, Variables
 from netrecover.mpd.model.whitening import coordinates, independent, whitener
 
 
@@ -56,7 +56,7 @@ class FunctionModel(MomentModel):
         self.function, self.units, self.notes = function, units, list(function.notes)
         self.names, self.labels, self.kept = function.names, function.labels, function.kept
         self.origin = self._first_step()
-        columns = coordinates(function(self.origin), units.row_shares)
+        columns = coordinates(DenseVariables(function(self.origin)), units.row_shares)
         kept = independent(columns)
         if redundant := [name for j, name in enumerate(function.moment_names) if j not in kept]:
             self.notes.append(f"Left out, since the other moments imply it: {listing(redundant)}.")
@@ -66,7 +66,7 @@ class FunctionModel(MomentModel):
                 f"The model is not identified: it has {len(self.names)} parameters, but only "
                 f"{self.n_moments} independent moments."
             )
-        self.basis = self._identified_basis()
+        self.basis, self.confined = self._identified_basis(), np.empty((len(self.names), 0))
         self.check_enough_units()
         if self.names.size:
             second = Gmm(function, units.row_shares, self.transform)
@@ -123,28 +123,25 @@ class FunctionModel(MomentModel):
             )
         return np.diag(1 / scales)
 
-    def moments(self, position: Array, out: Array | None = None) -> Array:
+    def moments(self, position: Array) -> Variables:
         with np.errstate(all="ignore"):
-            return np.matmul(self.transform, self.function(self.params(position)), out=out)
+            return DenseVariables(self.transform @ self.function(self.params(position)))
 
     def derivatives(
         self, position: Array, weights: Array, multipliers: Array
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Variables]:
         means = np.empty((self.transform.shape[1], len(position)))
         slopes = np.empty((len(position), len(weights)))
         for j, slope in enumerate(self.function.slopes(self.params(position))):
             means[:, j], slopes[j] = slope @ weights, multipliers @ self.transform @ slope
-        return self.transform @ means @ self.basis, self.basis.T @ slopes
+        return self.transform @ means @ self.basis, DenseVariables(self.basis.T @ slopes)
 
-    def row_derivatives(
-        self, position: Array, steps: Array, multipliers: Array
-    ) -> tuple[Array, Array]:
-        steps, multipliers = self.basis @ steps, self.transform.T @ multipliers
-        changes, slopes = np.zeros_like(multipliers), np.empty_like(steps)
+    def row_jacobians(self, position: Array) -> Array:
+        """Rows by moments by the position."""
+        jacobians = np.empty((len(self.units.row_shares), self.n_moments, len(position)))
         for j, slope in enumerate(self.function.slopes(self.params(position))):
-            changes += slope * steps[j]
-            slopes[j] = np.einsum("ij,ij->j", slope, multipliers)
-        return self.transform @ changes, self.basis.T @ slopes
+            jacobians[:, :, j] = slope.T @ self.transform.T * self.basis[j, j]
+        return jacobians
 
     def curvature(self, position: Array, weights: Array, multipliers: Array) -> Array:
         mix, steps = multipliers @ self.transform, 1e-3 * np.eye(len(position))
@@ -159,6 +156,3 @@ class FunctionModel(MomentModel):
             both = value(steps[i] + steps[j]) + value(-steps[i] - steps[j]) - 2 * centre
             hessian[i, j] = hessian[j, i] = (both - bends[i] - bends[j]) / 2
         return np.nan_to_num(hessian / 1e-6, nan=0.0, posinf=0.0, neginf=0.0)
-
-    def predict(self, params: Array, data: object) -> pd.Series:
-        raise InputError("A moment function names no outcome to predict. Use the fit's params.")

@@ -6,26 +6,50 @@ import numpy as np
 from scipy.linalg import lapack
 
 from netrecover.arrays import Array, Positions
-from netrecover.inverse.operators import DenseOperator
+from netrecover.mpd.model.variables import SparseVariables, Variables
 
 _DEPENDENT = 1e-10
+_QR_CELLS = 2**22
 
 
-def coordinates(variables: Array, shares: Array) -> Array:
+def coordinates(variables: Variables, shares: Array) -> Array:
     """A small matrix with a column per variable, and the same weighted inner products."""
-    gram = DenseOperator(variables).gram(shares)
+    if (factor := gram_factor(variables, shares)) is not None:
+        return factor
+    # Squaring has lost the digits that tell nearly dependent variables from dependent ones.
+    factor, width = np.empty((0, len(variables))), max(_QR_CELLS // len(variables), len(variables))
+    for start in range(0, len(shares), width):
+        rows = slice(start, start + width)
+        block = (variables.take(rows) * np.sqrt(shares[rows])).T
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, block]), mode="r"))
+    return factor
+
+
+def gram_factor(variables: Variables, shares: Array) -> Array | None:
+    """The Cholesky factor of the Gram matrix, or None if that is too ill-conditioned to trust."""
+    gram = variables.gram(shares)
     factor, failed = lapack.dpotrf(gram)
     if not failed and (factor.diagonal() ** 2 > 1e-5 * gram.diagonal()).all():
         return factor
-    # Squaring has lost the digits that tell nearly dependent variables from dependent ones.
-    return np.asarray(np.linalg.qr((variables * np.sqrt(shares)).T, mode="r"))
+    if not isinstance(variables, SparseVariables):
+        return None
+    # Dummies are dependent exactly or not at all, so the Gram matrix can tell which.
+    graded = np.bincount(variables.raw.indices[abs(variables.raw.data) != 1], minlength=len(gram))
+    factor = np.zeros_like(gram)
+    for j, size in enumerate(gram.diagonal()):
+        rest = gram[j, j:] - factor[:j, j] @ factor[:j, j:]
+        if rest[0] > 1e-6 * size:
+            factor[j, j:] = rest / np.sqrt(rest[0])
+        elif graded[j] or rest[0] > 1e-10 * size:
+            return None
+    return factor
 
 
-def independent(columns: Array) -> list[int]:
+def independent(columns: Array, tolerance: float = _DEPENDENT) -> list[int]:
     """The positions of the columns that are not combinations of earlier ones."""
     if 0 < columns.shape[1] <= len(columns):
         rests = lapack.dgeqrf(columns)[0].diagonal()
-        if (rests**2 > _DEPENDENT**2 * np.vecdot(columns.T, columns.T)).all():
+        if (rests**2 > tolerance**2 * np.vecdot(columns.T, columns.T)).all():
             return list(range(len(rests)))
     basis = np.empty(columns.shape[::-1])
     kept: list[int] = []
@@ -33,7 +57,7 @@ def independent(columns: Array) -> list[int]:
         known = basis[: len(kept)]
         rest = column - (known @ column) @ known
         rest -= (known @ rest) @ known
-        if (length := np.sqrt(rest @ rest)) > _DEPENDENT * np.sqrt(column @ column):
+        if (length := np.sqrt(rest @ rest)) > tolerance * np.sqrt(column @ column):
             basis[len(kept)] = rest / length
             kept.append(position)
     return kept
@@ -48,16 +72,20 @@ def whitener(columns: Array, chosen: list[int]) -> Array:
     return transform
 
 
-def confined(variables: Array, shares: Array, groups: Positions | None) -> Array:
+def confined(variables: Variables, shares: Array, groups: Positions | None) -> Array:
     """The combinations of orthonormal `variables` that are zero outside one row or one group."""
-    leverage = np.einsum("ij,ij->j", variables, variables) * shares
+    leverage = variables.squared_lengths() * shares
     totals = leverage if groups is None else np.bincount(groups, leverage)
     found = [np.empty((0, len(variables)))]
     for group in np.flatnonzero(totals > 1 - 1e-8):
-        rows = [group] if groups is None else np.flatnonzero(groups == group)
-        block = variables[:, rows] * np.sqrt(shares[rows])
-        directions, lengths, _ = np.linalg.svd(block, full_matrices=False)
-        found.append(directions[:, lengths > 1 - 1e-8].T)
+        rows = np.array([group]) if groups is None else np.flatnonzero(groups == group)
+        block = variables.take(rows) * np.sqrt(shares[rows])
+        if len(rows) > len(block):  # a square root of the same products, and a smaller one
+            squares, directions = np.linalg.eigh(block @ block.T)
+        else:
+            directions, lengths, _ = np.linalg.svd(block, full_matrices=False)
+            squares = lengths**2
+        found.append(directions[:, squares > 1 - 2e-8].T)
     return np.vstack(found)
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from netrecover.arrays import Array
-from netrecover.inverse.operators import DenseOperator
-from netrecover.mpd.model.sampling_units import SamplingUnits
+from netrecover.mpd.model.instruments import Instruments
+from netrecover.mpd.model.variables import DenseVariables
 
 
 class AndersonRubin:
-    """Tests that a combination of `variables` is uncorrelated with the `excluded` instruments.
+    """Tests that a combination of `variables` is uncorrelated with the excluded instruments.
 
     The controls are partialled out of both. The statistic is `g' inv(V) g`, where `g` is the mean
     moment and `V` its covariance under the hypothesis. It ignores the combination's length.
@@ -23,12 +23,16 @@ class AndersonRubin:
         Of the means: variables by instruments by variables by instruments.
     """
 
-    def __init__(self, variables: Array, excluded: Array, units: SamplingUnits) -> None:
-        moments = np.vstack([units.aggregate(excluded * variable) for variable in variables])
-        shape = len(variables), len(excluded)
-        self.means = (moments @ units.shares).reshape(shape)
-        gram = DenseOperator(moments).gram(units.shares**2)
-        self.covariances = units.overlap * gram.reshape(shape * 2)
+    def __init__(self, variables: Array, instruments: Instruments) -> None:
+        units, scores = instruments.units, [instruments.scores(row) for row in variables]
+        shape, ones = (len(variables), len(instruments.excluded)), np.ones(len(units.shares))
+        self.means = np.array([score.sums(ones) for score in scores])
+        if units.correlation:
+            stacked = DenseVariables(np.vstack([score.take() for score in scores]))
+            covariances = units.covariance(stacked).total
+        else:
+            covariances = np.block([[a.products(b, ones) for b in scores] for a in scores])
+        self.covariances = units.overlap * covariances.reshape(shape * 2)
 
     def __call__(self, combinations: Array) -> Array:
         """The statistic of one combination, or of each row of a matrix."""
