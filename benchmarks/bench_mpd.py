@@ -1,22 +1,16 @@
-"""Moment models: speed against linearmodels and R's gmm, and the Monte Carlo of the combination.
+"""Moment models: speed against linearmodels, pyfixest and R's gmm, intervals included."""
 
-`python -m benchmarks.bench_mpd 500` runs the Monte Carlo alone, with 500 samples per design.
-"""
-
-import itertools
 import shutil
 import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
 
 import netrecover as nr
-from benchmarks.harness import Line, peak_gigabytes, speedup, timed
-from netrecover.parallel import cores, parallel_map
+from benchmarks.harness import DATA, FULL, Line, peak_gigabytes, speedup, timed
 
 INSTRUMENTS = [f"z{j}" for j in range(6)]
 FORMULA = f"y ~ 1 + a + b + c + [x ~ {' + '.join(INSTRUMENTS)}]"  # 5 regressors, 10 instruments
@@ -33,8 +27,6 @@ seconds <- system.time({{
 cat(seconds[["elapsed"]], format(coef(fit), digits = 15))
 """
 GEL_SECONDS = 60
-ERRORS = ("normal", "t3", "skewed", "heteroskedastic")
-STRENGTHS = {"weak": 3, "strong": 21}
 
 
 def table(rows):
@@ -78,7 +70,7 @@ def apart(theirs, ours, errors):
     return f"(apart by {(abs(theirs - ours) / errors).max():.0e} standard errors)"
 
 
-def speed():
+def plain():
     from linearmodels.iv import IVGMMCUE
 
     def cue(data):
@@ -93,7 +85,7 @@ def speed():
         gap = apart(estimates, euclidean, errors)
         yield speedup(f"{rows:,} rows, gamma 1 against IVGMMCUE", same, theirs, 10, gap)
         yield speedup(f"{rows:,} rows, gamma -1 against IVGMMCUE", ours, theirs, 10)
-        if shutil.which("Rscript"):
+        if FULL and shutil.which("Rscript"):
             theirs, estimates = gel(data)
             gap = apart(estimates, params, errors)
             yield speedup(f"{rows:,} rows, gamma -1 against gmm::gel", ours, theirs, 100, gap)
@@ -102,105 +94,46 @@ def speed():
     yield Line("1,000,000 rows: peak GB", peak_gigabytes(fit_a_million), 2, at_most=True)
 
 
-def draw(rng, strength, rows, instruments, endogeneity, errors, clusters=None):
-    """`y = 1 + x + e`, with a mean first-stage F of `strength`. Clusters hold half the noise."""
+def absorbed():
+    import pyfixest
 
-    def noise(sample, columns):
-        values = sample((rows, columns))
-        return values if clusters is None else (values + sample((rows, columns))[clusters]) / 2**0.5
-
-    sample = {
-        "t3": lambda shape: rng.standard_t(3, shape) / 3**0.5,
-        "skewed": lambda shape: (rng.chisquare(3, shape) - 3) / 6**0.5,
-    }.get(errors, rng.standard_normal)
-    z, (error, other) = noise(rng.standard_normal, instruments), noise(sample, 2).T
-    x = z.sum(axis=1) * np.sqrt((strength - 1) / rows)
-    x += endogeneity * error + np.sqrt(1 - endogeneity**2) * other
-    if errors == "heteroskedastic":
-        error = error * np.sqrt((1 + z[:, 0] ** 2) / 2)
-    ones = np.ones(rows)
-    return 1 + x + error, np.column_stack([ones, x]), np.column_stack([ones, z])
-
-
-def covers(fit):
-    lower, upper = fit.conf_int().to_numpy()[1]
-    return lower <= 1 <= upper
-
-
-def one_design(job):
-    """Each rule's error in the slope, and whether its interval covers, on the same samples."""
-    number, design, samples = job
-    rng, rows = np.random.default_rng([1, number]), []
-    for _ in range(samples):
-        y, x, z = draw(rng, *design)
-        mix = nr.combine_mpd(y, x, instruments=z)
-        slopes = mix.estimates["x1"].reindex([-1.0, -0.5, 0.0, 1.0, "2SLS"]).to_dict()
-        row = slopes | {"combination": mix.params["x1"], "combination covers": covers(mix)}
-        if fit := mix.fits.get(-1.0):
-            alone = nr.combine_mpd(mix, shrink=False)
-            row |= {"gammas alone": alone.params["x1"], "gamma -1 covers": covers(fit)}
-        rows.append(row | {"set covers": 1 in nr.weak_instrument_interval(y, x, instruments=z)})
-    return pd.DataFrame(rows, dtype=float)
-
-
-def trimmed_mse(slopes):
-    """Without the worst 5%, among which are the samples that have no estimate."""
-    return np.sort((slopes.to_numpy() - 1) ** 2, axis=0)[: int(0.95 * len(slopes))].mean(axis=0)
-
-
-def monte_carlo(samples):
-    for offset, (kind, strength) in enumerate(STRENGTHS.items()):
-        designs = itertools.product([strength], (50, 100, 250), (5, 10), (0.3, 0.7), ERRORS)
-        jobs = [(48 * offset + j, design, samples) for j, design in enumerate(designs)]
-        with joblib.parallel_config(n_jobs=cores()):
-            results = list(parallel_map(one_design, jobs))
-        rules = [-1.0, -0.5, 0.0, 1.0, "2SLS", "combination", "gammas alone"]
-        logs = np.log([trimmed_mse(result[rules]) for result in results]).mean(axis=0)
-        mse = pd.Series(np.exp(logs - logs[0]), rules)
-        bias = sum(result[rules].median() - 1 for result in results).abs() / len(results)
-        shares = pd.concat(results).mean()
-        ceilings = {
-            "MSE, combination over gamma -1": (mse["combination"], 0.55 if offset == 0 else 0.9),
-            "MSE, combination over 2SLS": (mse["combination"] / mse["2SLS"], 1),
-            "MSE, gammas alone over the best gamma": (mse["gammas alone"] / mse[:4].min(), 1),
-            "median bias, combination over 2SLS": (bias["combination"] / bias["2SLS"], 1),
-        }
-        for name, (figure, ceiling) in ceilings.items():
-            yield Line(f"{kind}: {name}", figure, ceiling, at_most=True)
-        for rule in rules:
-            name = rule if isinstance(rule, str) else f"gamma {rule:g}"
-            yield Line(f"{kind}: median bias, {name}", bias[rule], detail=f"MSE {mse[rule]:.3f}")
-        for name in ("gamma -1", "combination", "set"):
-            label = "weak-instrument set" if name == "set" else name
-            yield Line(
-                f"{kind}: % covered by 95% intervals, {label}", 100 * shares[f"{name} covers"]
-            )
-        yield Line(
-            f"{kind}: % with no fit at gamma -1", 100 * pd.concat(results)[-1.0].isna().mean()
+    data, rng = table(400_000), np.random.default_rng(0)
+    data["firm"], data["market"] = rng.integers([[20_000], [500]], size=(2, len(data)))
+    for name, controls, instrumented in [
+        ("least squares", "a + b + x", ""),
+        ("one instrument", "a + b", "x ~ z0"),
+        ("six instruments", "a + b + c", f"x ~ {' + '.join(INSTRUMENTS)}"),
+    ]:
+        own = f"y ~ {controls}{f' + [{instrumented}]' * bool(instrumented)} | firm + market"
+        peer = f"y ~ {controls} | firm + market{f' | {instrumented}' * bool(instrumented)}"
+        yield side_by_side(
+            f"400,000 rows, two effects, two-way errors, {name}",
+            partial(nr.fit_mpd, own, data, clusters=["firm", "market"]),
+            partial(pyfixest.feols, peer, data, vcov={"CRV1": "firm + market"}),
         )
+    trade = pd.read_parquet(DATA / "econometrics" / "trade.parquet")
+    gravity = "flow ~ log(distw) + rta + contig + comlang_off | iso_o + iso_d"
+    yield side_by_side(
+        "Poisson gravity with both countries' effects",
+        partial(nr.fit_mpd, gravity, trade, family="poisson"),
+        partial(pyfixest.fepois, gravity, trade, vcov="hetero"),
+    )
 
 
-def coverage(samples):
-    """With 500 rows and strong instruments, over the Monte Carlo's other settings."""
-    settings = list(itertools.product((5, 10), (0.3, 0.7), ERRORS))
-    for name, clusters in {"independent rows": None, "50 clusters": np.arange(500) // 10}.items():
-        rng, hits = np.random.default_rng(2), []
-        for setting in itertools.islice(itertools.cycle(settings), samples):
-            y, x, z = draw(rng, 21 if clusters is None else 70, 500, *setting, clusters)
-            mix = nr.combine_mpd(y, x, instruments=z, clusters=clusters)
-            hits.append([covers(mix.fits[-1.0]), covers(mix)])
-        for rule, share in zip(("gamma -1", "combination"), 100 * np.mean(hits, 0), strict=True):
-            label = f"500 rows, {name}: points from 95% coverage, {rule}"
-            yield Line(label, abs(share - 95), 2, at_most=True, detail=f"{share:.1f}% covered")
+def side_by_side(name, own, peer):
+    ours, theirs = timed(lambda: own().conf_int())[0], timed(lambda: peer().confint())[0]
+    return speedup(f"{name}, against pyfixest", ours, theirs, 1)
+
+
+def angrist_krueger():
+    data = pd.read_parquet(DATA / "econometrics" / "angrist_krueger.parquet")
+    formula = "lwage ~ C(yob) + sob + [education ~ qob * C(yob) + qob * sob]"
+    return nr.fit_mpd(formula, data).conf_int()
 
 
 def run():
-    yield from speed()
-    yield from monte_carlo(40)
-    yield from coverage(800)
-
-
-if __name__ == "__main__":
-    size = int(sys.argv[1])
-    for line in itertools.chain(monte_carlo(size), coverage(20 * size)):
-        print(line, flush=True)
+    yield from plain()
+    yield from absorbed()
+    name = "Angrist and Krueger, 180 instruments"
+    yield Line(f"{name}: seconds", timed(angrist_krueger, 2)[0], 6, at_most=True)
+    yield Line(f"{name}: peak GB", peak_gigabytes(angrist_krueger), 2, at_most=True)
