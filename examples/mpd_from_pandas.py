@@ -36,13 +36,12 @@ print("Weight kept by the towns that lose most:", change.nsmallest(3).round(2).t
 # holds the values that pass. The last interval would be valid even if the instruments were weak.
 print(fit.test("schooling = 0.08"))
 print(fit.test("region[T.south] = 0, region[T.west] = 0"))
-print(fit.conf_int(method="profile", params="schooling"))
+print(fit.conf_int(method="scaled_profile", params="schooling"))
 print(nr.weak_instrument_interval(formula, survey, clusters="town"), "\n")
 
 # 5. Gamma says how reweighting is measured. The default, -1, is empirical likelihood. Rather than
 # pick one, average them, with the weights that give the least estimated error in what matters.
-for gamma in (-1, 0, 1):
-    print(f"Gamma {gamma:2}: {fit.refit(gamma).params['schooling']:.4f}")
+print(nr.regression_table(fit, gammas=[-1, 0, 1], baselines=True, params="schooling"))
 mix = nr.combine_mpd(fit, loss=["schooling"])
 print(f"Combined: {mix.params['schooling']:.4f}, with weights {mix.weights.round(2).to_dict()}\n")
 

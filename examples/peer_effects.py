@@ -18,7 +18,7 @@ PEER_EFFECT = 0.4
 rng = np.random.default_rng(0)
 schools = [nx.connected_watts_strogatz_graph(30, 4, 0.3, seed=school) for school in range(60)]
 graph = nx.disjoint_union_all(schools)
-pupils = pd.DataFrame({"school": np.repeat(range(60), 30)}, index=list(graph))
+pupils = pd.DataFrame(index=list(graph))
 
 # Multiplying by `friends` takes the mean over each pupil's friends.
 adjacency = nx.to_scipy_sparse_array(graph, nodelist=pupils.index)
@@ -38,14 +38,14 @@ pupils["friends_study"] = friends @ study
 pupils["two_steps"] = friends @ pupils.friends_study
 pupils["three_steps"] = friends @ pupils.two_steps
 
-# Pupils of one school depend on each other, so schools are clusters.
+# Pupils who are close in the graph share luck, so the errors allow for dependence along it.
 controls = "grade ~ study + friends_study"
-naive = nr.fit_mpd(f"{controls} + friends_grade", pupils, clusters="school")
+naive = nr.fit_mpd(f"{controls} + friends_grade", pupils, dependence=graph)
 formula = f"{controls} + [friends_grade ~ two_steps + three_steps]"
-fit = nr.fit_mpd(formula, pupils, clusters="school")
+fit = nr.fit_mpd(formula, pupils, dependence=graph)
 
 print(fit.summary(), "\n")
 print(f"True peer effect: {PEER_EFFECT}")
 print(f"Least squares:    {naive.params['friends_grade']:.3f}")
 print(f"With instruments: {fit.params['friends_grade']:.3f}")
-print(nr.weak_instrument_interval(formula, pupils, clusters="school"))
+print(nr.weak_instrument_interval(formula, pupils, dependence=graph))
