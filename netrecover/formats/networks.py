@@ -196,9 +196,10 @@ def _routing_of(table: TableFile, graph: nx.Graph | None = None) -> Routing:
         table.refuse_failed_lookups()
     else:
         table.require(ROUTING, ["origin", "destination"])
-        long = {**ROUTING, "flow": ("volume", "trips")}
+        long = {**ROUTING, "flow": ("volume", "trips"), "class": ()}
         plan = table.plan(
-            ROUTE_LIST if is_route_list(table.header) else long, roles | {"flow": "text"}
+            ROUTE_LIST if is_route_list(table.header) else long,
+            roles | {"flow": "text", "class": "name"},
         )
     return Routing.from_frame(table.read(plan), graph)
 
