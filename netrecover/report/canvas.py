@@ -52,6 +52,7 @@ def canvas(
         **options,
     )
     chart.toolbar.update(logo=None, autohide=True)
+    chart.xaxis.major_label_policy = models.NoOverlap(min_distance=8)
     chart.grid.grid_line_color = "#e9edf0"
     for axes, label in ((chart.xaxis, x), (chart.yaxis, y)):
         for axis in axes:

@@ -175,7 +175,6 @@ def lines(
     else:
         along = np.arange(len(index), dtype=float)
         label_ticks(chart.xaxis, names(index), most=8)
-    chart.xaxis.major_label_policy = models.NoOverlap(min_distance=12)
     marks = {}
     for name, values, colour in zip(
         names(table.columns), table.to_numpy(dtype=float).T, cycle(COLOURS), strict=False

@@ -49,7 +49,9 @@ class FlowView(View):
             )
 
     def map(self) -> Section:
-        return map_section(self.data.map(), "Wider links carry more flow.")
+        return map_section(
+            self.data.map(), f"Wider links carry more flow. {self.data.yardstick.meaning}"
+        )
 
     def fit(self) -> Section:
         counts, table = self.data.counts, self.data.counts_table()
@@ -70,7 +72,8 @@ class FlowView(View):
         text = "A point on the dashed line is a count that the flows reproduce."
         if used["held_out"].notna().any():
             text += " The held-out fit is the sterner test: it predicts each count from the others."
-        text += f" {self.data.yardstick.meaning}"
+        if self.data.yardstick.by_geh and self.result.period_hours != 1:
+            text += f" Flows are for {self.data.yardstick.period}, and GEH is of flows per hour."
         return Section("Fit to the counts", text, drawn, [self.data.fit_table(), table])
 
     def suspects(self) -> Section:

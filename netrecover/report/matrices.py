@@ -50,7 +50,7 @@ def heat_map(
     hover(chart, [drawn], {"->".join(sides): "name", "Value": "value"})
     label_ticks(chart.xaxis, destinations, most=15)
     label_ticks(chart.yaxis, origins, most=20)
-    chart.xaxis.major_label_orientation = 1.0
+    chart.xaxis.update(major_label_orientation=1.0, major_label_policy=models.AllLabels())
     chart.grid.visible = False
     key = models.ColorBar(color_mapper=scale, width=10, formatter=number_ticks(), padding=4)
     chart.add_layout(key, "right")

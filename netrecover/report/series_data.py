@@ -52,7 +52,8 @@ class TimedData:
         )
 
     def frames_at(self, times: Sequence[object]) -> Positions:
-        return pd.Index(self.frames).get_indexer(self.times.get_indexer(times))
+        """The map's last frame at or before each of these times."""
+        return np.searchsorted(self.frames, self.times.get_indexer(times), "right") - 1
 
     def with_history(self, weights: Array, lines: int = 1) -> Positions:
         """The rows that get a line over time: as many of the weightiest as the limit allows."""
@@ -62,7 +63,7 @@ class TimedData:
 
     def times_table(self, **columns: Array) -> DataTable:
         frame = pd.DataFrame({"Total flow": self.totals} | columns).rename_axis("Time")
-        places = Places(frames=self.frames_at(self.times))
+        places = Places(frames=self.frames_at(self.times) if self.roads.layout else None)
         return DataTable("Times", frame, amounts=["Total flow"], places=places)
 
     def links_table(self) -> DataTable:

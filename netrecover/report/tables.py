@@ -57,7 +57,7 @@ class Places:
     origins, destinations
         Its zone, or its pair of zones.
     frames
-        The frame of the map (a class, a period or a time) that it belongs to, or -1.
+        The frame of the map (a class, a period or a time) that it belongs to.
     trips
         For a count, each pair's trips through it: rows by the rows of the table of pairs.
     table, rows

@@ -122,3 +122,19 @@ def test_a_large_map_has_bends_a_scale_and_arrows_when_near(written, opened):
     )
     barb, tip = (([x, y] + along * ahead + aside * right).tolist() for along in (-4, 8))
     assert reader.colour_at(barb) == reader.colour_at([x, y]) != reader.colour_at(tip)
+
+
+def test_learned_costs_are_on_the_map_and_in_the_table(opened):
+    graph = nr.read_network(results.DATA / "town" / "links.csv")
+    truth, real = nr.read_demand(results.DATA / "town" / "truth.csv"), graph.copy()
+    for link in (("B2", "C2"), ("C2", "B2"), ("D2", "E2"), ("E2", "D2")):
+        real.edges[link]["weight"] *= 3
+    loads = nr.route(real, "equilibrium", demand=truth).load(truth)
+    od = nr.recover_od(graph, loads.rename(columns={"flow": "count"}), truth)
+    reader, ratio = opened(od), od.links["learned_cost"] / od.links["cost"]
+    reader.page.get_by_label("Colour by").select_option("Learned cost against the given")
+    styles = pd.Series(reader.link_styles())
+    assert styles.str.endswith("higher").tolist() == (ratio > 1.1).tolist()
+    assert styles[od.routing.links.get_loc(("B2", "C2"))].endswith("higher")
+    saved = pd.read_csv(reader.save(reader.table("Links")), index_col=[0, 1]).sort_index()
+    np.testing.assert_allclose(saved["Change in cost, %"], 100 * (ratio - 1), atol=1e-9)

@@ -13,6 +13,7 @@ export function listen(canvas, view, { moved, hovered, chose }) {
   const on = (type, listener) => canvas.addEventListener(type, listener, { passive: false })
 
   on("pointerdown", (event) => {
+    if (event.button) return
     travelled = pointers.size ? Infinity : 0
     pointers.set(event.pointerId, pointIn(canvas, event))
     canvas.setPointerCapture(event.pointerId)

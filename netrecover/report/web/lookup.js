@@ -179,7 +179,7 @@ export class Lookup {
   /** One row as a list of figures, or several, such as one per class, as a table. */
   figures(table, rows) {
     const { data } = table
-    const [row] = rows
+    const row = rows.find((row) => this.inFrame(data.places, row)) ?? rows[0]
     table.reveal(row)
     const jump = button("Show in the table", () => table.goTo(row))
     if (rows.length > 1) return element("div", {}, this.tableOf(data.subset(rows)), jump)
