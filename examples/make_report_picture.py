@@ -47,6 +47,8 @@ with tempfile.TemporaryDirectory() as folder:
 height = tops[f"Count {COUNT}"] - 14
 picture = Image.new("RGB", (2 * WIDTH, height), "white")
 for column in range(2):
-    picture.paste(whole.crop((0, column * height, WIDTH, (column + 1) * height)), (column * WIDTH, 0))
+    picture.paste(
+        whole.crop((0, column * height, WIDTH, (column + 1) * height)), (column * WIDTH, 0)
+    )
 small = picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
 small.save(ROOT / "docs" / "report.png", optimize=True)

@@ -154,7 +154,7 @@ def legend(chart: models.Plot, entries: Mapping[str, models.GlyphRenderer]) -> N
         label_text_font_size="12px",
         margin=0,
         padding=2,
-        spacing=3,
+        spacing=8,
         label_standoff=3,
     )
     chart.add_layout(key, "above")

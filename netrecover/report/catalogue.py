@@ -22,6 +22,7 @@ VIEWS = {
     "Loading": "routes:LoadingView",
     "PathEnsemble": "routes:PathView",
     "MpdFit": "models:FitView",
+    "Baseline": "models:ModelView",
     "Combination": "models:CombinationView",
     "HypothesisTest": "significance:HypothesisView",
     "WeakInstrumentInterval": "significance:IntervalView",

@@ -76,7 +76,7 @@ class FlowData:
             "Estimated flow": counts["flow"],
             name: self.errors("flow"),
             "Prior flow": counts["prior"],
-            f"Prior {name}": self.errors("prior"),
+            f"Prior {name}".replace("Error", "error"): self.errors("prior"),
             "Held-out prediction": counts["held_out"],
             "Count's sd": counts["sd"],
             "Distance to its link": counts.round(1).get("snap_distance"),

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
 from bokeh import models
 
+from netrecover.errors import NetrecoverError
 from netrecover.inverse.selection import refit_path
-from netrecover.labels import show
+from netrecover.labels import listing, show
 from netrecover.mpd.model.linear import WEAK_F
 from netrecover.report import charts
 from netrecover.report.canvas import clip
@@ -21,6 +22,7 @@ from netrecover.verdict import Finding, Grade, blemish, count, graded, percent
 
 if TYPE_CHECKING:
     from netrecover.mpd.combine import Combination
+    from netrecover.mpd.inference.uncertainty import HypothesisTest
     from netrecover.mpd.result import MpdFit
 
 GAMMAS = (-1.0, -0.5, 0.0, 0.5, 1.0)
@@ -30,8 +32,9 @@ _MAX_PATHS = 6
 
 
 class ModelView(View):
-    """What a fit and a combination share."""
+    """A baseline's estimates, and what a fit and a combination share with it."""
 
+    parts: ClassVar[tuple[str, ...]] = ("coefficients",)
     verdicts = VERDICTS | {
         Grade.GOOD: "The checks find nothing against this model.",
         Grade.DOUBTFUL: "Use these estimates with care.",
@@ -40,6 +43,12 @@ class ModelView(View):
 
     def summary_tables(self) -> list[DataTable]:
         return [table for table in super().summary_tables() if table.caption != "Parameters"]
+
+    @property
+    def too_costly(self) -> bool:
+        """Whether to leave out what needs further fits."""
+        model = self.result
+        return model.nobs * (len(model.params) + model.overid_j.df) > MAX_CELLS_FOR_PATHS
 
     @cached_property
     def fits(self) -> dict[float, MpdFit]:
@@ -54,6 +63,10 @@ class ModelView(View):
 
     def findings(self) -> Iterator[Finding]:
         model = self.result
+        yield _test_of_moments(model.overid_j)
+        if len(unknown := model.params.index[np.isinf(model.std_errors)]):
+            text = f"One row or cluster decides {listing(unknown)}, so no standard error exists."
+            yield Finding(Grade.DOUBTFUL, text)
         if len(stage := model.first_stage):
             strength = stage.iloc[:, 2:].min(axis=1)
             least, weak = strength.min(), strength.min() < WEAK_F
@@ -74,10 +87,14 @@ class ModelView(View):
         if dropped := len(model.dropped):
             text = f"{count(dropped, 'row')} with a missing value had to be left out."
             yield Finding(blemish(dropped / (dropped + model.nobs), 0.5), text)
+        if separated := len(model.separated):
+            text = f"{count(separated, 'row')} had to be left out as perfectly predicted."
+            yield Finding(Grade.NOTE, text)
 
     def coefficients(self) -> Section:
         model = self.result
-        rows = np.sort(largest(model.tstats.abs(), _MAX_PARAMETERS))
+        known = np.flatnonzero(np.isfinite(model.std_errors))
+        rows = np.sort(known[largest(model.tstats.abs().iloc[known], _MAX_PARAMETERS)])
         limits, errors = model.conf_int().iloc[rows], model.std_errors.iloc[rows]
         pictures = {
             "Estimates": (model.params.iloc[rows], limits, "Estimate"),
@@ -95,7 +112,31 @@ class ModelView(View):
         if rows.size < len(model.params):
             text += f" The charts show the {rows.size} estimates that differ most clearly from it."
         tables = [summary_table("Coefficients", model.to_frame(), "coefficients", "95%")]
-        return Section("Estimates", text, drawn, tables)
+        return Section("Estimates", text, drawn * bool(rows.size), tables)
+
+    def baselines(self) -> Section | None:
+        model, heading = self.result, "Beside the usual estimators"
+        if not model.overid_j.df:
+            return None
+        if self.too_costly:
+            return Section(heading, "They would take too long here; fit.baselines gives them.")
+        try:
+            table = model.baselines
+        except NetrecoverError as error:
+            return Section(heading, f"They could not be fitted. {error}")
+        estimators, drawn = table.index.unique("estimator"), []
+        shown = np.flatnonzero(model.params.index.isin(model.first_stage.index))
+        for row in shown[:_MAX_PATHS] if shown.size else largest(model.tstats.abs(), 2):
+            others = table.iloc[row :: len(model.params)]
+            values = pd.Series(
+                [model.params.iloc[row], *others["estimate"]], ["This fit", *estimators]
+            )
+            errors = np.array([model.std_errors.iloc[row], *others["std_error"]])
+            limits = pd.DataFrame({"lower": values - errors, "upper": values + errors})
+            title = clip(show(model.params.index[row]), 60)
+            drawn.append(charts.dot_plot(title, values, "Estimate", limits=limits))
+        text = "A bar is one standard error each way. Those of the other estimators are asymptotic."
+        return Section(heading, text, drawn, [summary_table("Usual estimators", table)])
 
     def paths(self) -> Section | None:
         if len(self.fits) < 2:
@@ -116,28 +157,25 @@ def _path(frames: dict[float, pd.DataFrame], position: int, name: Hashable) -> m
     return charts.band(chart, path["lower"], path["upper"])
 
 
-def _test_of_moments(fit: MpdFit) -> Finding:
-    test = fit.overid
+def _test_of_moments(test: HypothesisTest) -> Finding:
     if not test.df:
         text = "The model is exactly identified, so the data cannot test its moments."
         return Finding(Grade.NOTE, text)
+    if np.isnan(test.pvalue):
+        text = f"The clusters are too few to test {count(test.df, 'over-identifying restriction')}."
+        return Finding(Grade.DOUBTFUL, text)
     grade = graded(1 - test.pvalue, 0.95, 0.99)
     return Finding(
         grade,
         f"The data {'do not reject' if grade == Grade.GOOD else 'reject'} the model's "
         f"{count(test.df, 'over-identifying restriction')} at the 5% level "
-        f"(LR {test.stat:.3g}, {p_value(test.pvalue)}).",
+        f"(Hansen's J {test.stat:.3g}, {p_value(test.pvalue)}).",
     )
 
 
 class FitView(ModelView):
     result: MpdFit
-    parts = ("coefficients", "paths", "probabilities")
-
-    @property
-    def too_costly(self) -> bool:
-        fit = self.result
-        return fit.nobs * (len(fit.params) + fit.overid.df) > MAX_CELLS_FOR_PATHS
+    parts = ("coefficients", "baselines", "paths", "probabilities")
 
     @cached_property
     def fits(self) -> dict[float, MpdFit]:
@@ -155,7 +193,6 @@ class FitView(ModelView):
 
     def findings(self) -> Iterator[Finding]:
         fit = self.result
-        yield _test_of_moments(fit)
         yield from super().findings()
         if fit.overid.df:
             moved = float(abs(fit.probabilities.to_numpy() - fit.reference.to_numpy()).sum() / 2)
@@ -188,7 +225,7 @@ class FitView(ModelView):
 
 class CombinationView(ModelView):
     result: Combination
-    parts = ("coefficients", "candidates", "paths")
+    parts = ("coefficients", "baselines", "candidates", "paths")
 
     @cached_property
     def fits(self) -> dict[float, MpdFit]:
@@ -198,8 +235,6 @@ class CombinationView(ModelView):
 
     def findings(self) -> Iterator[Finding]:
         mix = self.result
-        if mix.fits:
-            yield _test_of_moments(next(iter(mix.fits.values())))
         yield from super().findings()
         weights = self._by_name(mix.weights)
         text = f"Of {count(len(weights), 'candidate')}, {weights.idxmax()} has the most weight"

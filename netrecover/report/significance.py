@@ -28,8 +28,10 @@ class HypothesisView(View):
 
     def findings(self) -> Iterator[Finding]:
         test = self.result
-        if np.isnan(test.pvalue):
+        if not test.df:
             yield Finding(Grade.NOTE, "With no degree of freedom, there is nothing to test.")
+        elif np.isnan(test.pvalue):
+            yield Finding(Grade.NOTE, f"These data cannot test {test.hypothesis}.")
         else:
             does = "reject" if test.pvalue < _LEVEL else "do not reject"
             text = f"The data {does} {test.hypothesis} at the 5% level ({p_value(test.pvalue)})."
@@ -45,6 +47,8 @@ class HypothesisView(View):
         if np.isfinite(test.stat):
             charts.mark(chart, test.stat, "Observed")
         text = "In large samples the statistic follows this law, if the hypothesis is true."
+        if test.df:
+            text += f" The p-value above is that of {test.reference}."
         return Section("The statistic", text, [chart])
 
 

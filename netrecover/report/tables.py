@@ -26,6 +26,9 @@ _USUAL_NAMES = {
     "tstat": "t statistic",
     "pvalue": "p-value",
     "qvalue": "q-value",
+    "j_stat": "Hansen's J",
+    "j_df": "J's degrees of freedom",
+    "j_pvalue": "J's p-value",
     "df": "Degrees of freedom",
     "sd": "Standard deviation",
 }
@@ -137,7 +140,7 @@ class DataTable:
             if values.dtype.kind not in "iuf":
                 columns.append(_text(name, values))
                 continue
-            digits = 1 if name.endswith(("GEH", "%")) else None
+            digits = 1 if name.endswith(("GEH", ", %")) else None
             numbers = values.to_numpy(dtype=float, na_value=np.nan)
             digits = decimals if name in self.amounts else digits
             columns.append({"name": name, "values": numbers, "decimals": digits})

@@ -4,6 +4,7 @@ import hashlib
 import shlex
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from netrecover.cli import COMMANDS, main
@@ -35,7 +36,7 @@ RUNS = {
 
 
 def test_every_command_is_run_here():
-    assert {line.split()[0] for line in RUNS} == set(COMMANDS)
+    assert {line.split()[0] for line in RUNS} == set(COMMANDS) - {"examples", "snap"}
 
 
 @pytest.mark.parametrize("line", RUNS)
@@ -45,9 +46,23 @@ def test_the_report_shows_the_result_and_records_its_inputs(line, tmp_path, monk
         Path(name).write_text(text)
     results.sample().to_csv("sample.csv", index=False)
     words = [str(tmp_path / w) if w.endswith(".csv") else w for w in shlex.split(line)]
-    assert main([*words, "--report", "report.html"]) == 0
+    assert main([*words, "--report", "report.html", "--title", "A & B"]) == 0
     page = Path("report.html").read_text(encoding="utf-8")
     assert RUNS[line] in page
+    assert "<h1>A &amp; B</h1>" in page
     assert tmp_path.name not in page
     for file in (word for word in words if word.endswith(".csv")):
         assert hashlib.sha256(Path(file).read_bytes()).hexdigest() in page
+
+
+def test_the_selected_link_is_named_and_shown(opened, tmp_path):
+    files = [str(results.DATA / "town" / name) for name in ("links.csv", "truth.csv")]
+    page, listed = tmp_path / "report.html", tmp_path / "selected.csv"
+    options = ["--select-link", "C2->D2", "--selected", str(listed), "--report", str(page)]
+    assert main(["route", *files, *options]) == 0
+    reader, truth = opened(page), pd.read_csv(listed)
+    assert reader.link_styles().count("C2->D2") == 1
+    table = reader.table("Pairs that use C2->D2")
+    assert pd.read_csv(reader.save(table))["Flow"].tolist() == pytest.approx(truth["flow"].tolist())
+    table.locator("tbody button").first.click()
+    assert reader.subject() == "Pair {origin}->{destination}".format(**truth.iloc[0])

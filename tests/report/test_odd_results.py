@@ -89,6 +89,21 @@ CASES = {
     ),
     "too few steps": (lambda: results.transitions("a", 2), "do not identify"),
     "least squares": (lambda: nr.fit_mpd("y ~ w", results.sample()), "exactly identified"),
+    "one row decides": (
+        lambda: nr.fit_mpd("y ~ d + [w ~ z1 + z2]", results.sample().eval("d = index == 7")),
+        "One row or cluster decides d",
+    ),
+    "fixed effects": (
+        lambda: nr.fit_mpd(
+            "y ~ [w ~ z1 + z2] | g", results.sample().eval("g = index % 20"), clusters="g"
+        ),
+        "Beside the usual estimators",
+    ),
+    "poisson": (
+        lambda: nr.fit_mpd("n ~ z1", results.sample().eval("n = abs(y) // 1"), family="poisson"),
+        "exactly identified",
+    ),
+    "a baseline": (lambda: results.model("w").baseline("LIML"), "Hansen's J"),
     "exact combination": (lambda: nr.combine_mpd("y ~ w", results.sample()), "exactly identified"),
     "nothing to test": (lambda: nr.fit_mpd("y ~ w", results.sample()).overid, "nothing to test"),
     "moment function": (moment_function, "Coefficients across gamma"),
