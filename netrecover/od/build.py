@@ -32,7 +32,7 @@ from netrecover.od.measurements.measurements import Measurements, parse_measurem
 from netrecover.od.measurements.repeats import merge_repeats
 from netrecover.od.priors.cell_rules import CellOptions, cell_rules
 from netrecover.od.priors.gravity import at_level, zone_sizes
-from netrecover.od.priors.missing_zones import NeededZones, empty_pairs, needed_zones
+from netrecover.od.priors.missing_zones import empty_ends, empty_pairs, is_better, suspected_zones
 from netrecover.od.problem import OdProblem, Target
 from netrecover.parallel import Progress
 
@@ -108,51 +108,54 @@ def build_problem(inputs: OdInputs) -> OdProblem:
 def solve_inputs(inputs: OdInputs, divergence: Divergence) -> OdSolution:
     """The estimate, made again if it shows that the prior lacks a zone."""
     solved = estimate(build_problem(inputs), divergence, inputs.progress)
-    if (completed := _with_needed_zones(inputs, solved)) is not None:
-        solved = estimate(completed, divergence, inputs.progress)
+    if inputs.prior is not None and not inputs.exact:
+        solved = _with_needed_zones(inputs, inputs.prior, solved) or solved
     if _hours_unknown(inputs, solved.problem) and (network := solved.problem.routes.base.network):
         flows = solved.assignment.link_flows(solved.trips).reshape(-1, len(network.links))
         check_loads(network, flows.sum(axis=0), "estimated flows")
     return solved
 
 
-def _with_needed_zones(inputs: OdInputs, solved: OdSolution) -> OdProblem | None:
-    """The problem with trips for the empty zones that its counts need, if there are any."""
+def _with_needed_zones(inputs: OdInputs, given: ByPair, solved: OdSolution) -> OdSolution | None:
+    """The estimate with trips for the empty zones that its counts need, if there are any."""
     problem, fit = solved.problem, _fit_of(solved)
-    if inputs.prior is None or inputs.exact or (pairs := empty_pairs(fit)) is None:
+    if (pairs := empty_pairs(fit)) is None:
         return None
     prior = pd.Series(problem.prior, problem.demand.labels).loc[lambda trips: trips > 0]
-    plain = {n: v for n, v in inputs.options.items() if n not in {*CellOptions.__annotations__}}
-    trial = replace(inputs, options=plain, shared=False)
-    wider = build_problem(replace(trial, prior=pd.concat([prior, pd.Series(1.0, pairs)])))
-    if (needed := needed_zones(fit, wider)) is None:
+    plain = {n: v for n, v in inputs.options.items() if n not in CellOptions.__annotations__}
+
+    def with_trips(more: pd.Series) -> OdProblem:
+        return build_problem(
+            replace(inputs, prior=pd.concat([prior, more]), options=plain, shared=False)
+        )
+
+    if (needed := suspected_zones(fit, with_trips(pd.Series(1.0, pairs)))) is None:
         return None
-    finding = _finding(needed, problem.demand.zones)
-    if plain.keys() != inputs.options.keys() or _lists(inputs.prior, needed, problem.demand.zones):
+    completed = estimate(with_trips(needed.trips), solved.posed.divergence, inputs.progress)
+    if not (needed.certain or is_better(_fit_of(completed), fit, needed)):
+        return None
+    ends, zones = empty_ends(problem)[:, needed.zones], problem.demand.zones[needed.zones]
+    sides = np.select([ends.all(axis=0), ends[0]], ["from or to", "from"], "to")
+    lacking = listing(f"{side} zone {show(zone)}" for side, zone in zip(sides, zones, strict=True))
+    counts = listing(fit.rows.labels[needed.witnesses])
+    finding = f"The prior has no trips {lacking}, but counts such as {counts} need some."
+    if plain.keys() != inputs.options.keys() or _sets_to_zero(
+        given, inputs.classes, needed.trips.index
+    ):
         raise InputError(
             f"{finding} A zero in the prior stays zero: give those trips a rough value, or leave "
             "out the counts."
         )
-    completed = build_problem(replace(trial, prior=pd.concat([prior, needed.trips])))
-    note = f"{finding} They were added to the prior by a gravity model."
-    return replace(completed, notes=tuple(dict.fromkeys([*problem.notes, *completed.notes, note])))
+    added = f"{finding} They were added to the prior by a gravity model."
+    notes = tuple(dict.fromkeys([*problem.notes, *completed.problem.notes, added]))
+    return replace(completed, problem=replace(completed.problem, notes=notes))
 
 
-def _finding(needed: NeededZones, zones: pd.Index) -> str:
-    sides = np.divmod(needed.ends, len(zones))
-    ends = [f"{('from', 'to')[side]} zone {show(zones[z])}" for side, z in zip(*sides, strict=True)]
-    counts = listing(needed.counts)
-    return f"The prior has no trips {listing(ends)}, but these counts need some: {counts}."
-
-
-def _lists(prior: ByPair, needed: NeededZones, zones: pd.Index) -> bool:
-    """Whether the prior sets a needed zone's trips to zero, rather than leaving them out."""
-    if (listed := listed_trips(prior)[0]) is None:
-        return True
-    between = listed[listed.codes[0] != listed.codes[1]]
-    known = locate(between.levels[0], zones)
-    ends = np.append(known[between.codes[0]], len(zones) + known[between.codes[1]])
-    return bool(np.isin(needed.ends, ends).any())
+def _sets_to_zero(prior: ByPair, classes: list[Hashable] | None, pairs: pd.MultiIndex) -> bool:
+    """Whether the prior lists any of these pairs, rather than leaving them out."""
+    listed = listed_trips(prior, classes)[0]
+    pairs = pairs if classes is None else pairs.droplevel("class")
+    return listed is None or bool((locate(pairs, listed) >= 0).any())
 
 
 def _hours_unknown(inputs: OdInputs, problem: OdProblem) -> bool:

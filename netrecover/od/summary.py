@@ -138,6 +138,11 @@ def _notes(od: FlowTables, solved: OdSolution) -> list[str]:
         )
     elif len(od.routing.unrouted):
         notes.append(f"No route joins these pairs: {listing(od.routing.unrouted)}.")
+    demand = solved.problem.demand
+    if od.prior_given and len(
+        empty := demand.zones[~demand.trip_ends(solved.problem.prior).any(axis=0)]
+    ):
+        notes.append(f"The prior has no trips for these zones, so they get none: {listing(empty)}.")
     if len(od.unseen):
         notes.append(f"No count sees these pairs: {listing(od.unseen)}.")
     if (learned := solved.calibration) is not None and od.prior_given:

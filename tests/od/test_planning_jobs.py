@@ -166,16 +166,25 @@ def test_a_zone_that_the_prior_lacks_is_added_and_no_counter_is_blamed(town):
     od = nr.recover_od(town.graph, counts, town.prior[~of_zone])
     assert od.matrix.loc["Westfield"].sum() == approx(leaving, rel=0.1)
     assert not {("Westfield", "A1"), ("A1", "B1"), ("A1", "A2")} & {*od.suspects, *od.unused}
-    assert any("no trips from zone Westfield" in note for note in od.summary().notes)
+    assert any("no trips from or to zone Westfield" in note for note in od.summary().notes)
     zeros = town.prior.assign(flow=town.prior["flow"].mask(of_zone, 0))
-    with pytest.raises(nr.InputError, match=r"from zone Westfield.*Westfield->A1"):
+    with pytest.raises(nr.InputError, match=r"zone Westfield.*Westfield->A1"):
         nr.recover_od(town.graph, counts, zeros)
 
 
 def test_an_empty_zone_does_not_excuse_a_broken_counter(town):
     graph = town.graph.copy()
     graph.add_node("Field", zone=True, through=False)
-    graph.add_edges_from([("Field", "C1"), ("C1", "Field")], weight=1)
+    graph.add_edges_from([("Field", "E1"), ("E1", "Field")], weight=1)
     od = nr.recover_od(graph, town.counts, town.prior)
     assert list(od.suspects) == [("D1", "E1")]
     assert od.matrix.loc["Field"].sum() == 0
+    assert any("get none: Field" in note for note in od.summary().notes)
+
+
+def test_counts_on_its_routes_reveal_a_missing_zone(town):
+    others = (town.prior[["origin", "destination"]] != "Eastgate").all(axis=1)
+    od = nr.recover_od(town.graph, town.counts, town.prior[others])
+    leaving = town.truth.query("origin == 'Eastgate'")["flow"].sum()
+    assert od.matrix.loc["Eastgate"].sum() == approx(leaving, rel=0.3)
+    assert list(od.suspects) == [("D1", "E1")]

@@ -1,7 +1,7 @@
 """Zones that the prior has no trips for, although the counts need some.
 
-Such a zone's traffic would be blamed on the counters near it. So where counts read too high, a
-likelihood ratio test asks whether trips from, or to, an empty zone explain them better.
+Such a zone's traffic would be blamed on the counters near it. So where counts read too high on the
+routes of an empty zone, the estimate is tried with trips for it, and judged by cross-validation.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from netrecover.arrays import Array, Mask, Positions
+from netrecover.arrays import Mask, Positions
 from netrecover.od.count_fit import CountFit
 from netrecover.od.measurements.places import picker
 from netrecover.od.priors.gravity import deterrence
@@ -20,26 +20,31 @@ from netrecover.od.problem import OdProblem
 from netrecover.routing.class_routing import stacked
 from netrecover.routing.pairs import pair_index
 
-_LEAST_SHARE = 0.05  # of a zone's trips, that a count must see to speak for it
-_LEAST_SUPPORT = 3.0  # the log likelihood ratio, from the other counts
+_LEAST_SHARE = 0.1  # of a zone's trips, that a count must see to speak for or against it
+_MAX_OVERSHOOT = 4.0
+_ROUGH_GAP = 1e-3
+_LEAST_GAIN = 3.0  # in the log likelihood of held-out counts
 _FREEDOM = 4.0  # of Student's t, which the held-out misses are taken to follow
 
 
 class NeededZones(NamedTuple):
-    """The trips to add by pair, the ends that get them, and the counts that speak for those.
+    """The trips to add by pair, the zones that get them, and a count that speaks for each.
 
-    An end is a zone's position for its trips out, or the number of zones more for those in.
+    `nearby` marks the other counts that see those trips. It is `certain` if a witness is a zone's
+    own total or road, which nothing else can explain.
     """
 
     trips: pd.Series
-    ends: Positions
-    counts: pd.Index
+    zones: Positions
+    witnesses: Positions
+    nearby: Mask
+    certain: bool
 
 
 def empty_pairs(fit: CountFit) -> pd.MultiIndex | None:
     """The pairs between empty zones and the others; None unless a count may be missing them."""
     problem = fit.solved.problem
-    demand, is_empty = problem.demand, _empty_ends(problem)
+    demand, is_empty = problem.demand, empty_ends(problem)
     if not (is_empty.any() and _too_high(fit).any()):
         return None
     ends = np.nonzero(np.not_equal.outer(*is_empty) & ~np.eye(len(demand.zones), dtype=bool))
@@ -47,39 +52,64 @@ def empty_pairs(fit: CountFit) -> pd.MultiIndex | None:
     return stacked(pairs, demand.classes) if len(demand.classes) else pairs
 
 
-def needed_zones(fit: CountFit, wider: OdProblem) -> NeededZones | None:
-    """The empty zones that the counts need. `wider` is the problem with `empty_pairs` too."""
+def suspected_zones(fit: CountFit, wider: OdProblem) -> NeededZones | None:
+    """The empty zones that could explain counts. `wider` is the problem with `empty_pairs` too."""
     rows, patterns = fit.rows, _patterns(fit.solved.problem, wider)
     new = np.diff(patterns.indptr) > 0
-    operator = wider.on_base_routes.operator.take(np.ones(len(wider.measurements), bool), new)
+    # The routes are those of the estimate's congestion, with one usual zone's trips added.
+    estimated = pd.Series(fit.solved.trips, fit.solved.problem.demand.labels)
+    trips, spread = (
+        estimated.reindex(wider.demand.labels, fill_value=0).to_numpy(),
+        patterns.sum(axis=1),
+    )
+    trips = trips + spread * 2 * trips.sum() / len(wider.demand.zones) / (spread.sum() or 1.0)
+    routing = wider.routes.assign(trips, rough=_ROUGH_GAP)
+    operator = wider.measurements.operator(routing).take(
+        np.ones(len(wider.measurements), bool), new
+    )
     shares = fit.by_row((operator.tosparse() @ patterns[new]).toarray())
-    predicted = np.where(np.isnan(fit.held_out), fit.flows, fit.held_out)
-    excess = np.nan_to_num(rows.count - predicted)
-    sizes = predicted + 0.2 * np.median(rows.count[rows.count > 0])
-    sds = sizes * max(1.5 * np.median(abs(excess / sizes)[rows.counted]), 0.02)
-    own, doubted = _own_counts(fit), _too_high(fit)
-    levels, witnesses = np.zeros(shares.shape[1]), []
-    while True:
-        tests = [
-            (np.inf if own[row, end] else _support(row, shares[:, end], excess, sds), row, end)
-            for row, end in np.argwhere(doubted[:, None] & (shares > _LEAST_SHARE) & (levels == 0))
-        ]
-        support, row, end = max(tests, default=(0.0, 0, 0))
-        if support < _LEAST_SUPPORT:
-            break
-        levels[end] = excess[row] / shares[row, end]
-        witnesses.append(row)
-        excess = excess - levels[end] * shares[:, end]
-        doubted &= (shares[:, end] <= _LEAST_SHARE) & (excess > 0)
+    counts, own, doubted = np.nan_to_num(rows.count), _own_counts(fit), _too_high(fit)
+    excess, levels, witnesses = counts - fit.flows, np.zeros(shares.shape[1]), {}
+    seen = (shares > _LEAST_SHARE) & rows.counted[:, None]
+    # The zone that would carry most of the doubted counts comes first.
+    for zone in np.argsort(-((doubted * excess) @ (shares * seen)), kind="stable"):
+        share = shares[:, zone]
+        if not (on_routes := doubted & seen[:, zone]).any():
+            continue
+        witness = int(np.argmax(on_routes * (share + own[:, zone])))
+        level = np.median(excess[on_routes] / share[on_routes])
+        room = np.quantile(counts[seen[:, zone]] / share[seen[:, zone]], 0.25)
+        if own[witness, zone]:
+            levels[zone] = excess[witness] / share[witness]
+        elif level < _MAX_OVERSHOOT * room:  # else other counts could not hold that many trips
+            levels[zone] = np.sqrt(level * min(level, room))
+        else:
+            continue
+        witnesses[zone] = witness
+        doubted &= ~on_routes
     if not witnesses:
         return None
-    # Those who leave a zone come back to it.
-    both = np.where(levels > 0, levels, np.roll(levels, levels.size // 2))
-    trips = pd.Series(patterns @ both, wider.demand.labels)
-    return NeededZones(trips[trips > 0], np.flatnonzero(levels), rows.labels[witnesses])
+    trips = pd.Series(patterns @ levels, wider.demand.labels)
+    zones, spoken = np.array(sorted(witnesses.items())).T
+    nearby = (shares[:, zones] > _LEAST_SHARE / 2).any(axis=1) & rows.counted
+    nearby[spoken] = False
+    return NeededZones(trips[trips > 0], zones, spoken, nearby, bool(own[spoken, zones].any()))
 
 
-def _empty_ends(problem: OdProblem) -> Mask:
+def is_better(completed: CountFit, first: CountFit, needed: NeededZones) -> bool:
+    """Whether the added trips clear the witnesses, and help to predict the counts nearby."""
+    if _too_high(completed)[needed.witnesses].mean() > 0.5:
+        return False
+    counts = first.rows.count
+    misses = np.nan_to_num([counts - fit.held_out for fit in (completed, first)])
+    misses /= np.nan_to_num(counts) + 0.2 * np.median(counts[counts > 0])
+    usual = max(1.5 * np.median(abs(misses[1])), 0.01)
+    after, before = np.log1p((misses[:, needed.nearby] / usual) ** 2 / _FREEDOM).sum(axis=1)
+    return bool((_FREEDOM + 1) / 2 * (before - after) > _LEAST_GAIN)
+
+
+def empty_ends(problem: OdProblem) -> Mask:
+    """Whether no trips leave each zone and, in a second row, whether none arrive."""
     return problem.demand.trip_ends(problem.prior * ~problem.demand.intrazonal) == 0
 
 
@@ -88,8 +118,8 @@ def _too_high(fit: CountFit) -> Mask:
 
 
 def _patterns(problem: OdProblem, wider: OdProblem) -> sp.csr_array:
-    """A column for each empty end: how one trip spreads over the pairs, by a gravity model."""
-    old, demand, is_empty = problem.demand, wider.demand, _empty_ends(problem)
+    """A column per zone: a trip out and a trip in, where it has none, spread by gravity."""
+    old, demand, is_empty = problem.demand, wider.demand, empty_ends(problem)
     zones, travelled = len(demand.zones), old.routed & ~old.intrazonal & (problem.prior > 0)
     mean = (
         np.average(old.lengths[travelled], weights=problem.prior[travelled])
@@ -105,13 +135,13 @@ def _patterns(problem: OdProblem, wider: OdProblem) -> sp.csr_array:
         weights *= demand.routed & ~demand.intrazonal
         weights /= np.maximum(np.bincount(here, weights, zones), 1e-300)[here]
         sides.append(picker(np.where(weights > 0, here, -1), zones).multiply(weights[:, None]))
-    patterns = sp.hstack(sides, format="csr")
+    patterns = sp.csr_array(sides[0] + sides[1])
     patterns.eliminate_zeros()
     return patterns
 
 
 def _own_counts(fit: CountFit) -> Mask:
-    """By row and end: whether nothing else passes the count, which is the zone's total or road."""
+    """By row and zone: whether nothing else passes the count, which is the zone's total or road."""
     problem, rows = fit.solved.problem, fit.rows
     own = picker(rows.zone_totals, 2 * len(problem.demand.zones)).toarray() > 0
     if (network := problem.routes.base.network) is not None:
@@ -121,13 +151,5 @@ def _own_counts(fit: CountFit) -> Mask:
             for end in (network.tail, network.head)
         ]
         own |= (rows.links_touched() @ sp.hstack(ends)).toarray() > 0
-    return own & fit.unused[:, None]
-
-
-def _support(row: int, shares: Array, excess: Array, sds: Array) -> float:
-    """The log likelihood ratio of the other counts, for as many trips as make this one right."""
-    added = shares * excess[row] / shares[row]
-    added[row] = 0.0
-    spreads = np.hypot(sds, 0.3 * added)  # the pattern of the added trips is a guess
-    before, after = (np.log1p(z**2 / _FREEDOM) for z in (excess / sds, (excess - added) / spreads))
-    return float(np.sum((_FREEDOM + 1) / 2 * (before - after) - np.log(spreads / sds)))
+    own &= empty_ends(problem).ravel() & fit.unused[:, None]
+    return np.logical_or(*np.hsplit(own, 2))
