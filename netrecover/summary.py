@@ -22,6 +22,18 @@ Value = TypeVar("Value")
 # From pandas 3 on, a shallow copy shares its data only until one side is written to.
 _COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
+_ID_COLUMNS = {
+    "source",
+    "via",
+    "target",
+    "origin",
+    "destination",
+    "link",
+    "key",
+    "node",
+    "zone",
+    "site",
+}
 _wrap = partial(textwrap.fill, width=100, break_on_hyphens=False)
 
 _LATEX = str.maketrans(
@@ -214,7 +226,14 @@ def _cells(table: pd.DataFrame) -> tuple[list[str], list[tuple[Any, ...]]]:
 
 def _grid(table: pd.DataFrame) -> list[list[str]]:
     header, rows = _cells(table)
-    return [header] + [[format_value(cell) for cell in row] for row in rows]
+    formats = [_format_id if name in _ID_COLUMNS else format_value for name in header]
+    return [header] + [[spell(x) for spell, x in zip(formats, row, strict=True)] for row in rows]
+
+
+def _format_id(value: object) -> str:
+    """An id in full and with no thousands marks, even if an empty cell has made it a float."""
+    whole = isinstance(value, Real) and float(value).is_integer()
+    return show(value).removesuffix(".0") if whole else format_value(value)
 
 
 def _fact_grid(facts: Mapping[str, Any]) -> list[list[str]]:

@@ -67,3 +67,9 @@ def test_the_opening_comes_before_the_facts_in_every_form():
     ]:
         assert text.index(f"A {spelled} B") < text.index("Count")
     assert summary.to_dict()["opening"] == ["A & B"]
+
+
+def test_ids_are_printed_as_they_were_given():
+    table = pd.DataFrame({"source": [100006, 2], "link": [1234567.0, None], "flow": [1200, 3]})
+    lines = nr.Summary("Title", tables={"Links": table}).splitlines()
+    assert [line.split() for line in lines[-2:]] == [["100006", "1234567", "1,200"], ["2", "3"]]
