@@ -7,10 +7,23 @@ from pathlib import Path
 
 import pytest
 
+import netrecover as nr
 from netrecover.limits import LIMITS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_overview_lists_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in nr.__all__ if f"`{name}`" not in page] == []
+
+
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(r"`([\w/]+(?:\.pyi?|/))`", (ROOT / "docs" / "architecture.md").read_text())
+    known = [path.as_posix() for top in ("netrecover", "tests") for path in (ROOT / top).rglob("*")]
+    known += ["/tests", "/site"]
+    assert [x for x in named if not any(path.endswith(f"/{x.rstrip('/')}") for path in known)] == []
 
 
 def test_every_page_is_in_the_navigation():
