@@ -111,6 +111,11 @@ class Coefficients(Result):
         testable = uncertainty.testable()
         if len(independent((testable @ uncertainty.basis).T)) < len(testable):
             raise InputError("The restrictions repeat or contradict each other, or test nothing.")
+        if len(testable) > (most := uncertainty.distribution.spare) + 1e-9:
+            raise InputError(
+                f"The sample has too few independent clusters to test {len(testable)} "
+                f"restrictions at once. The most is {int(most)}."
+            )
         if not 0 < len(testable) < len(found.values):
             return found
         names = pd.Index([f"the testable part of {describe(found)}"])

@@ -168,7 +168,8 @@ class Combination(ModelEstimate):
 
         The candidates' mean squared errors about the combination are averaged, as by Burnham and
         Anderson. That assumes no gain from mixing, whatever the weights. The squared distance from
-        the minimum divergence estimates, which have little bias, is then added.
+        the minimum divergence estimates, which have little bias, is then added. That distance can
+        be small by chance, so with 2SLS no variance is taken below the first divergence's.
         """
         weights, gaps = self.weights.to_numpy(), self._positions - self._position
         bias = gaps[: len(self._fits) or 1].mean(axis=0)
@@ -176,8 +177,10 @@ class Combination(ModelEstimate):
         errors = [self._uncertainty_of(name) for name in self._candidates.index[weights > 0]]
         parts = [[error.covariance.total, *error.covariance.partial] for error in errors]
         total, *partial = np.tensordot(weights[weights > 0], parts, 1) + between
-        first = errors[0]
-        covariance = Covariance(total, tuple(partial), first.covariance.cautious)
+        first = self._uncertainty_of(self._candidates.index[0])
+        covariance = replace(first.covariance, total=total, partial=tuple(partial))
+        if "2SLS" in self._candidates.index:
+            covariance = Covariance(total, (*partial, first.covariance.total), cautious=True)
         return replace(first, covariance=covariance, method=f"{first.method}, model-averaged")
 
 

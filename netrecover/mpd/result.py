@@ -145,6 +145,12 @@ class MpdFit(ModelEstimate):
             scale = restriction.scale(found.values, own)
             pvalue = own.joint_pvalue(stat * scale)
             reference = f"{scale:.3g} times the statistic against {self._reference(own)}"
+            # The few rows or clusters that bear on a restriction can all miss it by chance.
+            if np.isinf(stat) and (
+                restriction.profile.free.size or fit._model.units.kind != "rows"
+            ):
+                pvalue = fit._wald_test(found, uncertainty).pvalue
+                reference = "the Wald test, since no probabilities meet the hypothesis"
         name = "LM" if chosen == "lm" else "LR"
         test = HypothesisTest(name, describe(found), stat, df, pvalue, reference)
         if restricted is None:

@@ -81,6 +81,10 @@ def test_separation_by_two_effects_together():
     assert list(fit.separated) == list(range(8, 16))
 
 
+def test_data_without_noise(data):
+    assert_allclose(nr.fit_mpd("np.exp(1 + c) ~ c", data, family="poisson").params, 1)
+
+
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
 def test_the_outcomes_unit_does_not_matter(counts, unit):
     fits = [

@@ -80,6 +80,14 @@ def test_a_mistyped_base_level_spares_the_other_contrasts(data):
         assert (test.df, test.pvalue) == pytest.approx((want.df, want.pvalue), rel=1e-3)
 
 
+def test_few_rows_or_clusters_do_not_make_a_test_certain(data):
+    fit = nr.fit_mpd("y ~ c + rare", data.assign(rare=data.index < 3))
+    test = fit.test({"rare": fit.conf_int().upper["rare"] + 5})
+    assert (test.stat, test.pvalue > 0) == (np.inf, True)
+    with pytest.raises(nr.InputError, match="The most is 2"):
+        nr.fit_mpd("y ~ c + x", data, clusters="g").test("Intercept = c = x = 0")
+
+
 def test_p_value_is_exact_for_two_treated_clusters_with_normal_errors():
     treated, draws = np.arange(20) < 2, np.random.default_rng(0).standard_normal((20, 200_000))
     x = np.column_stack([np.ones(20), treated])

@@ -99,6 +99,12 @@ def test_lags_stay_within_units_and_respect_gaps(panel, time):
     assert_allclose(fit.predict(data), want.predict(made))
 
 
+@pytest.mark.parametrize("index", [["id"], ["g", "id", "year"]])
+def test_lags_need_a_panel_where_the_index_shows_units(panel, index):
+    with pytest.raises(nr.InputError, match="panel="):
+        nr.fit_mpd("y ~ lag(x)", panel.set_index(index))
+
+
 @pytest.mark.parametrize(
     ("model", "options", "cause"),
     [

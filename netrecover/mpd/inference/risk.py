@@ -20,6 +20,7 @@ from netrecover.mpd.model.linear import LinearModel
 from netrecover.mpd.model.regression import RegressionModel
 
 _CHI2_95 = 3.8415
+_MANY_MOMENTS = 15
 
 
 def divergence_errors(sandwich: Sandwich) -> Array:
@@ -55,11 +56,12 @@ def risks_with_2sls(
 
 
 def _bias_of_2sls(model: LinearModel, positions: list[Array], left_out: Jackknife) -> Array:
-    """The jackknife's estimate, enlarged where Hausman's test finds 2SLS apart from the gammas.
+    """The jackknife's estimate, enlarged where it is known to fall short.
 
     The jackknife measures endogeneity on the residuals of 2SLS, from which the bias has removed
-    part of it. So with many weak instruments it is too small, just where it matters. Past the 5%
-    point of Hausman's statistic, the squared bias grows in proportion to that statistic.
+    part of it, and with many instruments it overstates the gammas' variance too. So the squared
+    bias grows in proportion to the number of over-identifying moments once they are many, or to
+    Hausman's statistic past its 5% point if that gives more. Both forms were set by simulation.
     """
     bias = model.units.overlap * left_out.shifts[0].sum(axis=1)
     if not (positions and model.overid_df and model.first_stage_slopes.size):
@@ -72,7 +74,7 @@ def _bias_of_2sls(model: LinearModel, positions: list[Array], left_out: Jackknif
     variances = jackknife_covariance(model.units, left_out.shifts).mapped(directions).variances()
     gaps = directions @ np.mean(positions, axis=0)
     hausman = gaps**2 / (variances * noise / (1 - noise) + 1e-30)
-    growth = np.sqrt(np.maximum(hausman / _CHI2_95, 1))
+    growth = np.sqrt(np.maximum(hausman / _CHI2_95, max(model.overid_df / _MANY_MOMENTS, 1)))
     return bias + ((growth - 1) * (directions @ bias)) @ directions
 
 

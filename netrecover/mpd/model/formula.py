@@ -50,7 +50,7 @@ def design_from_formula(
     }
     names = panel_names(panel, data.index)
     timed = [name for name in TIME_TRANSFORMS if name in called and (names or name not in context)]
-    _check_lags(terms, timed, names, clustered)
+    _check_lags(terms, timed, names, clustered, data.index)
     order = Panel.of(with_columns(data, names), names) if timed or panel is not None else None
     present = np.ones(len(data), bool)
     for name in terms.effect_columns:
@@ -78,10 +78,10 @@ def design_from_formula(
 
 
 def _check_lags(
-    terms: FormulaTerms, timed: list[str], panel: tuple[str, ...], clustered: bool
+    terms: FormulaTerms, timed: list[str], panel: tuple[str, ...], clustered: bool, index: pd.Index
 ) -> None:
     grouped = clustered or bool(terms.effects)
-    if timed and grouped and not panel:
+    if timed and not panel and (grouped or index.nlevels > 1 or not index.is_unique):
         raise InputError(
             f"{timed[0]}() would run from one unit's rows into the next one's. Name the unit and "
             'the time, as in panel=("firm", "year"), or the time alone for one series.'

@@ -66,7 +66,7 @@ class GlmModel(RegressionModel):
         self.z, self.scale, self.n_moments = working.z, working.scale, working.n_moments
         self.family, self.notes = family.name, working.notes
         self._working, self._family, self._index = working, family, index
-        self._outcome = design.outcome
+        self._outcome = design.outcome if working.residuals.any() else family.mean(index)
         self._usual_rate = float(family.rates(family.mean(index)) @ self.units.row_shares)
         self._latest: tuple[Array, Array, Linearization] | None = None
 
