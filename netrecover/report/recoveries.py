@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar
 
@@ -63,7 +63,7 @@ class UnknownsView(View):
             text = f"{self.top_name} are known to about ±{percent(reach)} (90% intervals)."
             yield Finding(graded(reach, 0.25), text)
 
-    def table(self, names: Sequence[str] = ()) -> DataTable:
+    def table(self, names: Sequence[Hashable] = ()) -> DataTable:
         """A row per unknown. `names` replaces those of the index's levels."""
         x, prior, noun = self.x, self.prior.to_numpy(), self.noun.capitalize()
         columns = {"Estimate": x, "Prior": prior, "Change": x - prior}

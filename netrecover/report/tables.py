@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -197,7 +197,7 @@ def summary_table(caption: str, frame: pd.DataFrame, key: str = "", level: str =
     return DataTable(caption, headed, key)
 
 
-def heading(name: object) -> object:
+def heading(name: Hashable) -> Hashable:
     """`out_degree` as `Out degree`, and a statistic by its usual name."""
     if not isinstance(name, str):
         return name
