@@ -148,6 +148,7 @@ DESIGNS = {
     "10 instruments, 250 rows, all skewed": partial(instrumented, 21, 250, 10, 0.5, "all skewed"),
     "30 instruments, 250 rows, t3": partial(instrumented, 10, 250, 30, 0.5, "t3"),
     "30 weak instruments, 1,000 rows": partial(instrumented, 2.5, 1000, 30, 0.5, "normal"),
+    "30 weak instruments, little endogeneity": partial(instrumented, 2.5, 500, 30, 0.1, "normal"),
     "100 instruments, 500 rows, skewed": partial(instrumented, 10, 500, 100, 0.5, "skewed"),
     "100 weak instruments, 1,000 rows": partial(instrumented, 2.5, 1000, 100, 0.5, "normal"),
     "lognormal regressors, 50 rows": partial(lognormal_regressors, 50, 1),

@@ -121,6 +121,7 @@ def mpd(
     table
         Write the regression table here, as .tex, .html or .txt.
     """
+    from netrecover.columns import remark
     from netrecover.formats.output import check_outputs, staged
 
     formulas, refits = [formula, *more], gammas.split(",") if gammas and not combine else None
@@ -158,6 +159,9 @@ def mpd(
     options["clusters"] = clusters if clusters in rows or not ways[1:] else ways
     options |= {"radius": radius, "blocks": blocks, "smoothing": smoothing}
     options |= {"cov_type": cov_type} if cov_type else {}
+    roles = {"weights": weights, "clusters": clusters, "panel": panel, "nodes": node}
+    for role, columns in roles.items():
+        remark(rows.attrs["source"], f"{role} from '{columns}'" if columns else "")
     graph = None
     if dependence is not None:
         rows, graph = _on_network(rows, dependence, node, order)

@@ -171,11 +171,8 @@ class _Equations:
         count = len(inner)
         matrix = np.empty((count + len(outer),) * 2)
         matrix[:count, :count] = inner + 1e-13 * max(inner.trace(), 1.0) / count * np.eye(count)
-        matrix[:count, count:], matrix[count:, :count], matrix[count:, count:] = (
-            cross,
-            cross.T,
-            outer,
-        )
+        matrix[:count, count:], matrix[count:, :count] = cross, cross.T
+        matrix[count:, count:] = outer
         return matrix
 
     @cached_property

@@ -20,7 +20,7 @@ from netrecover.mpd.model.linear import LinearModel
 from netrecover.mpd.model.regression import RegressionModel
 
 _CHI2_95 = 3.8415
-_MANY_MOMENTS = 15
+_FEW_MOMENTS = 10  # set by simulation
 
 
 def divergence_errors(sandwich: Sandwich) -> Array:
@@ -56,16 +56,16 @@ def risks_with_2sls(
 
 
 def _bias_of_2sls(model: LinearModel, positions: list[Array], left_out: Jackknife) -> Array:
-    """The jackknife's estimate, enlarged where it is known to fall short.
+    """Columns whose products sum to the expected square of the bias.
 
     The jackknife measures endogeneity on the residuals of 2SLS, from which the bias has removed
-    part of it, and with many instruments it overstates the gammas' variance too. So the squared
-    bias grows in proportion to the number of over-identifying moments once they are many, or to
-    Hausman's statistic past its 5% point if that gives more. Both forms were set by simulation.
+    part of it. So its square grows with Hausman's statistic, past the 5% point. With many
+    instruments a large bias can still go unseen, so each moment past the first few also adds the
+    mean square of Nagar's bias, for a correlation of the errors that is uniform from -1 to 1.
     """
     bias = model.units.overlap * left_out.shifts[0].sum(axis=1)
     if not (positions and model.overid_df and model.first_stage_slopes.size):
-        return bias
+        return bias[:, None]
     mixes, correlations, _ = np.linalg.svd(model.first_stage_slopes, full_matrices=False)
     directions = np.hstack([np.zeros((len(mixes), len(bias) - len(mixes))), mixes.T])
     # The share of the first stage's fit that is noise. LIML's variance exceeds that of 2SLS by
@@ -74,8 +74,10 @@ def _bias_of_2sls(model: LinearModel, positions: list[Array], left_out: Jackknif
     variances = jackknife_covariance(model.units, left_out.shifts).mapped(directions).variances()
     gaps = directions @ np.mean(positions, axis=0)
     hausman = gaps**2 / (variances * noise / (1 - noise) + 1e-30)
-    growth = np.sqrt(np.maximum(hausman / _CHI2_95, max(model.overid_df / _MANY_MOMENTS, 1)))
-    return bias + ((growth - 1) * (directions @ bias)) @ directions
+    growth = np.sqrt(np.maximum(hausman / _CHI2_95, 1))
+    measured = bias + ((growth - 1) * (directions @ bias)) @ directions
+    unseen = max(model.overid_df - _FEW_MOMENTS, 0) * noise * variances / 3
+    return np.column_stack([measured, directions.T * np.sqrt(unseen)])
 
 
 def simplex_minimum(risks: Array) -> Array:
