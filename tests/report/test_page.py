@@ -102,7 +102,7 @@ def test_a_page_past_its_limits_says_what_it_leaves_out(written, opened, monkeyp
     )
     held = len(reader.rows(users))
     share = int(100 * truth["flow"].head(held).sum() / truth["flow"].sum())
-    assert f"the {held} heaviest, with {share}% of the flow here" in users.inner_text()
+    assert f"holds {held} of the heaviest, with {share}% of the flow here" in users.inner_text()
 
 
 @given(st.lists(st.integers(0, 30), min_size=1, max_size=8), st.integers(8, 120))

@@ -128,8 +128,8 @@ export class Lookup {
     const held = amounts.reduce((sum, amount) => sum + amount, 0)
     const remark =
       rows.length < trips.pairs[row] &&
-      `Of ${formatNumber(trips.pairs[row])} pairs, this page holds the ` +
-        `${formatNumber(rows.length)} heaviest, with ` +
+      `Of ${formatNumber(trips.pairs[row])} pairs, this page holds ` +
+        `${formatNumber(rows.length)} of the heaviest, with ` +
         `${Math.floor((100 * held) / trips.totals[row])}% of the flow here. ` +
         "For all: od.routing.select_link(link, od.flows)."
     const caption = `Pairs that use ${data.label(row)} (select link)`

@@ -45,7 +45,7 @@ export class NetworkMap {
     new ResizeObserver(() => this.printing || this.fitWindow()).observe(this.sheet)
     addEventListener("beforeprint", () => {
       this.printing = true
-      this.resize(PAPER_WIDTH, 640, 2.5)
+      this.resize(PAPER_WIDTH, 540, 2.5)
     })
     addEventListener("afterprint", () => {
       this.printing = false

@@ -13,6 +13,12 @@ const MAX_ZONE_NAMES = 60
 export function paint(context, scene, map, theme, view, selection) {
   Object.assign(context, { lineCap: "round", lineJoin: "round", font: "12px system-ui" })
   context.clearRect(0, 0, view.width, view.height)
+  const inView = ([x, y]) => x >= 0 && x <= view.width && y >= 0 && y <= view.height
+  const zones = [...map.zones.keys()].filter((zone) => inView(scene.zones[zone]))
+  const named = zones.length <= MAX_ZONE_NAMES
+  // Many zones go under the links, whose colours they would hide.
+  const dot = { symbol: "ring", colour: "#56626e" }
+  if (!named) for (const zone of zones) paintSymbol(context, scene.zones[zone], dot, 2.6)
   context.globalAlpha = selection.lines.length ? 0.45 : 1
   paintLinks(context, scene, theme.key, [...scene.lines.keys()])
   context.globalAlpha = 1
@@ -23,7 +29,8 @@ export function paint(context, scene, map, theme, view, selection) {
   stroke(context, halos, HIGHLIGHT, scene.widest + 8)
   paintLinks(context, scene, theme.key, chosen)
   for (const { point, style } of scene.pins) paintSymbol(context, point, theme.key[style], 6)
-  paintZones(context, scene, map.zones, view, selection.zones)
+  const chosenZones = selection.zones.filter((zone) => zones.includes(zone))
+  paintZones(context, scene, map.zones, view, named ? zones : [], chosenZones)
   if (map.layout.unit) paintScaleBar(context, view, map.layout)
 }
 
@@ -101,6 +108,9 @@ export function paintSymbol(context, [x, y], { symbol, colour }, size) {
 /** Each bends to its right, so that the two directions between two zones both show. */
 function paintDesireLines(context, scene, lines) {
   const heaviest = Math.max(...lines.map((line) => line.trips))
+  // Many lines of like weight are made thinner, or they would merge into a blot.
+  const total = lines.reduce((sum, line) => sum + line.trips, 0)
+  const widest = Math.min(7, (120 * heaviest) / total || 7)
   context.globalAlpha = 0.7
   for (const { origin, destination, trips, way } of lines) {
     const [[x0, y0], [x1, y1]] = [scene.zones[origin], scene.zones[destination]]
@@ -109,7 +119,7 @@ function paintDesireLines(context, scene, lines) {
       const [part, bend] = [step / 16, (0.25 * step * (16 - step)) / 256]
       return [x0 + part * dx - bend * dy, y0 + part * dy + bend * dx]
     })
-    const width = 0.6 + (lines.length > 1 ? 7 * (trips / heaviest || 0) : 4)
+    const width = 0.6 + (lines.length > 1 ? widest * (trips / heaviest || 0) : 4)
     stroke(context, [arc], DESIRE[way], width)
     const { point, heading, length } = pointAlong(arc, 0.6)
     if (length > 40 && width > 1.5) paintArrow(context, point, heading, width + 4, DESIRE[way])
@@ -117,19 +127,15 @@ function paintDesireLines(context, scene, lines) {
   context.globalAlpha = 1
 }
 
-function paintZones(context, scene, names, view, chosen) {
-  const inView = ([x, y]) => x >= 0 && x <= view.width && y >= 0 && y <= view.height
-  const visible = [...names.keys()].filter((zone) => inView(scene.zones[zone]))
-  const few = visible.length <= MAX_ZONE_NAMES
+function paintZones(context, scene, names, view, zones, chosen) {
   const ring = { symbol: "ring", colour: INK }
-  for (const zone of visible) paintSymbol(context, scene.zones[zone], ring, few ? 4 : 2.2)
+  for (const zone of zones) paintSymbol(context, scene.zones[zone], ring, 4)
   for (const zone of chosen) {
     paintSymbol(context, scene.zones[zone], { colour: INK }, 8)
     paintSymbol(context, scene.zones[zone], { colour: HIGHLIGHT }, 5.5)
   }
   const taken = []
-  for (const zone of [...chosen, ...(few ? visible : [])]) {
-    if (!inView(scene.zones[zone])) continue
+  for (const zone of [...chosen, ...zones]) {
     const name = names[zone].length > 24 ? `${names[zone].slice(0, 23)}…` : names[zone]
     const width = context.measureText(name).width
     const [x, y] = scene.zones[zone]
