@@ -14,10 +14,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from netrecover.arrays import Array, Mask
+from netrecover.columns.uses import is_car
 from netrecover.errors import InputError
 from netrecover.labels import as_index, check_unique, show
 from netrecover.limits import check_size
 from netrecover.routing.search_graph import Ids
+from netrecover.synonyms import plain
+
+CARS = frozenset({"car"})
+"""The name that every word for the private car also stands for."""
 
 _LINK_DEFAULTS = {"weight": 1, "length": 0, "toll": 0} | dict.fromkeys(
     ["capacity", "b", "power", "akcelik_j", "lanes"], math.nan
@@ -142,7 +147,9 @@ def _split_names(text: str) -> frozenset[str] | None:
     # A name may hold a space, and a space may also be what separates the names.
     phrases = [phrase.strip() for phrase in re.split("[,;|]", text.casefold())]
     names = frozenset(phrases).union(*map(str.split, phrases)) - {""}
-    return None if not names or "all" in names else names
+    # A lane for shared cars (hov) is not one for all cars.
+    for_cars = any(is_car(plain(name)) and not name.startswith("hov") for name in names)
+    return None if not names or "all" in names else names | CARS if for_cars else names
 
 
 def check_costs(

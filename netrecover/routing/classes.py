@@ -8,11 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from netrecover.columns.uses import is_car
 from netrecover.errors import InputError
 from netrecover.labels import listing
-from netrecover.routing.attributes import check_number, class_names
+from netrecover.routing.attributes import CARS, check_number, class_names
 from netrecover.routing.network import Network
-from netrecover.routing.turns import CARS, admits
+from netrecover.routing.turns import admits
+from netrecover.synonyms import plain
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def _class_network(network: Network, name: Hashable, vehicle: VehicleClass) -> N
     except InputError as error:
         raise InputError(f"Class {name}: {error}") from None
     names = frozenset({str(name).casefold()}) | (class_names(vehicle.uses) or set())
-    names |= CARS if names & CARS else set()
+    names |= CARS if any(is_car(plain(word)) for word in names) else set()
     fixed = network.fixed_cost
     if network.allowed_uses:
         allowed = np.array([admits(listed, names) for listed in network.allowed_uses])

@@ -19,7 +19,7 @@ from netrecover.arrays import Array, Mask, Positions
 from netrecover.compiled import kernel
 
 # With more shortcuts per arc than this, a plain search is as quick.
-_MAX_FILL = 12
+_MAX_FILL = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)

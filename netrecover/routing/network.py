@@ -18,6 +18,7 @@ from netrecover.errors import InputError
 from netrecover.labels import as_index, listing, locate
 from netrecover.limits import check_size
 from netrecover.routing.attributes import (
+    CARS,
     Graph,
     check_costs,
     check_number,
@@ -29,7 +30,7 @@ from netrecover.routing.attributes import (
     read_edges,
 )
 from netrecover.routing.search_graph import Ids, SearchGraph
-from netrecover.routing.turns import CARS, Turns
+from netrecover.routing.turns import Turns
 
 
 @dataclass(frozen=True, eq=False, repr=False)

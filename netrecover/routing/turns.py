@@ -86,10 +86,6 @@ class Turns:
         return [admits(class_names(listed), names) for listed in self.table[column]]
 
 
-CARS = frozenset({"car", "cars", "auto", "sov", "c"})
-"""What files call the private car."""
-
-
 def admits(allowed: frozenset[str] | None, names: frozenset[str]) -> bool:
     """Whether a list of classes, or None for all, has the class that goes by these `names`."""
     return allowed is None or not allowed.isdisjoint(names)

@@ -153,3 +153,18 @@ def test_classes_are_read_from_text():
     for text in ("hgv:pcu=0", "hgv:pce=2", "hgv:pcu=big", "pcu=2"):
         with pytest.raises(nr.InputError, match=f"--class {text}"):
             parse_classes([text])
+
+
+@pytest.mark.parametrize(
+    ("allowed", "admitted"),
+    [
+        ("Drive", {"car", "hov2"}),
+        ("hov2", {"hov2"}),
+        ("truck; bus", {"hgv"}),
+        ("ALL", {"car", "hov2", "hgv"}),
+    ],
+)
+def test_a_link_admits_the_classes_that_it_names(allowed, admitted):
+    graph = nx.DiGraph([(1, 2, {"allowed_uses": allowed}), (2, 1)])
+    classes = {"car": VehicleClass(), "hov2": VehicleClass(), "hgv": VehicleClass(uses="truck")}
+    assert set(nr.route(graph, classes=classes).select_link((1, 2))["class"]) == admitted

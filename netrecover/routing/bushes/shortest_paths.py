@@ -15,11 +15,11 @@ TIE = 1e-9
 """Costs that agree to this relative tolerance are equal."""
 
 
-SEARCHES_PER_BUSH = 8
+SEARCHES_PER_BUSH = 12
 """About how often an equilibrium searches for each destination."""
 
-# Finding the shortcuts takes about as long as this many plain searches.
-_WORTH_ELIMINATING = 700
+# Finding the shortcuts takes as long as 500 plain searches on roads, and this many on a grid.
+_WORTH_ELIMINATING = 3000
 
 
 class ShortestPaths:

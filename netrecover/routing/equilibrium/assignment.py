@@ -53,7 +53,7 @@ class Assignment:
         self._monitor = StallMonitor(_PATIENCE, 0.9)
         self._add_up()
 
-    def solve(self, target: float, first_times: Array | None, proportional: bool) -> list[float]:
+    def solve(self, target: float, first_times: Array | None) -> list[float]:
         """Reach a relative gap of `target` in every class, and give the gaps reached.
 
         Trips that have no route yet start on the shortest at `first_times`, or at free flow.
@@ -67,11 +67,10 @@ class Assignment:
             self._equalise([target] * len(self.classes))
         else:
             self._rough_out(target)
-        gap = self._iterate(target, _MARGIN * target if proportional else target)
-        if proportional:
-            self._report("Sharing routes in proportion", 1.0)
-            self._make_proportional(gap, target)
-            self._monitor = StallMonitor(_PATIENCE, 0.9)
+        gap = self._iterate(target, _MARGIN * target)
+        self._report("Sharing routes in proportion", 1.0)
+        self._make_proportional(gap, target)
+        self._monitor = StallMonitor(_PATIENCE, 0.9)
         while max(gaps := self._gaps()) > target:
             self._equalise(gaps)
             self._iterate(target, target)
@@ -127,6 +126,7 @@ class Assignment:
         """Shift flow within the bushes until their excess cost is small beside these gaps."""
         choices, enough = self._choices(), _ENOUGH * float(np.dot(gaps, self._total_costs()))
         sweep = sweeper(choices, (self._link, self._fixed), self.table, enough, _SWEEPS)
+        self._report()
         excess = sweep()
         for _ in range(_EXTRAPOLATIONS):
             if excess <= enough:

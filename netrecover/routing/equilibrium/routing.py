@@ -182,12 +182,11 @@ class ClassEquilibrium(ClassRouting):
 
 
 class AssignOptions(TypedDict, total=False):
-    """The options that `route` describes. Without `proportional`, any route flows will do."""
+    """The options that `route` describes."""
 
     gap: float
     period_hours: float
     start: Routing | None
-    proportional: bool
     progress: Progress | None
 
 
@@ -217,7 +216,6 @@ def _assign(
     gap: float = 1e-6,
     period_hours: float = 1.0,
     start: Routing | None = None,
-    proportional: bool = True,
     progress: Progress | None = None,
 ) -> dict[Hashable, Equilibrium]:
     if not (isinstance(gap, Real) and LEAST_GAP <= gap < 1):
@@ -240,7 +238,7 @@ def _assign(
         classes.append(Traffic.of(network, nodes[zones], trips, _bushes_to(earlier, nodes[zones])))
     assignment = Assignment(classes, delays, progress)
     first_times = None if start is None else start.link_times[: shared.tail.size]
-    gaps = assignment.solve(float(gap), first_times, proportional)
+    gaps = assignment.solve(float(gap), first_times)
 
     pcu_flows, times = assignment.table[:, FLOW].copy(), assignment.table[:, TIME]
     fixed = sum(traffic.total_cost(traffic.arc_costs(np.zeros(times.size))) for traffic in classes)
