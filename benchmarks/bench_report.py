@@ -66,6 +66,7 @@ def browse(path, pair):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(offline=True)
+        page.goto("data:text/html,<p>")  # The browser's own start is not timed.
         start = time.perf_counter()
         page.goto(path.as_uri())
         for place, zone in enumerate(pair):

@@ -43,8 +43,16 @@ function actions({ table: key, period }, name) {
   return offers
 }
 
-/** Lets the page answer the reader between one long task and the next. */
-const pause = () => new Promise((resume) => setTimeout(resume, 20))
+let lastInput = -Infinity
+for (const type of ["pointerdown", "keydown", "input"]) {
+  addEventListener(type, () => (lastInput = performance.now()), { capture: true })
+}
+
+/** Drawing a chart blocks the page for a moment, so it waits while the reader is busy. */
+async function pause() {
+  do await new Promise((resume) => setTimeout(resume, 20))
+  while (performance.now() - lastInput < 400)
+}
 
 await pause()
 for (const script of document.querySelectorAll("script.bokeh")) {
