@@ -16,7 +16,7 @@ import netrecover as nr
 ROOT = Path(__file__).resolve().parents[1]
 TOWN = ROOT / "data" / "town"
 WIDTH = 1000
-COUNT = "D2->E2"
+COUNT = "D2->D3"
 
 
 def screenshot(report):

@@ -26,7 +26,7 @@ STATUS = {
     "unused": "Not used",
     "conflict": "Used, in conflict",
 }
-_AMOUNTS = ("Count", "Estimated flow", "Prior flow", "Held-out prediction", "Count's sd")
+_AMOUNTS = ("Count", "Estimated flow", "Prior flow", "Held-out prediction", "Count's std. dev.")
 
 
 class FlowData:
@@ -78,7 +78,7 @@ class FlowData:
             "Prior flow": counts["prior"],
             f"Prior {name}".replace("Error", "error"): self.errors("prior"),
             "Held-out prediction": counts["held_out"],
-            "Count's sd": counts["sd"],
+            "Count's std. dev.": counts["sd"],
             "Distance to its link": counts.round(1).get("snap_distance"),
             "Kind": counts["kind"],
             "Status": counts["status"].map(STATUS),
