@@ -1,5 +1,7 @@
 """Series of traffic with known flows, measured and simulated, and the error of an estimate."""
 
+from itertools import pairwise
+
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -7,30 +9,91 @@ import pandas as pd
 import netrecover as nr
 from benchmarks.harness import DATA
 
-SERIES = {"bell_labs_1router": 0.10, "cmu": 0.10, "abilene": 0.25}
+SERIES = {
+    "bell_labs_1router": 0.036,
+    "cmu": 0.038,
+    "abilene": 0.243,
+    "geant": 0.32,
+    "bengaluru_metro": 0.545,
+    "meta_pods": None,
+    "sf_bikes": None,
+}
+"""The greatest error allowed, where that is less than 1.05 times tomogravity's."""
 KINDS = ("gravity", "affinities", "poisson", "unrelated noise", "spikes", "bursts")
 
 
 def measured(name):
     """A public series: its routing, its loads and its true flows."""
     folder = DATA / "series" / name
-    routing = nr.read_routing(folder / "routing.csv")
-    loads = pd.read_csv(next(folder.glob("loads.csv*")), index_col="time")
-    truth = pd.read_csv(next(folder.glob("od_true.csv*")))
-    return routing, loads, truth[[f"{o}->{d}" for o, d in routing.pairs]].to_numpy(float)
+    routing = nr.read_routing(next(folder.glob("routing.csv*")))
+    flows = pd.read_csv(next(folder.glob("od_true.csv*")), index_col=0).rename_axis("time")
+    truth = flows[[f"{o}->{d}" for o, d in routing.pairs]].to_numpy(float)
+    if path := next(folder.glob("loads.csv*"), None):
+        return routing, pd.read_csv(path, index_col="time").astype(float), truth
+    return routing, pd.DataFrame(truth @ routing.matrix.T, flows.index, routing.links), truth
+
+
+def backbone(nodes, random, seed):
+    """A random network of routers, each with about four neighbours."""
+    graph = nx.connected_watts_strogatz_graph(nodes, 4, 0.3, seed=seed)
+    nx.set_edge_attributes(graph, {edge: random.uniform(1, 3) for edge in graph.edges}, "weight")
+    return graph.to_directed()
+
+
+def loads_of(routing, flows):
+    """The loads on the inner links, then the totals that enter and leave at each zone."""
+    loads = [pd.DataFrame(flows @ routing.matrix.T, columns=routing.links.to_flat_index())]
+    for zones, prefix in zip(routing.pairs.codes, ("src ", "dst "), strict=True):
+        loads.append(pd.DataFrame(flows.T).groupby(zones).sum().T.add_prefix(prefix))
+    return pd.concat(loads, axis=1).rename_axis("time")
 
 
 def simulated(kind, nodes, times, seed, inner_links=True):
     """Traffic of one kind on a random network, read at its edge and on its inner links."""
     random = np.random.default_rng(seed)
-    graph = nx.connected_watts_strogatz_graph(nodes, 4, 0.3, seed=seed)
-    nx.set_edge_attributes(graph, {edge: random.uniform(1, 3) for edge in graph.edges}, "weight")
-    routing = nr.route(graph.to_directed(), "shortest")
+    routing = nr.route(backbone(nodes, random, seed), "shortest")
     flows = _traffic(kind, *routing.pairs.codes, times, random)
-    loads = [pd.DataFrame(flows @ routing.matrix.T, columns=routing.links.to_flat_index())]
-    for zones, prefix in zip(routing.pairs.codes, ("src ", "dst "), strict=True):
-        loads.append(pd.DataFrame(flows.T).groupby(zones).sum().T.add_prefix(prefix))
-    return routing, pd.concat(loads[not inner_links :], axis=1).rename_axis("time"), flows
+    return (
+        routing,
+        loads_of(routing, flows).iloc[:, len(routing.links) * (not inner_links) :],
+        flows,
+    )
+
+
+def failing_link(nodes, times, failure, seed):
+    """A network before and after its busiest link fails, the loads, and the true flows."""
+    random = np.random.default_rng(seed)
+    whole = backbone(nodes, random, seed)
+    before = nr.route(whole, "shortest")
+    flows = _traffic("affinities", *before.pairs.codes, times, random)
+    loads, cut = loads_of(before, flows), whole.copy()
+    link = before.links[loads.iloc[0, : len(before.links)].argmax()]
+    cut.remove_edges_from([link, link[::-1]])
+    after = loads_of(nr.route(cut, "shortest"), flows).reindex(columns=loads.columns, fill_value=0)
+    loads = pd.concat([loads[:failure], after[failure:]])
+    loads.columns = [c if isinstance(c, str) else f"{c[0]}->{c[1]}" for c in loads.columns]
+    return whole, cut, loads, flows
+
+
+def lagged_counts(graph, pairs, flows, slice_length):
+    """The counts of each slice on shortest routes: at each link's start, and at each zone."""
+    names = [f"{a}->{b}" for a, b in sorted(graph.to_directed().edges)]
+    names += [f"{end} {node}" for end in ("src", "dst") for node in graph]
+    counts, paths = (
+        {name: np.zeros(len(flows)) for name in names},
+        dict(nx.all_pairs_dijkstra(graph)),
+    )
+    for (origin, destination), trips in zip(pairs, flows.T, strict=True):
+        times, path = paths[origin][0], paths[origin][1][destination]
+        passed = [(f"{a}->{b}", times[a]) for a, b in pairwise(path)]
+        for name, time in [
+            *passed,
+            (f"src {origin}", 0),
+            (f"dst {destination}", times[destination]),
+        ]:
+            lag, late = divmod(time / slice_length, 1)
+            counts[name] += np.convolve(trips, [0] * int(lag) + [1 - late, late])[: len(flows)]
+    return pd.DataFrame(counts).rename_axis("time")
 
 
 def _traffic(kind, origins, destinations, times, random):

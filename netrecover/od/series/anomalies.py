@@ -18,6 +18,7 @@ _REFERENCE_TIMES = 2048
 _LONGEST_EVENT = 24
 _PAIRS_PER_TIME = 3
 _SAMPLE = 256
+_DEEPEST = 3
 
 
 class Departures(NamedTuple):
@@ -61,18 +62,22 @@ def find_departures(operator: BatchOperator, loads: Array, flows: Array, most: i
     loads, flows = loads / unit, flows / unit
     alike = _alike_times(loads)
     runs = pieces(len(loads), operator.shape[1])
-    residuals = loads - np.vstack([np.median(loads[alike[run]], axis=1) for run in runs])
+    like = np.vstack([np.median(loads[alike[run]], axis=1) for run in runs])
+    levels = like.sum(axis=1, keepdims=True) / loads.mean(axis=0).sum() + 0.02
+    scales = levels**0.75  # by Taylor's law, quiet times vary less
+    residuals = (loads - like) / scales
     # The median of consistent loads need not be consistent, which the noise allows for.
     noise = 1e-2 * np.mean(np.minimum(residuals**2, np.quantile(residuals**2, 0.9, axis=0)), axis=0)
     sample = spread_evenly(len(loads), _REFERENCE_TIMES)
-    volatility = volatility_of(operator, (loads - loads[alike[:, 0]])[sample], flows, 0 * noise)
+    differences, exact = (loads - loads[alike[:, 0]])[sample], np.zeros((noise.size, noise.size))
+    volatility = volatility_of(operator, differences, flows, exact, np.ones(noise.size, bool))
     variances = np.append(flows**1.5, 0.0) if volatility is None else volatility.variances
     mean = operator.forward(flows)
     covariance = operator.gram(variances[:-1]) + variances[-1] * np.outer(mean, mean)
     covariance += np.diag(noise + 1e-2 * covariance.diagonal() + 1e-30)
     precision = Cholesky(covariance).inverse()
-    norms = np.sqrt(operator.quadratic_forms(precision))
-    norms = np.where((norms > 0) & (flows > 0), norms, np.inf)
+    finite = np.sqrt(np.maximum(operator.quadratic_forms(precision), 0))
+    norms = np.where((finite > 0) & (flows > 0), finite, np.inf)
 
     def fits(some: Array) -> Array:
         return operator.adjoint(some @ precision) / norms
@@ -84,10 +89,13 @@ def find_departures(operator: BatchOperator, loads: Array, flows: Array, most: i
         left = residuals[run]
         for _ in range(_PAIRS_PER_TIME):
             z = fits(left)
-            best = abs(z).argmax(axis=1)
-            top = z[np.arange(best.size), best]
-            found.append((rows[run], best, unit * top / norms[best], top / usual[best]))
-            left = left - columns[best].toarray() * (top / norms[best])[:, None]
+            # A flow cannot fall by much more than it usually is.
+            step = np.maximum(z, -_DEEPEST * levels[run] / scales[run] * flows * finite)
+            best = (step * (2 * z - step)).argmax(axis=1)
+            top = step[np.arange(best.size), best]
+            change = top / norms[best]
+            found.append((rows[run], best, unit * change * scales[run, 0], top / usual[best]))
+            left = left - columns[best].toarray() * change[:, None]
     times, pairs, sizes, scores = map(np.concatenate, zip(*found, strict=True))
     order = np.argsort(-abs(scores), kind="stable")
     order = order[np.sort(np.unique((times * norms.size + pairs)[order], return_index=True)[1])]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Mask
 from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.linalg.rank import independent_in_gram
 from netrecover.inverse.operators import as_operator
@@ -87,7 +87,7 @@ def learn_prior(layout: PairLayout, readings: Array, screen: Screen | None) -> L
         return plain
     differences = screen.reconciled(_matched_differences(readings, filled[:, read]))
     flows = layout.fitted(mean, gravity)
-    volatility = volatility_of(layout.operator, differences, flows, 2 * screen.noise_of(mean))
+    volatility = volatility_of(layout.operator, differences, flows, screen.noise_of(mean), read)
     if volatility is None:
         return plain
 
@@ -115,13 +115,12 @@ def learn_prior(layout: PairLayout, readings: Array, screen: Screen | None) -> L
 
 
 def volatility_of(
-    operator: BatchOperator, differences: Array, flows: Array, noise: Array
+    operator: BatchOperator, differences: Array, flows: Array, noise: Array, read: Mask
 ) -> Volatility | None:
     """The volatility from consistent differences of loads; None if too few of them are not zero.
 
-    `noise` is NaN for a load that was never read.
+    `noise` is their covariance without any flow, and only the loads that were `read` count.
     """
-    read = ~np.isnan(noise)
     if not (read.any() and flows.any()):
         return None
     gram = operator.gram(np.ones(flows.size))[np.ix_(read, read)]
@@ -131,7 +130,7 @@ def volatility_of(
     if len(differences) < _FEWEST_DIFFERENCES:
         return None
     independent = BatchOperator(as_operator(operator.tosparse()[rows]))
-    return estimate_volatility(independent, differences, flows, noise[rows])
+    return estimate_volatility(independent, differences, flows, noise[np.ix_(rows, rows)])
 
 
 def _matched_differences(readings: Array, filled: Array) -> Array:

@@ -139,8 +139,9 @@ def capped(readings: Array) -> Array:
     """The readings, with each time's largest held to twice its second, in case it is wild."""
     if readings.shape[1] < 3:
         return readings
+    enough = (~np.isnan(readings)).sum(axis=1, keepdims=True) > 2
     second = np.partition(np.nan_to_num(readings), -2, axis=1)[:, -2:-1]
-    return np.minimum(readings, np.where(second > 0, 2 * second, np.inf))
+    return np.minimum(readings, np.where((second > 0) & enough, 2 * second, np.inf))
 
 
 def distances(first: Array, second: Array) -> Array:

@@ -196,7 +196,11 @@ class Poser:
         if period.calibrated and not model.exact:
             loads, trust = period.trusted(loads)
         scale = model.source != "given" or not model.exact
-        levels = np.where(np.isnan(loads.count), filled.values, loads.count) if scale else None
+        levels = (
+            filled.values
+            if trust is None
+            else np.where(np.isnan(loads.count), filled.values, loads.count)
+        )
         # A prior for each time knows more about a missing reading than the neighbouring times do.
         guessing = scale and model.timed is None and not period.calibrated and filled.gaps.any()
         return Piece(
@@ -205,7 +209,7 @@ class Poser:
             period,
             loads,
             self._shapes(rows, period, learned),
-            levels,
+            levels if scale else None,
             filled if guessing else None,
             None if model.exact else 0.0 if screen is None else screen.noise,
             0.0 if learned.prior is None else learned.prior.error,

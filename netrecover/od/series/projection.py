@@ -139,7 +139,7 @@ def _weigh(
     known, size = ~np.isnan(readings), reading_sizes(readings, expected)
     left = np.where(known & (expected > 0), readings - operator.forward(x), 0.0)
     noise = (left**2 / size).sum(axis=1) / (_REDUNDANT * np.maximum(known.sum(axis=1), 1))
-    noise = np.maximum(noise, least_noise * np.nansum(readings, 1) / np.maximum(known.sum(1), 1))
+    noise = np.maximum(noise, least_noise * _mean_read(readings))
     if guesses is not None and (sparse := known.mean(axis=1) < 0.5).any():
         # Too few readings to show the prior's error: the guesses must.
         filled = guesses[sparse]
@@ -149,13 +149,15 @@ def _weigh(
     if loads.sd is not None:
         moved = np.maximum(moved - np.nansum(loads.sd**2 / size, axis=1), moved / 10)
     rows = np.maximum(known.sum(axis=1), 1)
-    dispersion = moved / ((1 - _REDUNDANT) * rows) + 1e-12 * size.mean(axis=1)
+    dispersion = moved / ((1 - _REDUNDANT) * rows) + 1e-12 * (
+        _mean_read(readings) + size.min(axis=1)
+    )
     # The close fit gives way a little itself, which is no noise.
     ratio = np.clip(noise / dispersion - 1e3 * _CLOSE**2, _CLOSEST, 1.0)
     variance = ratio[:, None] * size
     if loads.sd is not None:
         variance = np.where(np.isnan(loads.sd), variance, loads.sd**2 / dispersion[:, None])
-    agree = noise <= _ROUNDED**2 * size.mean(axis=1) + 1e3 * _CLOSE**2 * dispersion
+    agree = noise <= _ROUNDED**2 * _mean_read(readings) + 1e3 * _CLOSE**2 * dispersion
     return Trust(variance, dispersion, agree), multipliers
 
 
@@ -173,10 +175,14 @@ def entropy_distance(x: Array, prior: Array) -> Array:
     return np.maximum(np.vecdot(x, np.log(ratio)) + (prior - x).sum(axis=-1), 0.0)
 
 
+def _mean_read(readings: Array) -> Array:
+    return np.nansum(readings, axis=1) / np.maximum((~np.isnan(readings)).sum(axis=1), 1)
+
+
 def _doubts(guesses: Filled, expected: Array) -> Array:
     """The variances of guessed readings. A small guess may be as wrong as a usual one."""
     sizes = reading_sizes(guesses.values, expected)
-    sizes += 0.1 * sizes.mean(axis=1, keepdims=True)
+    sizes += 0.1 * _mean_read(np.where(np.isnan(guesses.values), np.nan, sizes))[:, None]
     return _PER_STEP_OF_GAP * np.where(guesses.gaps, guesses.distance, 0.0) * sizes
 
 

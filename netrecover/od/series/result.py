@@ -203,13 +203,15 @@ class FlowSeries(TimedFlows):
         if self.slice_length or np.ptp(self._record.period):
             runs = pieces(len(self.times), operator.shape[1])
             loads = np.vstack([operator.forward(self._flows(run)) for run in runs])
-        found = find_departures(operator, loads, self._fit.by_pair[0], most)
+        found = find_departures(operator, loads, self._fit.by_pair[0], 2 * most)
         rows, places = np.unique(np.column_stack([found.times, found.alike]), return_inverse=True)
         flows = self._fit.flows(rows)[places, found.pairs[:, None]]
         table = self.routing.pairs[found.pairs].to_frame(index=False)
         table.insert(0, "time", self.times[found.times])
         usual = np.median(flows[:, 1:], axis=1)
-        return table.assign(flow=flows[:, 0], usual=usual, change=found.sizes, score=found.scores)
+        table = table.assign(flow=flows[:, 0], usual=usual, change=found.sizes, score=found.scores)
+        possible = found.sizes > -2 * flows[:, 1:].max(axis=1)
+        return table[possible].head(most).reset_index(drop=True)
 
     @one_blas_thread
     def forecast(self, steps: int = 1) -> Forecast:

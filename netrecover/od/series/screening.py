@@ -46,7 +46,7 @@ class Screen:
     Attributes
     ----------
     usual
-        The loads to expect.
+        The loads to expect: 0 for those that were never read, or that no route crosses.
     of_flows
         Their covariance from the flows' changes.
     noise
@@ -65,14 +65,14 @@ class Screen:
     largest: float = np.inf
 
     def noise_of(self, loads: Array) -> Array:
-        """The counters' variances at one time's loads."""
-        known = loads[~np.isnan(loads)]
-        variances = self.noise * known.mean() * reading_sizes(loads[None], loads[None])[0]
-        return np.where(np.isnan(loads), np.nan, variances)
+        """The covariance of the noise in a `reconciled` difference of two such loads."""
+        sizes = reading_sizes(loads[None], loads[None])[0] * np.nanmean(loads)
+        root = self.reconciled(np.diag(np.sqrt(2 * self.noise * sizes)))
+        return root.T @ root
 
     def reconciled(self, differences: Array) -> Array:
         """Differences of loads, with their gaps filled and without what no flows could give."""
-        weights = _leave_one_out(self._precision, differences)[0]
+        weights = _leave_one_out(self._precision, np.where(self.usual > 0, differences, 0.0))[0]
         return weights @ self.of_flows
 
     def faults(self, readings: Array, stuck: Array, doubtful: Mask, slack: Array) -> Faults:
@@ -96,6 +96,7 @@ class Screen:
 
     def residuals(self, readings: Array) -> tuple[Array, Array]:
         """Each time's departures from the usual loads at its level, and the unit of those."""
+        readings = np.where(self.usual > 0, readings, 0.0)
         known, values = ~np.isnan(readings), np.nan_to_num(capped(readings))
         level = values.sum(axis=1) / (known @ self.usual + 1e-300)
         # A burst brings noise of its own size.
@@ -107,11 +108,10 @@ class Screen:
         """Mean loads, corrected as the others imply where a share `gaps` of them was guessed."""
         if not (guessed := (gaps > 0) & (gaps < 1)).any():
             return mean
-        doubts = np.where(gaps < 1, _IMPLIED / (self._sizes * np.maximum(gaps, 1e-3) ** 2), 0.0)
-        free = gaps > 0
-        system = self._relations[np.ix_(free, free)] + np.diag(doubts[free])
+        doubts = _IMPLIED / (self._sizes * np.maximum(gaps, 1e-3) ** 2)
+        system = self._relations[np.ix_(guessed, guessed)] + np.diag(doubts[guessed])
         corrected = np.nan_to_num(mean)
-        corrected[free] -= np.linalg.solve(system, self._relations[free] @ corrected)
+        corrected[guessed] -= np.linalg.solve(system, self._relations[guessed] @ corrected)
         return np.where(guessed, np.maximum(corrected, 0.0), mean)
 
     def biased(self, readings: Array) -> Mask:
@@ -140,21 +140,24 @@ class Screen:
 
     @cached_property
     def _sizes(self) -> Array:
-        return reading_sizes(self.usual[None], self.usual[None])[0]
+        usual = np.where(self.usual > 0, self.usual, np.nan)[None]
+        return reading_sizes(usual, usual)[0]
 
     @cached_property
     def _relations(self) -> Array:
         """The precision of readings with variances `_sizes`, if the flows might be anything."""
         largest = self._sizes.max()
         covariance = 1e7 * largest * self.operator.gram(np.ones(self.operator.shape[1]))
-        # A count that no route crosses is at odds with the routes, and says nothing of the noise.
-        add_to_diagonal(covariance, np.where(covariance.diagonal() > 0, self._sizes, 1e9 * largest))
+        covariance *= np.outer(self.usual > 0, self.usual > 0)
+        add_to_diagonal(covariance, np.where(self.usual > 0, self._sizes, 1e9 * largest))
         return Cholesky(covariance).inverse()
 
     @cached_property
     def _precision(self) -> Array:
         covariance, noise = self.of_flows.copy(), max(self.noise, _LEAST_NOISE) * self._sizes
-        add_to_diagonal(covariance, np.maximum(noise, self.least_noise))
+        add_to_diagonal(
+            covariance, np.where(self.usual > 0, np.maximum(noise, self.least_noise), 1e9)
+        )
         return Cholesky(covariance).inverse()
 
     @cached_property
@@ -212,7 +215,7 @@ def learn_screen(
     # A counter that hardly ever moves may be dead, and must not set what is usual.
     still = (readings == 0) | (repeats(readings) > 0)
     doubted = 2 * still.sum(axis=0) > (~np.isnan(readings)).sum(axis=0)
-    doubted &= 2 * doubted.sum() < doubted.size
+    doubted &= 2 * doubted.sum() < np.count_nonzero(~np.isnan(readings).all(axis=0))
     sample = readings[spread_evenly(len(readings), _SAMPLE)]
     if (screen := _screen_without(doubted, layout, readings, prior, sd)) is None:
         return None
@@ -235,10 +238,11 @@ def _screen_without(
     typical = _trimmed_means(np.where(doubted, np.nan, shapes))
     prior = fit_gravity(layout, typical) if prior is None else prior
     flows = layout.fitted(typical, prior) + 0.01 * scaled(operator, typical[None], prior)[0]
-    if not (usual := operator.forward(flows)).any():
+    read = ~np.isnan(readings).all(axis=0)
+    if not (usual := operator.forward(flows) * read).any():
         return None
     known = np.zeros(usual.size) if sd is None else np.nan_to_num(sd) ** 2
-    own = operator.gram(flows**1.5 * np.average(flows, weights=flows) ** 0.5)
+    own = operator.gram(flows**1.5 * np.average(flows, weights=flows) ** 0.5) * np.outer(read, read)
     screen = Screen(operator, usual, own, 0.0, known)
     sample = readings[spread_evenly(len(readings), _SAMPLE)]
     shown = np.nansum(screen.residuals(sample)[0][:, ~doubted] ** 2, axis=1) / own.diagonal().sum()

@@ -19,6 +19,7 @@ from netrecover.od.series.loads import even_runs
 _TAIL = 4  # Student's degrees of freedom
 _TAYLOR = 1.5  # before the loads speak, a variance grows as this power of the mean
 _ROUNDS = 14
+_PRECISE_ROWS = 500
 _SPARSE_ROUNDS = 30
 _SPARSE_WORK = 3e8
 _SPARSE_RUNS = 16, 300
@@ -41,8 +42,8 @@ class LoadCovariance:
         return self.operator.gram(variances[..., :-1]) + common
 
     def whole(self, variances: Array) -> Array:
-        covariance = self.of_flows(variances)
-        add_to_diagonal(covariance, self.noise)
+        covariance = self.of_flows(variances) + self.noise
+        add_to_diagonal(covariance, 0.0)
         return covariance
 
     def forms(self, matrices: Array) -> Array:
@@ -110,13 +111,13 @@ class Volatility:
 def estimate_volatility(
     operator: BatchOperator, differences: Array, flows: Array, noise: Array
 ) -> Volatility:
-    """The most probable variances, given rough mean `flows` and the differences' `noise`.
+    """The most probable variances, given rough mean `flows` and the `noise` covariance.
 
     The operator's rows must be independent.
     """
     power = np.mean(differences**2, axis=0)
     # A load that never moves would push its flows' variances down without end.
-    noise = np.where(power > 1e-14 * power.max(), noise + 1e-8 * power, power.max())
+    noise = noise + np.diag(np.where(power > 1e-14 * power.max(), 1e-10 * power, power.max()))
     covariance = LoadCovariance(operator, operator.forward(flows), noise)
     posterior = _LogVariances(covariance, differences, flows)
     position = posterior.centre
@@ -175,9 +176,13 @@ class _LogVariances(Objective):
     def direction(self, point: Point) -> Array:
         """Fisher scoring, damped where a variance is too small for what was seen."""
         variance, inverse, information, excess = point.state
+        # A step need not be precise, and a covariance with a unit diagonal stays in range.
+        scale = np.sqrt(np.outer(inverse.diagonal(), inverse.diagonal()))
+        rough = (inverse / scale).astype(np.float32 if self.rank > _PRECISE_ROWS else float)
 
         def multiply(vector: Array) -> Array:
-            forms = self.model.forms(inverse @ self.model.of_flows(variance * vector) @ inverse)
+            change = (self.model.of_flows(variance * vector) * scale).astype(rough.dtype)
+            forms = self.model.forms(rough @ change @ rough * scale)
             fisher = len(self.differences) / 2 * variance * forms
             return fisher + excess * vector + self._precision(vector)
 

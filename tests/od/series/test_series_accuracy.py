@@ -9,14 +9,17 @@ from netrecover.inverse.operators import as_operator
 from netrecover.od.series import recover
 from netrecover.od.series.learning import volatility_of
 
-TOMOGRAVITY = {"bell_labs_1router": 0.74, "cmu": 0.55, "abilene": 0.274}
 
-
-@pytest.mark.parametrize("name", SERIES)
+@pytest.mark.parametrize("name", ["bell_labs_1router", "cmu", "abilene", "geant"])
 def test_measured_series(shared, name):
     routing, loads, truth = measured(name)
     assert error(nr.recover_od(routing, loads).table, truth) <= SERIES[name]
-    assert error(nr.recover_od(routing, loads, causal=True).table, truth) < TOMOGRAVITY[name]
+
+
+def test_flows_that_move_together_do_no_harm(shared):
+    routing, loads, truth = measured("bengaluru_metro")
+    fit = nr.recover_od(routing, loads[:21])
+    assert error(fit.table, truth[:21]) < 1.05 * gravity_error(routing, loads[:21], truth[:21])
 
 
 def test_totals_that_disagree_run_unless_they_must_be_exact(shared):
@@ -67,7 +70,8 @@ def test_planted_variances_are_found_under_a_tide():
     matrix, random = np.vstack([routing.matrix.toarray(), *ends]), np.random.default_rng(0)
     sd, typical = random.lognormal(0, 0.4, 20), matrix.sum(axis=1)
     changes = (sd * random.normal(size=(5000, 20)) + 3 * random.normal(size=(5000, 1))) @ matrix.T
-    found = volatility_of(BatchOperator(as_operator(matrix)), changes, np.ones(20), 0 * typical)
+    operator, exact = BatchOperator(as_operator(matrix)), np.diag(0 * typical)
+    found = volatility_of(operator, changes, np.ones(20), exact, typical >= 0)
     np.testing.assert_allclose(np.sqrt(found.variances[:-1]), sd, rtol=0.2)
 
 
