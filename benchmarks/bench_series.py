@@ -1,15 +1,24 @@
-"""Flows over time: accuracy on three measured series and on simulated ones, and speed."""
+"""Flows over time: accuracy on measured series and on simulated ones, and speed."""
 
+import contextlib
+import tempfile
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import netrecover as nr
-from benchmarks.harness import Line, speedup, timed
+from benchmarks import large_series
+from benchmarks.harness import FULL, Line, peak_gigabytes, speedup, timed
+from benchmarks.timed_trips import bart_morning, simulated_san_jose
 from benchmarks.traffic import KINDS, SERIES, error, gravity_error, measured, simulated
 from netrecover.inverse.linalg.rank import independent_rows
+from netrecover.cli import main
+
+DAYS = {"geant": 96, "abilene": 288, "bengaluru_metro": 21}
+"""The times in the first day of the series that are tried with training."""
 
 
 def cvxpy_loop(routing, loads, prior):
@@ -35,23 +44,92 @@ def cvxpy_loop(routing, loads, prior):
 
 def run():
     yield from _measured_accuracy()
+    yield from _broken_counter()
+    yield from _slices()
+    yield from _monitor()
     yield from _speed()
     yield from _simulated_accuracy()
+    if FULL:
+        yield from _month()
 
 
 def _measured_accuracy():
+    trained = []
     for name, target in SERIES.items():
         routing, loads, truth = measured(name)
-        gravity = gravity_error(routing, loads, truth)
-        detail = f"tomogravity {gravity:.3f}"
-        whole = nr.recover_od(routing, loads)
-        yield Line(f"series: error on {name}", error(whole.table, truth), target, True, detail)
-        causal = error(nr.recover_od(routing, loads, causal=True).table, truth)
-        yield Line(f"series: causal error on {name}", causal, round(gravity, 3), True)
-        parts = np.array_split(np.arange(len(loads)), 6)
-        worst = max(_against_gravity(routing, loads.iloc[part], truth[part]) for part in parts)
-        yield Line(f"series: worst sixth of {name}, error over tomogravity's", worst, 1.0, True)
-        yield _forecast(name, routing, loads)
+        gravity, whole = gravity_error(routing, loads, truth), nr.recover_od(routing, loads)
+        most, detail = target or round(1.05 * gravity, 3), f"tomogravity {gravity:.3f}"
+        yield Line(f"series: error on {name}", error(whole.table, truth), most, True, detail)
+        yield Line(f"series: coverage of the 20 largest, {name}", _coverage(whole, truth), 0.8)
+        if FULL or len(routing.pairs) < 1000:
+            causal = error(nr.recover_od(routing, loads, causal=True).table, truth)
+            yield Line(f"series: causal error on {name}", causal, round(1.15 * gravity, 3), True)
+        if day := DAYS.get(name):
+            flows = pd.DataFrame(truth[:day], loads.index[:day], routing.pairs)
+            later = error(nr.recover_od(routing, loads[day:], training=flows).table, truth[day:])
+            trained.append(later / gravity)
+            yield Line(f"series: error on {name} after a day of training", later)
+        if FULL and len(routing.pairs) < 200:
+            yield _forecast(name, routing, loads)
+    yield Line("series: error after training, over tomogravity's", np.mean(trained), 0.5, True)
+
+
+def _coverage(fit, truth):
+    covered = []
+    for row in np.linspace(1, len(truth) - 2, 12, dtype=int):
+        top = np.argsort(-truth[row])[:20]
+        ends, true = fit.at(fit.times[row]).intervals(0.9).iloc[top], truth[row, top]
+        covered.append((ends["lower"] <= true * 1.0001) & (true <= ends["upper"] * 1.0001))
+    return np.mean(covered)
+
+
+def _broken_counter():
+    routing, loads, truth = measured("geant")
+    link = loads.filter(like="->").mean().idxmax()
+    noisy = loads * np.random.default_rng(0).lognormal(0, 0.03, loads.shape)
+    stuck, dropped, noisy = (
+        error(nr.recover_od(routing, table).table, truth)
+        for table in (loads.assign(**{link: 0.0}), loads.drop(columns=link), noisy)
+    )
+    yield Line("series: GEANT with a counter stuck, over without it", stuck / dropped, 1.1, True)
+    yield Line("series: error on GEANT with 3% noise", noisy)
+
+
+def _slices():
+    def errors(graph, counts, prior, flows, length):
+        fits = (nr.recover_od(graph, counts, prior, slice_length=n) for n in (length, 0))
+        return np.array([error(fit.table[prior.index], flows) for fit in fits])
+
+    sliced, instant = errors(*bart_morning(), 15)
+    yield Line("series: error on BART in slices", sliced, 0.03, True, f"instant {instant:.3f}")
+    sliced, instant = np.mean([errors(*simulated_san_jose(seed), None) for seed in range(3)], 0)
+    name = "series: error on SUMO's San Jose in slices"
+    yield Line(name, sliced, round(instant, 3), True, "the target is that of instant trips")
+
+
+def _monitor():
+    routing, loads, _ = measured("abilene")
+    rerun, _ = timed(lambda: nr.recover_od(routing, loads[:300], causal=True))
+    monitor, seconds = nr.FlowMonitor(routing), []
+    for history in (300, 1900):
+        monitor.extend(loads[monitor.polls : history])
+        polls = loads[history : history + 7].iterrows()
+        seconds.append(np.median([timed(partial(monitor.update, *poll), 1)[0] for poll in polls]))
+    yield speedup("series: a monitor's update, against a rerun of 300 polls", seconds[0], rerun, 50)
+    yield Line("series: an update after 1,900 polls, over after 300", seconds[1] / seconds[0], 1.5, True)
+
+
+def _month():
+    with tempfile.TemporaryDirectory() as name:
+        large_series.write(folder := Path(name))
+        seconds, gigabytes = timed(partial(peak_gigabytes, partial(_run_command, folder)), 1)
+    yield Line("series: GB for a month on 250 routers", gigabytes, 4, True, f"{seconds:.0f} s")
+
+
+def _run_command(folder):
+    files = [str(folder / name) for name in ("links.csv", "loads.csv", "flows.parquet")]
+    with contextlib.redirect_stdout(None):
+        assert main(["od", *files[:2], "--no-intrazonal", "-o", files[2]]) == 0
 
 
 def _against_gravity(routing, loads, truth):

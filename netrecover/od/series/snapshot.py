@@ -24,7 +24,9 @@ from netrecover.routing.route_model import RouteModel
 
 _RIDGE = 1e-10
 _MAX_PAIRED_ROWS = 3_000
-_HIDDEN_ERROR = 1.0
+# The weights, in the intervals, of how far the loads moved the prior and of its error beyond that.
+# They make 90% intervals cover about that share of the largest flows of measured series.
+_SHOWN_ERROR, _HIDDEN_ERROR = 0.55, 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,12 +51,10 @@ class TimeEstimate(FlowEstimate):
         recovery, flows = self._on_routes, self._trips
         if recovery.dispersion is None or not flows.any():
             return recovery
-        problem = recovery.problem
-        relative = flows / np.average(flows, weights=flows)
-        hidden = (
-            _HIDDEN_ERROR * self._prior_error * np.sqrt(relative) * flows.dot(flows) / flows.sum()
-        )
-        variance = problem.weighted(1 + np.sqrt(relative)) + hidden / recovery.dispersion
+        problem, usual = recovery.problem, np.average(flows, weights=flows)
+        growth = np.sqrt(flows / usual)
+        hidden = _HIDDEN_ERROR * self._prior_error * usual / recovery.dispersion
+        variance = problem.weighted(_SHOWN_ERROR * (1 + growth)) + hidden * growth
         return replace(recovery, problem=problem.replace(prior_variance=variance))
 
 
