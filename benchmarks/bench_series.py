@@ -116,7 +116,9 @@ def _monitor():
         polls = loads[history : history + 7].iterrows()
         seconds.append(np.median([timed(partial(monitor.update, *poll), 1)[0] for poll in polls]))
     yield speedup("series: a monitor's update, against a rerun of 300 polls", seconds[0], rerun, 50)
-    yield Line("series: an update after 1,900 polls, over after 300", seconds[1] / seconds[0], 1.5, True)
+    yield Line(
+        "series: an update after 1,900 polls, over after 300", seconds[1] / seconds[0], 1.5, True
+    )
 
 
 def _month():

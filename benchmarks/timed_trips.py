@@ -35,7 +35,7 @@ def simulated_san_jose(seed, minutes=5, slices=12):
     routing = nr.route(graph, "shortest")
     pairs = routing.pairs[routing.routed]
     mean = pd.Series(random.lognormal(0, 1, len(pairs)), pairs)
-    mean *= 120 * minutes / mean.sum()
+    mean *= 80 * minutes / mean.sum()
     profile = 0.3 + 1.5 * np.exp(-(((np.arange(slices) - slices / 2.5) / 2) ** 2) / 2)
     flows = random.poisson(np.outer(profile, mean))
     rows, columns = (np.repeat(part, flows[flows > 0]) for part in np.nonzero(flows))
@@ -51,9 +51,20 @@ def simulated_san_jose(seed, minutes=5, slices=12):
         detectors = f'<edgeData id="all" period="{60 * minutes}" file="counts.xml"/>'
         (work / "detectors.xml").write_text(f"<additional>{detectors}</additional>")
         command = [Path(sumo.SUMO_HOME, "bin", "sumo"), "-n", folder / "net.xml", "-r", "trips.xml"]
-        command += ["-a", f"{folder / 'taz.xml'},detectors.xml", "--end", str(60 * minutes * slices)]
+        command += [
+            "-a",
+            f"{folder / 'taz.xml'},detectors.xml",
+            "--end",
+            str(60 * minutes * slices),
+        ]
         command += ["--seed", str(seed), "--xml-validation", "never", "--ignore-route-errors"]
+        command += ["--tripinfo-output", "made.xml", "--tripinfo-output.write-unfinished"]
         subprocess.run(command, cwd=work, check=True, capture_output=True)
+        # A vehicle departs when there is room for it, which may be later than planned, or never.
+        flows[:] = 0
+        for trip in ElementTree.parse(work / "made.xml").getroot().iter("tripinfo"):
+            if (second := float(trip.get("depart"))) >= 0:
+                flows[int(second // (60 * minutes)), columns[int(trip.get("id"))]] += 1
         intervals = ElementTree.parse(work / "counts.xml").getroot().iter("interval")
         counts = pd.DataFrame(
             {e.get("id"): int(e.get("entered")) + int(e.get("departed")) for e in interval}

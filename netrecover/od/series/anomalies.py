@@ -71,9 +71,11 @@ def find_departures(operator: BatchOperator, loads: Array, flows: Array, most: i
     sample = spread_evenly(len(loads), _REFERENCE_TIMES)
     differences, exact = (loads - loads[alike[:, 0]])[sample], np.zeros((noise.size, noise.size))
     volatility = volatility_of(operator, differences, flows, exact, np.ones(noise.size, bool))
-    variances = np.append(flows**1.5, 0.0) if volatility is None else volatility.variances
+    variances = np.append(flows**1.5, [0.0, 0.0]) if volatility is None else volatility.variances
     mean = operator.forward(flows)
-    covariance = operator.gram(variances[:-1]) + variances[-1] * np.outer(mean, mean)
+    covariance = operator.gram(variances[:-2]) + variances[-2] * np.outer(mean, mean)
+    if volatility is not None and volatility.covariance.noise_shape.any():
+        noise = noise + 2 * variances[-1] * mean**2
     covariance += np.diag(noise + 1e-2 * covariance.diagonal() + 1e-30)
     precision = Cholesky(covariance).inverse()
     finite = np.sqrt(np.maximum(operator.quadratic_forms(precision), 0))

@@ -16,7 +16,7 @@ from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.inverse.operators import as_operator
 from netrecover.od.series.loads import Filled, Loads, Rows
 from netrecover.od.series.periods import Period
-from netrecover.od.series.projection import SeriesBatch, Trust, scaled
+from netrecover.od.series.projection import Noise, SeriesBatch, Trust, scaled
 from netrecover.od.series.slices import SliceWindow
 from netrecover.parallel import Progress, parallel_map
 
@@ -58,7 +58,7 @@ class Piece:
     shapes: PriorShapes
     levels: Array | None
     guesses: Filled | None
-    noise: float | None
+    noise: Noise | None
     error: float = 0.0
     trust: Trust | None = None
     multipliers: Array | None = None

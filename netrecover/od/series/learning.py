@@ -100,7 +100,7 @@ def learn_prior(layout: PairLayout, readings: Array, screen: Screen | None) -> L
         score = _misfit(layout, fit, shares[best]) + unresolved
         return _Candidate(shares[best] / shares[best].sum(), _POWERS[best], fit, score)
 
-    smooth = candidate(np.sqrt(volatility.variances[:-1]))
+    smooth = candidate(np.sqrt(volatility.variances[:-2]))
     # The loads cannot show all of gravity's error, but the variances can.
     hidden = _divergence(smooth.flows, layout.with_totals_of(smooth.flows, gravity))
     shares, scores = [gravity, smooth.shares], [hidden + _divergence(flows, gravity), smooth.score]
@@ -124,13 +124,16 @@ def volatility_of(
     if not (read.any() and flows.any()):
         return None
     gram = operator.gram(np.ones(flows.size))[np.ix_(read, read)]
+    crossed = np.count_nonzero(gram.diagonal())
     rows = np.flatnonzero(read)[independent_in_gram(gram)]
     differences = differences[:, rows]
     differences = differences[(abs(differences) > 1e-9 * operator.forward(flows).max()).any(axis=1)]
     if len(differences) < _FEWEST_DIFFERENCES:
         return None
     independent = BatchOperator(as_operator(operator.tosparse()[rows]))
-    return estimate_volatility(independent, differences, flows, noise[np.ix_(rows, rows)])
+    # Where no load implies another, nothing has shown the noise yet.
+    known = noise[np.ix_(rows, rows)] if rows.size < crossed else None
+    return estimate_volatility(independent, differences, flows, known)
 
 
 def _matched_differences(readings: Array, filled: Array) -> Array:

@@ -24,6 +24,7 @@ from netrecover.od.series.posing import (
     find_shifts,
     learn_screens,
     learn_span,
+    span_model,
 )
 
 MEMORY = 2048
@@ -124,7 +125,9 @@ class OnlineFit:
         )
         span = history[np.isin(history.positions, online.window)]
         prior = state["prior"] and LearnedPrior(**state["prior"])
-        online.learned = SpanModel(learn_screens(online.periods, span), prior)
+        online.learned = span_model(
+            online.periods, span, learn_screens(online.periods, span), prior
+        )
         online._hold(history)
         return online
 
@@ -199,7 +202,7 @@ class OnlineFit:
         busy = model.on_roads and np.nansum(new.instant) > 0
         if leaders:
             counts = np.array([self.periods[i].problem.measurements.count for i in leaders])
-            apart = unlikeness(new.instant, counts)[0]
+            apart = unlikeness(new.instant, counts, model.problem.routes.congested)[0]
             if not busy or apart.min() < ALIKE or len(leaders) >= 2 * MAX_PERIODS:
                 return leaders[int(apart.argmin())]
         elif own and not busy:

@@ -7,7 +7,7 @@ corrected matrix, from which each of its times then departs.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -20,13 +20,13 @@ from netrecover.inverse.operators import as_operator
 from netrecover.od.estimate import OdSolution, estimate
 from netrecover.od.problem import OdProblem
 from netrecover.od.series.gravity import PairLayout
-from netrecover.od.series.loads import Loads, capped
-from netrecover.od.series.projection import Trust
+from netrecover.od.series.loads import capped
+from netrecover.od.series.projection import Noise, reading_sizes
 from netrecover.od.series.schedule import Stage
 from netrecover.routing.routing import Routing
 from netrecover.routing.time_slices import by_lag, entry_times, link_times
 
-ALIKE = 0.15
+ALIKE = 0.1
 """Times whose counts differ by less than this share of the busiest counts share a period."""
 MAX_PERIODS = 8
 
@@ -60,6 +60,11 @@ class Period:
     @property
     def routing(self) -> Routing:
         return self.problem.routes.base if self.typical is None else self.typical.routing
+
+    @property
+    def prior(self) -> Array | None:
+        """The mean flows to start from, unless they are yet to be learned."""
+        return self.problem.given_prior if self.typical is None else self.typical.trips
 
     @cached_property
     def operator(self) -> BatchOperator:
@@ -124,32 +129,36 @@ class Period:
         return self.typical.calibration.broken
 
     @cached_property
-    def sd(self) -> Array:
-        """Each typical count's error, that of the routes included."""
-        assert self.typical is not None
-        assert self.typical.calibration is not None
-        counted, sd = self.problem.measurements.counted, self.typical.calibration.sd
-        share = np.median(sd[counted] / np.maximum(self.usual[counted], 1e-300))
-        return np.where(counted, sd, min(share, 1.0) * self.usual + 1e-6 * self.usual.max())
+    def noise(self) -> Noise:
+        """The counters' noise as the typical estimate found it, for want of more times."""
+        if self.typical is None or (found := self.typical.calibration) is None:
+            return Noise()
+        usual = np.where(self.problem.measurements.counted & ~self.broken, self.usual, np.nan)[None]
+        if not (read := usual[0] > 0).any():
+            return Noise()
+        variance = np.median((found.noise / reading_sizes(usual, usual)[0])[read])
+        return Noise(variance / usual[0, read].mean(), variance / found.dispersion)
 
-    def trusted(self, loads: Loads) -> tuple[Loads, Trust]:
-        """The loads without the typical estimate's misfit, and the trust that it has in them.
+    @property
+    def error(self) -> float:
+        """About the divergence of the typical estimate from the truth."""
+        if self.typical is None or self.typical.calibration is None:
+            return 0.0
+        trips = self.typical.trips
+        return float(self.typical.calibration.dispersion * trips.sum() / (trips @ trips + 1e-300))
 
-        That misfit is the routes' or the counters' lasting error. Each time would fit it anew.
+    def without_misfit(self, readings: Array) -> Array:
+        """The readings without the typical estimate's misfit, at their own level.
+
+        That misfit is the lasting error of the routes or the counters. Each time would fit it anew.
         """
-        assert self.typical is not None
-        assert self.typical.calibration is not None
+        if self.typical is None:
+            return readings
         typical = self.problem.measurements.count
-        both = ~np.isnan(loads.count + typical) & ~self.broken
-        level = np.sum(loads.count, 1, where=both) / (both @ np.nan_to_num(typical) + 1e-300)
-        level = np.where(level > 0, level, 1.0)[:, None]
-        stated = np.full(loads.count.shape, np.nan) if loads.sd is None else loads.sd
-        misfit = np.where(both & np.isnan(stated), level * (typical - self.usual), 0.0)
-        count = np.where(loads.count == 0, 0.0, np.maximum(loads.count - misfit, 0.0))
-        dispersion = level * self.typical.calibration.dispersion
-        variance = np.where(np.isnan(stated), level * self.sd, stated) ** 2 / dispersion
-        quiet = np.nansum(loads.count, axis=1) == 0
-        return replace(loads, count=count), Trust(variance, dispersion[:, 0], quiet)
+        both = ~np.isnan(readings + typical) & ~self.broken
+        level = np.sum(capped(readings), 1, where=both) / (both @ np.nan_to_num(typical) + 1e-300)
+        misfit = np.where(both & (readings > 0), np.outer(level, typical - self.usual), 0.0)
+        return np.maximum(readings - misfit, 0.1 * readings)
 
 
 def typical_counts(readings: Array) -> Array:
@@ -163,24 +172,32 @@ def typical_counts(readings: Array) -> Array:
     return (values[busy].div(level[busy], axis=0).median() * level[busy].mean()).to_numpy()
 
 
-def unlikeness(readings: Array, leaders: Array) -> Array:
-    """How far each time's counts lie from each leader's, as a share of the busier ones."""
+def unlikeness(readings: Array, leaders: Array, congested: bool) -> Array:
+    """How far each time's counts lie from each leader's, as a share of the busier ones.
+
+    What chance would do to counts of their size is no difference. Without congestion, neither
+    is their level.
+    """
     readings, leaders = capped(readings), capped(leaders)
-    busiest = np.fmax.reduce(leaders, axis=0)
-    apart = []
+    busiest, apart = np.fmax.reduce(leaders, axis=0), []
     for leader in leaders:
-        gaps = abs(readings - leader)
-        size = np.where(np.isnan(gaps), 0.0, np.fmax(readings, busiest)).sum(axis=1)
-        apart.append(np.nansum(gaps, axis=1) / (size + 1e-300))
+        both = ~np.isnan(readings + leader)
+        own, other = (np.where(both, values, 0.0) for values in (readings, leader))
+        if not congested:
+            other *= own.sum(axis=1, keepdims=True) / (other.sum(axis=1, keepdims=True) + 1e-300)
+        gaps = np.maximum(abs(own - other) - np.sqrt(own + other), 0.0)
+        size = np.where(both, np.fmax(own, busiest), 0.0).sum(axis=1)
+        # Of the leaders that are alike, the nearest is the best.
+        apart.append((gaps + 0.01 * abs(own - other)).sum(axis=1) / (size + 1e-300))
     return np.array(apart).T
 
 
-def group_times(readings: Array) -> Positions:
+def group_times(readings: Array, congested: bool) -> Positions:
     """A period for each time, by Gonzalez's farthest-point clustering from the busiest."""
     totals = np.nansum(capped(readings), axis=1)
     leaders = [int(totals.argmax())]
     while True:
-        apart = unlikeness(readings, readings[leaders])
+        apart = unlikeness(readings, readings[leaders], congested)
         nearest = np.where(totals > 0, apart.min(axis=1), 0.0)
         if nearest.max() < ALIKE or len(leaders) == MAX_PERIODS:
             return np.unique(apart.argmin(axis=1), return_inverse=True)[1]

@@ -14,9 +14,10 @@ from netrecover.od.series.gravity import fit_gravity
 from netrecover.od.series.learning import LearnedPrior, learn_prior
 from netrecover.od.series.loads import LONGEST_GUESS, Filled, Loads, Rows, fill_gaps, pieces
 from netrecover.od.series.model import SeriesModel
+from netrecover.od.series.noise import learn_screen, with_prior
 from netrecover.od.series.periods import Period, typical_counts
-from netrecover.od.series.projection import Trust
-from netrecover.od.series.screening import Faults, Screen, learn_screen, stuck_log_odds, whole_runs
+from netrecover.od.series.projection import Noise
+from netrecover.od.series.screening import Faults, Screen, stuck_log_odds, whole_runs
 from netrecover.od.series.slices import SliceWindow, windows
 from netrecover.od.series.times import clock, hours_of_day
 
@@ -92,14 +93,29 @@ def learn_screens(periods: Sequence[Period], span: Record) -> dict[int, Screen |
     screens = {}
     for index in np.unique(span.period).tolist():
         period, own = periods[index], span[span.period == index]
-        readings, prior, sd = own.instant, period.problem.given_prior, None
-        if period.typical is not None:
-            readings = np.where(period.broken, np.nan, readings)
-            prior, sd = period.typical.trips, period.sd / (period.usual.mean() or 1.0)
-        elif own.loads.sd is not None and np.nansum(readings) > 0:
+        readings = np.where(period.broken, np.nan, period.without_misfit(own.instant))
+        sd = None
+        if own.loads.sd is not None and np.nansum(readings) > 0:
             sd = pd.DataFrame(own.loads.sd).mean().to_numpy() / np.nanmean(readings)
-        screens[index] = learn_screen(period.layout, readings, prior, sd)
+        screens[index] = learn_screen(period.layout, readings, period.prior, sd, period.calibrated)
     return screens
+
+
+def span_model(
+    periods: Sequence[Period],
+    span: Record,
+    screens: dict[int, Screen | None],
+    prior: LearnedPrior | None,
+) -> SpanModel:
+    """The screens, once each knows how its noise compares with the prior's error."""
+    weighed = dict(screens)
+    for index, screen in screens.items():
+        period = periods[index]
+        shape = period.prior if prior is None else prior.shares
+        if screen is not None and shape is not None:
+            readings = period.without_misfit(span[span.period == index].instant)
+            weighed[index] = with_prior(screen, np.where(period.broken, np.nan, readings), shape)
+    return SpanModel(weighed, prior)
 
 
 def learn_span(
@@ -110,13 +126,13 @@ def learn_span(
     faults = find_faults(model, periods, learned, span, slice(None))
     faults = whole_runs(faults, span.loads.count)
     if model.source != "learned":
-        return learned, faults
+        return span_model(periods, span, learned.screens, None), faults
     readings, parts, lengths = np.where(faults > 0, np.nan, span.instant), [], []
     for index, screen in learned.screens.items():
         own = readings[span.period == index]
         parts.append(learn_prior(periods[index].layout, own, screen))
         lengths.append(len(own))
-    return replace(learned, prior=LearnedPrior.pooled(parts, lengths)), faults
+    return span_model(periods, span, learned.screens, LearnedPrior.pooled(parts, lengths)), faults
 
 
 def find_faults(
@@ -132,7 +148,7 @@ def find_faults(
     slack = _CLEAR_OF_SHIFTS * abs(part.shifts).max(axis=1)
     for index in np.unique(part.period).tolist():
         own, period = part.period == index, periods[index]
-        readings = np.where(loads.count[own] == 0, 0.0, part.instant[own])
+        readings = np.where(loads.count[own] == 0, 0.0, period.without_misfit(part.instant[own]))
         known = doubtful[own] & period.broken
         if (screen := learned.screens[index]) is not None:
             judged = np.where(known, np.nan, readings), stuck[own], doubtful[own], slack[own]
@@ -192,15 +208,16 @@ class Poser:
     def _piece(self, rows: Positions, learned: SpanModel) -> Piece:
         model, record, index = self.model, self.record, int(self.record.period[rows[0]])
         period, loads, filled = self.periods[index], self.sound[rows], self.filled[rows]
-        trust, screen = None, learned.screens.get(index)
+        screen, levels, noise = learned.screens.get(index), filled.values, period.noise
+        if screen is not None and screen.ratio:
+            noise = Noise(screen.noise, screen.ratio)
         if period.calibrated and not model.exact:
-            loads, trust = period.trusted(loads)
+            free = np.isnan(loads.sd) if loads.sd is not None else True  # a stated sd is honoured
+            loads = replace(
+                loads, count=np.where(free, period.without_misfit(loads.count), loads.count)
+            )
+            levels = period.without_misfit(levels)
         scale = model.source != "given" or not model.exact
-        levels = (
-            filled.values
-            if trust is None
-            else np.where(np.isnan(loads.count), filled.values, loads.count)
-        )
         # A prior for each time knows more about a missing reading than the neighbouring times do.
         guessing = scale and model.timed is None and not period.calibrated and filled.gaps.any()
         return Piece(
@@ -211,9 +228,8 @@ class Poser:
             self._shapes(rows, period, learned),
             levels if scale else None,
             filled if guessing else None,
-            None if model.exact else 0.0 if screen is None else screen.noise,
-            0.0 if learned.prior is None else learned.prior.error,
-            trust,
+            None if model.exact else noise,
+            period.error if learned.prior is None else learned.prior.error,
         )
 
     def _shapes(self, rows: Positions, period: Period, learned: SpanModel) -> PriorShapes:
@@ -245,9 +261,7 @@ class Poser:
         priors = shapes[window.departures]
         if parts[0].levels is not None:
             priors = priors * window.levels(loads.readings)[:, None]
-        trust = None
-        if trusts := [part.trust for part in parts if part.trust is not None]:
-            trust = _one_trust(trusts, order) if len(trusts) == len(parts) else None
+        longest = max(parts, key=lambda part: part.rows.size)
         return SlicedPiece(
             self.record.positions[kept],
             self.record.times[around],
@@ -256,20 +270,12 @@ class Poser:
             PriorShapes(priors),
             None,
             None,
-            None if self.model.exact else 0.0,
-            parts[0].error,
-            trust,
+            longest.noise,
+            longest.error,
             window=window,
             periods=[self.periods[index] for index in period_of],
             kept=_within(kept, around),
         )
-
-
-def _one_trust(trusts: list[Trust], order: Positions) -> Trust:
-    """The trust of several times, for the one problem that holds them all."""
-    variances = np.vstack([trust.variance * trust.dispersion[:, None] for trust in trusts])[order]
-    dispersion = np.concatenate([trust.dispersion for trust in trusts]).mean(keepdims=True)
-    return Trust(variances.reshape(1, -1) / dispersion, dispersion, np.zeros(1, dtype=bool))
 
 
 def _within(inner: slice, outer: slice) -> slice:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,13 @@ _CLOSE, _CLOSEST, _PER_STEP_OF_GAP = 1e-4, 1e-9, 0.1
 # On a network with totals at its edge, about a quarter of the readings are implied by the rest.
 _REDUNDANT = 0.25
 _ROUNDED = 1e-3
+
+
+class Noise(NamedTuple):
+    """The counters' variance over `reading_sizes` at a mean load of 1, and over the prior's."""
+
+    variance: float = 0.0
+    ratio: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +62,7 @@ class SeriesBatch:
     guesses
         What stands in for missing readings, if anything does.
     noise
-        The counters' least variance, as in `Screen`; None if every count must be met.
+        What the series showed of the counters' noise; None if every count must be met.
     trust, multipliers
         What is known already of the answer.
     """
@@ -65,7 +73,7 @@ class SeriesBatch:
     loads: Loads
     prior: Array
     guesses: Filled | None
-    noise: float | None
+    noise: Noise | None
     trust: Trust | None = None
     multipliers: Array | None = None
 
@@ -127,11 +135,11 @@ def fit_closely(
 
 
 def _weigh(
-    operator: BatchOperator, loads: Loads, prior: Array, guesses: Filled | None, least_noise: float
+    operator: BatchOperator, loads: Loads, prior: Array, guesses: Filled | None, known_noise: Noise
 ) -> tuple[Trust, Array]:
     """The trust that each time's readings earn by agreeing, and multipliers to start from.
 
-    What a close fit leaves over is noise, if it is more than the `least_noise` that the series
+    What a close fit leaves over is noise, if it is more than what the whole series
     showed. How far the fit had to move is the prior's error.
     """
     readings, expected = loads.readings, operator.forward(prior)
@@ -139,7 +147,7 @@ def _weigh(
     known, size = ~np.isnan(readings), reading_sizes(readings, expected)
     left = np.where(known & (expected > 0), readings - operator.forward(x), 0.0)
     noise = (left**2 / size).sum(axis=1) / (_REDUNDANT * np.maximum(known.sum(axis=1), 1))
-    noise = np.maximum(noise, least_noise * _mean_read(readings))
+    noise = np.maximum(noise, known_noise.variance * _mean_read(readings))
     if guesses is not None and (sparse := known.mean(axis=1) < 0.5).any():
         # Too few readings to show the prior's error: the guesses must.
         filled = guesses[sparse]
@@ -154,11 +162,17 @@ def _weigh(
     )
     # The close fit gives way a little itself, which is no noise.
     ratio = np.clip(noise / dispersion - 1e3 * _CLOSE**2, _CLOSEST, 1.0)
-    variance = ratio[:, None] * size
+    # A close fit follows noise too, and so overstates how far the prior is off.
+    noisy = ratio < known_noise.ratio
+    ratio, dispersion = (
+        np.maximum(ratio, known_noise.ratio),
+        np.where(noisy, noise / max(known_noise.ratio, 1e-300), dispersion),
+    )
+    variance, dispersion = ratio[:, None] * size, dispersion + 1e-300
     if loads.sd is not None:
         variance = np.where(np.isnan(loads.sd), variance, loads.sd**2 / dispersion[:, None])
     agree = noise <= _ROUNDED**2 * _mean_read(readings) + 1e3 * _CLOSE**2 * dispersion
-    return Trust(variance, dispersion, agree), multipliers
+    return Trust(variance, dispersion, agree), multipliers * ~noisy[:, None]
 
 
 def _with_guesses(problem: Problem, guesses: Filled) -> Problem:

@@ -106,7 +106,7 @@ def _find_periods(model: SeriesModel, record: Record) -> list[Period]:
     readings = record.instant
     for stage in np.unique(record.stage).tolist():
         rows = np.flatnonzero(record.stage == stage)
-        groups = group_times(readings[rows])
+        groups = group_times(readings[rows], model.problem.routes.congested)
         for group in range(groups.max() + 1):
             own = rows[groups == group]
             record.period[own] = len(periods)

@@ -6,7 +6,7 @@ Each reading is then judged by its leave-one-out residual, as a count of one tim
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,20 +15,18 @@ from numpy.typing import NDArray
 from netrecover.arrays import Array, Mask
 from netrecover.inverse.linalg.batched import BatchOperator, add_to_diagonal
 from netrecover.inverse.linalg.positive_definite import Cholesky
-from netrecover.od.series.gravity import PairLayout, fit_gravity
-from netrecover.od.series.loads import capped, spread_evenly
-from netrecover.od.series.odds import broken_log_odds
-from netrecover.od.series.projection import reading_sizes, scaled
+from netrecover.od.calibration.outliers import broken_log_odds
+from netrecover.od.series.loads import capped
+from netrecover.od.series.projection import reading_sizes
 
 Faults = NDArray[np.int8]
 FAULTS = ("", "stuck at zero", "stuck", "too high", "too low")
 """What is wrong with a reading, by its code."""
 LONGEST_REPEAT = 6
 
-_SAMPLE = 48
-_LEAST_NOISE, _USUAL_NOISE = 1e-6, 1e-4  # relative variances
-_LEAST_CHANGE = 0.3  # the relative sd of a usual flow
-_HEAVY_TAILS = 4  # flows are given this many times the variance that they show
+LEAST_NOISE, USUAL_NOISE = 1e-6, 1e-4
+"""Relative variances of a reading."""
+
 _GROSS, _GROSS_IF_STUCK, _NEGLIGIBLE = 0.25, 0.02, 0.01
 _BEYOND_BURSTS = 10  # times `Screen.largest`
 _RIVAL = 0.2  # readings this likely to be the broken one are all left out
@@ -45,24 +43,28 @@ class Screen:
 
     Attributes
     ----------
-    usual
-        The loads to expect: 0 for those that were never read, or that no route crosses.
+    flows, usual
+        The flows and loads to expect. A load is 0 if it was never read or no route crosses it.
     of_flows
         Their covariance from the flows' changes.
     noise
-        The counters' variance, over `reading_sizes`, as the loads that imply each other show it.
+        The counters' variance, over `reading_sizes`.
     least_noise
         The variance that each reading is known to have.
     largest
         The greatest reading, but for the rarest.
+    ratio
+        Of `noise` to the prior's variance per unit of flow.
     """
 
     operator: BatchOperator
+    flows: Array
     usual: Array
     of_flows: Array
     noise: float
     least_noise: Array
     largest: float = np.inf
+    ratio: float = 0.0
 
     def noise_of(self, loads: Array) -> Array:
         """The covariance of the noise in a `reconciled` difference of two such loads."""
@@ -104,11 +106,22 @@ class Screen:
         scales = np.where(largest > 0, np.maximum(level, largest), np.inf)[:, None]
         return (readings - level[:, None] * self.usual) / scales, scales
 
+    def sound(self, readings: Array, doubted: Mask | bool = False) -> Array:
+        """The readings without the broken ones. The `doubted` measurements need less proof."""
+        zero = np.zeros(readings.shape)
+        faults = self.faults(readings, zero + _ZERO_LOG_ODDS * doubted, zero == 0, zero[:, 0])
+        return np.where(faults > 0, np.nan, readings)
+
+    def filled_residuals(self, readings: Array) -> Array:
+        """`residuals`, with the missing ones as the others predict them."""
+        residuals = self.residuals(readings)[0]
+        return np.where(np.isnan(residuals), self.reconciled(residuals), residuals)
+
     def completed(self, mean: Array, gaps: Array) -> Array:
         """Mean loads, corrected as the others imply where a share `gaps` of them was guessed."""
         if not (guessed := (gaps > 0) & (gaps < 1)).any():
             return mean
-        doubts = _IMPLIED / (self._sizes * np.maximum(gaps, 1e-3) ** 2)
+        doubts = _IMPLIED / (self.sizes * np.maximum(gaps, 1e-3) ** 2)
         system = self._relations[np.ix_(guessed, guessed)] + np.diag(doubts[guessed])
         corrected = np.nan_to_num(mean)
         corrected[guessed] -= np.linalg.solve(system, self._relations[guessed] @ corrected)
@@ -118,7 +131,7 @@ class Screen:
         """The few measurements without which the others agree far better, if there are any."""
         found, diagonal = np.zeros(self.usual.size, dtype=bool), self._relations.diagonal()
         noise, trial = self.shown_noise(readings, 0.0), found
-        for _ in range(_MOST_BIASED if noise > _USUAL_NOISE else 0):
+        for _ in range(_MOST_BIASED if noise > USUAL_NOISE else 0):
             left = self.residuals(np.where(trial, np.nan, readings))[0]
             weights, precisions = _leave_one_out(self._relations, left)
             worst = np.median(weights**2 / precisions, axis=0).argmax()
@@ -133,28 +146,29 @@ class Screen:
     def shown_noise(self, readings: Array, otherwise: float) -> float:
         """A robust estimate of `noise`, or `otherwise` if no reading is implied by the others."""
         weights, precisions = _leave_one_out(self._relations, self.residuals(readings)[0])
-        implied = (precisions * self._sizes > _IMPLIED) & ~np.isnan(readings)
+        implied = (precisions * self.sizes > _IMPLIED) & ~np.isnan(readings)
         if not implied.any():
             return otherwise
         return float(np.median(weights[implied] ** 2 / precisions[implied]) / _CHI_SQUARE_MEDIAN)
 
     @cached_property
-    def _sizes(self) -> Array:
+    def sizes(self) -> Array:
+        """The shape of the counters' variances."""
         usual = np.where(self.usual > 0, self.usual, np.nan)[None]
         return reading_sizes(usual, usual)[0]
 
     @cached_property
     def _relations(self) -> Array:
-        """The precision of readings with variances `_sizes`, if the flows might be anything."""
-        largest = self._sizes.max()
+        """The precision of readings with variances `sizes`, if the flows might be anything."""
+        largest = self.sizes.max()
         covariance = 1e7 * largest * self.operator.gram(np.ones(self.operator.shape[1]))
         covariance *= np.outer(self.usual > 0, self.usual > 0)
-        add_to_diagonal(covariance, np.where(self.usual > 0, self._sizes, 1e9 * largest))
+        add_to_diagonal(covariance, np.where(self.usual > 0, self.sizes, 1e9 * largest))
         return Cholesky(covariance).inverse()
 
     @cached_property
     def _precision(self) -> Array:
-        covariance, noise = self.of_flows.copy(), max(self.noise, _LEAST_NOISE) * self._sizes
+        covariance, noise = self.of_flows.copy(), max(self.noise, LEAST_NOISE) * self.sizes
         add_to_diagonal(
             covariance, np.where(self.usual > 0, np.maximum(noise, self.least_noise), 1e9)
         )
@@ -199,61 +213,6 @@ class Screen:
             codes = np.select([values == 0, stuck > 0, weights > 0], [1, 2, 3], 4)
             faults[found] = codes[found]
         return faults
-
-
-def learn_screen(
-    layout: PairLayout, readings: Array, prior: Array | None, sd: Array | None = None
-) -> Screen | None:
-    """The model of these times, or None if they have no traffic or too many loads for it.
-
-    `sd` is the error that each reading is known to have, as a share of the mean load.
-    """
-    operator = layout.operator
-    readings = readings[np.nansum(readings, axis=1) > 0]
-    if operator.matrix is None or not len(readings):
-        return None
-    # A counter that hardly ever moves may be dead, and must not set what is usual.
-    still = (readings == 0) | (repeats(readings) > 0)
-    doubted = 2 * still.sum(axis=0) > (~np.isnan(readings)).sum(axis=0)
-    doubted &= 2 * doubted.sum() < np.count_nonzero(~np.isnan(readings).all(axis=0))
-    sample = readings[spread_evenly(len(readings), _SAMPLE)]
-    if (screen := _screen_without(doubted, layout, readings, prior, sd)) is None:
-        return None
-    # Nor must one that is always off, or any other that could be the cause as well.
-    if (biased := screen.biased(np.where(doubted, np.nan, sample))).any():
-        screen = _screen_without(doubted | biased, layout, readings, prior, sd) or screen
-    zero = np.zeros(sample.shape)
-    broken = screen.faults(sample, zero + _ZERO_LOG_ODDS * doubted, zero == 0, zero[:, 0]) > 0
-    if not broken.any():
-        return screen
-    # The median is robust, but a broken reading disturbs every relation a little.
-    return replace(screen, noise=screen.shown_noise(np.where(broken, np.nan, sample), 0.0))
-
-
-def _screen_without(
-    doubted: Mask, layout: PairLayout, readings: Array, prior: Array | None, sd: Array | None
-) -> Screen | None:
-    operator, held = layout.operator, capped(readings)
-    shapes = held / np.maximum(np.nanmean(held, axis=1, keepdims=True), 1e-300)
-    typical = _trimmed_means(np.where(doubted, np.nan, shapes))
-    prior = fit_gravity(layout, typical) if prior is None else prior
-    flows = layout.fitted(typical, prior) + 0.01 * scaled(operator, typical[None], prior)[0]
-    read = ~np.isnan(readings).all(axis=0)
-    if not (usual := operator.forward(flows) * read).any():
-        return None
-    known = np.zeros(usual.size) if sd is None else np.nan_to_num(sd) ** 2
-    own = operator.gram(flows**1.5 * np.average(flows, weights=flows) ** 0.5) * np.outer(read, read)
-    screen = Screen(operator, usual, own, 0.0, known)
-    sample = readings[spread_evenly(len(readings), _SAMPLE)]
-    shown = np.nansum(screen.residuals(sample)[0][:, ~doubted] ** 2, axis=1) / own.diagonal().sum()
-    change = max(_HEAVY_TAILS * float(np.median(shown)), _LEAST_CHANGE**2) + 1 / len(readings)
-    noise = screen.shown_noise(sample, 0.0)
-    if doubted.any():
-        noise = min(noise, screen.shown_noise(np.where(doubted, np.nan, sample), _USUAL_NOISE))
-    highest = np.nanmax(readings / screen.residuals(readings)[1], axis=1)
-    largest = max(float(np.quantile(highest, 0.95, method="lower")), usual.max())
-    of_flows = change * own + np.outer(usual, usual)
-    return replace(screen, of_flows=of_flows, noise=noise, largest=largest)
 
 
 def repeats(readings: Array) -> Array:
@@ -318,10 +277,3 @@ def _leave_one_out(precision: Array, residuals: Array) -> tuple[Array, Array]:
         weights[time] -= weights[time, gaps] @ shift
         diagonals[time] -= np.einsum("ij,ij->j", rows, shift)
     return np.where(missing, 0.0, weights), np.where(missing, 1.0, np.maximum(diagonals, 1e-300))
-
-
-def _trimmed_means(values: Array) -> Array:
-    """Each column's mean, with its highest twentieth held down; NaN if it has no value."""
-    ordered, known = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
-    ceiling = ordered[(0.95 * np.maximum(known - 1, 0)).astype(int), np.arange(known.size)]
-    return np.nansum(np.minimum(values, ceiling), axis=0) / np.where(known > 0, known, np.nan)

@@ -18,6 +18,7 @@ from netrecover.od.series.loads import even_runs
 
 _TAIL = 4  # Student's degrees of freedom
 _TAYLOR = 1.5  # before the loads speak, a variance grows as this power of the mean
+_USUAL_NOISE = 1e-4
 _ROUNDS = 14
 _PRECISE_ROWS = 500
 _SPARSE_ROUNDS = 30
@@ -27,19 +28,23 @@ _SPARSE_RUNS = 16, 300
 
 @dataclass(frozen=True, eq=False)
 class LoadCovariance:
-    """`A diag(v) A' + c m m' + noise`, for the flows' variances `v` and mean loads `m`.
+    """`A diag(v) A' + c m m' + n diag(s) + noise`, for the flows' variances `v` and mean loads `m`.
 
-    A vector of variances ends with `c`, the variance of a factor that moves all flows alike.
+    A vector of variances ends with `c`, that of a factor that moves all flows alike, and with `n`,
+    that of any further noise of the shape `s`.
     """
 
     operator: BatchOperator
     mean_loads: Array
+    noise_shape: Array
     noise: Array
 
     def of_flows(self, variances: Array) -> Array:
-        """The covariance without the noise, for each row of variances."""
-        common = variances[..., -1, None, None] * np.outer(self.mean_loads, self.mean_loads)
-        return self.operator.gram(variances[..., :-1]) + common
+        """The covariance without the known noise, for each row of variances."""
+        common = variances[..., -2, None, None] * np.outer(self.mean_loads, self.mean_loads)
+        covariance = self.operator.gram(variances[..., :-2]) + common
+        np.einsum("...ii->...i", covariance)[...] += variances[..., -1:] * self.noise_shape
+        return covariance
 
     def whole(self, variances: Array) -> Array:
         covariance = self.of_flows(variances) + self.noise
@@ -47,9 +52,11 @@ class LoadCovariance:
         return covariance
 
     def forms(self, matrices: Array) -> Array:
-        """`a' M a` for each flow's column and then the common factor's: `of_flows` transposed."""
-        common = (matrices @ self.mean_loads @ self.mean_loads)[..., None]
-        return np.concatenate([self.operator.quadratic_forms(matrices), common], axis=-1)
+        """`a' M a` for each flow's column, and then the like of the last two: the transpose."""
+        common = matrices @ self.mean_loads @ self.mean_loads
+        noise = np.einsum("...ii->...i", matrices) @ self.noise_shape
+        own = self.operator.quadratic_forms(matrices)
+        return np.concatenate([own, common[..., None], noise[..., None]], axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +66,7 @@ class Volatility:
     Attributes
     ----------
     variances
-        Of each flow and, last, of the common factor.
+        As in `LoadCovariance`.
     unresolved
         The posterior variance of the logarithm of each flow's.
     """
@@ -102,23 +109,24 @@ class Volatility:
         assigned, whole = np.zeros((2, columns))
         open_variance = 2 / np.pi * fitted * np.maximum(1 - leverage, 0)
         for index, length in enumerate(lengths[:, 0]):
-            moves = fitted[index, :-1] * model.operator.adjoint(pulls[index, :length])
+            moves = fitted[index, :-2] * model.operator.adjoint(pulls[index, :length])
             assigned += abs(moves).sum(axis=0)
-            whole += np.sqrt(moves**2 + open_variance[index, :-1]).sum(axis=0)
+            whole += np.sqrt(moves**2 + open_variance[index, :-2]).sum(axis=0)
         return assigned / len(differences), whole / len(differences)
 
 
 def estimate_volatility(
-    operator: BatchOperator, differences: Array, flows: Array, noise: Array
+    operator: BatchOperator, differences: Array, flows: Array, noise: Array | None
 ) -> Volatility:
     """The most probable variances, given rough mean `flows` and the `noise` covariance.
 
-    The operator's rows must be independent.
+    The operator's rows must be independent. Without a `noise`, that is estimated too.
     """
-    power = np.mean(differences**2, axis=0)
+    power, loads = np.mean(differences**2, axis=0), operator.forward(flows)
+    shape = 2 * loads**2 * (noise is None)
     # A load that never moves would push its flows' variances down without end.
-    noise = noise + np.diag(np.where(power > 1e-14 * power.max(), 1e-10 * power, power.max()))
-    covariance = LoadCovariance(operator, operator.forward(flows), noise)
+    floor = np.diag(np.where(power > 1e-14 * power.max(), 1e-10 * power, power.max()))
+    covariance = LoadCovariance(operator, loads, shape, floor if noise is None else floor + noise)
     posterior = _LogVariances(covariance, differences, flows)
     position = posterior.centre
     for _ in range(_ROUNDS):
@@ -127,7 +135,7 @@ def estimate_volatility(
         posterior.update_spread(point)
         if point.error < 0.05 and abs(np.log(posterior.spread / before)) < 0.02:
             break
-    unresolved = 1 / (point.state[2][:-1] + posterior.spread**-2)
+    unresolved = 1 / (point.state[2][:-2] + posterior.spread**-2)
     return Volatility(covariance, differences, np.exp(position), unresolved)
 
 
@@ -145,10 +153,11 @@ class _LogVariances(Objective):
         shape = np.exp(_TAYLOR * size)
         inverse = Cholesky(covariance.operator.gram(shape), 1e-9).inverse()
         level = np.median(np.vecdot(differences @ inverse, differences)) / self.rank
-        self.centre = np.log(level * np.append(shape, shape.sum() / flows.sum() ** 2))
-        # The prior's sds of the line's level, of its slope, and of the common factor's variance.
-        self.lines = np.zeros((len(self.centre), 3))
-        self.lines[:-1, 0], self.lines[:-1, 1], self.lines[-1, 2] = 3.0, 0.3 * size, 3.0
+        common = level * shape.sum() / flows.sum() ** 2
+        self.centre = np.log(np.append(level * shape, [common, _USUAL_NOISE]))
+        # The prior's sds of the line's level, of its slope, and of the last two variances.
+        self.lines = np.zeros((len(self.centre), 4))
+        self.lines[:-2, 0], self.lines[:-2, 1], self.lines[-2:, 2:] = 3.0, 0.3 * size, 3 * np.eye(2)
         self.spread = 1.5
 
     def evaluate(self, position: Array) -> Point:
@@ -194,12 +203,12 @@ class _LogVariances(Objective):
 
     def update_spread(self, point: Point) -> None:
         """MacKay's step towards the `spread` of greatest marginal likelihood."""
-        information = point.state[2][:-1] * self.spread**2
+        information = point.state[2][:-2] * self.spread**2
         determined = (information / (1 + information)).sum() + 1e-12
-        departures = self.spread**2 * self._precision(point.position - self.centre)[:-1]
+        departures = self.spread**2 * self._precision(point.position - self.centre)[:-2]
         self.spread = float(np.clip(np.sqrt(departures @ departures / determined), 0.1, 6))
 
     def _precision(self, vector: Array) -> Array:
         lines, square = self.lines, self.spread**2
-        along = np.linalg.solve(lines.T @ lines + square * np.eye(3), vector @ lines)
+        along = np.linalg.solve(lines.T @ lines + square * np.eye(4), vector @ lines)
         return (vector - lines @ along) / square

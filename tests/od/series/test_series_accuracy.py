@@ -72,7 +72,7 @@ def test_planted_variances_are_found_under_a_tide():
     changes = (sd * random.normal(size=(5000, 20)) + 3 * random.normal(size=(5000, 1))) @ matrix.T
     operator, exact = BatchOperator(as_operator(matrix)), np.diag(0 * typical)
     found = volatility_of(operator, changes, np.ones(20), exact, typical >= 0)
-    np.testing.assert_allclose(np.sqrt(found.variances[:-1]), sd, rtol=0.2)
+    np.testing.assert_allclose(np.sqrt(found.variances[:-2]), sd, rtol=0.2)
 
 
 def test_each_span_of_a_long_series_has_its_own_prior(monkeypatch):
