@@ -14,8 +14,8 @@ from benchmarks import large_series
 from benchmarks.harness import FULL, Line, peak_gigabytes, speedup, timed
 from benchmarks.timed_trips import bart_morning, simulated_san_jose
 from benchmarks.traffic import KINDS, SERIES, error, gravity_error, measured, simulated
-from netrecover.inverse.linalg.rank import independent_rows
 from netrecover.cli import main
+from netrecover.inverse.linalg.rank import independent_rows
 
 DAYS = {"geant": 96, "abilene": 288, "bengaluru_metro": 21}
 """The times in the first day of the series that are tried with training."""

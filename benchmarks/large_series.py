@@ -1,4 +1,4 @@
-"""A month of 5-minute polls on 250 routers, as files: `python -m benchmarks.large_series FOLDER`."""
+"""A month of 5-minute polls on 250 routers: `python -m benchmarks.large_series FOLDER`."""
 
 import sys
 from pathlib import Path

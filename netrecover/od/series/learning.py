@@ -7,7 +7,7 @@ their bursts. Each is scored by its estimated Kullback-Leibler divergence from t
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -111,7 +111,10 @@ def learn_prior(layout: PairLayout, readings: Array, screen: Screen | None) -> L
         )
         shares.append(sparse.shares)
         scores.append(sparse.score + ignored)
-    return _blend(np.array(shares), np.array(scores) + 1e-4)
+    blend = _blend(np.array(shares), np.array(scores) + 1e-4)
+    # What the loads leave open of the variances, they leave open of gravity's error too.
+    unresolved = np.average(volatility.unresolved, weights=flows) / 2
+    return replace(blend, error=blend.error + blend.weights[0] * min(unresolved, 1.0))
 
 
 def volatility_of(

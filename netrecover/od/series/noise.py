@@ -22,6 +22,7 @@ _SAMPLE = 48
 _LEAST_CHANGE = 0.3  # the relative sd of a usual flow
 _HEAVY_TAILS = 4  # flows are given this many times the variance that they show
 _PLAIN_NOISE = 0.5  # the share of the loads' degrees of freedom that noise must take to be seen
+_MOST_NOISE = 0.01  # more is likelier the change of flows that use one link each
 
 
 def learn_screen(
@@ -44,7 +45,7 @@ def learn_screen(
     if (screen := _screen_without(doubted, layout, readings, prior, sd)) is None:
         return None
     # Nor must one that is always off, or any other that could be the cause as well.
-    if (biased := screen.biased(np.where(doubted, np.nan, sample))).any():
+    if len(sample) > 2 and (biased := screen.biased(np.where(doubted, np.nan, sample))).any():
         screen = _screen_without(doubted | biased, layout, readings, prior, sd) or screen
     # The median is robust, but a broken reading disturbs every relation a little.
     sound = screen.sound(sample, doubted)
@@ -52,7 +53,7 @@ def learn_screen(
     if prior is not None and len(sample) > 2 and (noisy or screen.shown_noise(sound, -1.0) < 0):
         # Noise also shows by being independent from link to link, if the prior says what is not.
         _, found, share = _variances(screen, sound, screen.flows, None)
-        noise = found if noisy or share > _PLAIN_NOISE else 0.0
+        noise = found if noisy or (share > _PLAIN_NOISE and found < _MOST_NOISE) else 0.0
     return replace(screen, noise=noise)
 
 

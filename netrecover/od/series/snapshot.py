@@ -26,7 +26,7 @@ _RIDGE = 1e-10
 _MAX_PAIRED_ROWS = 3_000
 # The weights, in the intervals, of how far the loads moved the prior and of its error beyond that.
 # They make 90% intervals cover about that share of the largest flows of measured series.
-_SHOWN_ERROR, _HIDDEN_ERROR = 0.55, 0.2
+_SHOWN_ERROR, _HIDDEN_ERROR = 0.4, 0.2
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,7 +54,7 @@ class TimeEstimate(FlowEstimate):
         problem, usual = recovery.problem, np.average(flows, weights=flows)
         growth = np.sqrt(flows / usual)
         hidden = _HIDDEN_ERROR * self._prior_error * usual / recovery.dispersion
-        variance = problem.weighted(_SHOWN_ERROR * (1 + growth)) + hidden * growth
+        variance = problem.weighted(_SHOWN_ERROR * (2 + growth)) + hidden * growth
         return replace(recovery, problem=problem.replace(prior_variance=variance))
 
 

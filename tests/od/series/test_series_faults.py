@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import netrecover as nr
-from benchmarks.traffic import error, simulated
+from benchmarks.traffic import error, loads_of, simulated
 
 
 @pytest.fixture(scope="module")
@@ -92,16 +92,14 @@ def test_noise_is_not_fitted_where_no_reading_implies_another():
 
 
 @pytest.mark.parametrize("factor", [0.0, 12.0])
-def test_an_anomaly_is_traced_to_its_time_and_pair(small, factor):
-    truth, quiet = small.truth.copy(), int(small.truth.sum(axis=1).argmin())
-    pair = np.argsort(-truth[quiet])[0 if factor == 0 else 12]
+def test_an_anomaly_is_traced_to_its_time_and_pair(factor):
+    routing, _, usual = simulated("affinities" if factor else "gravity", 6, 60, 0)
+    truth, quiet = usual.copy(), int(usual.sum(axis=1).argmin())
+    pair = np.argsort(-truth[quiet])[12 if factor else 0]
     truth[quiet, pair] *= factor
-    ends = [np.eye(6)[:, zones] for zones in small.routing.pairs.codes]
-    matrix = np.vstack([small.routing.matrix.toarray(), *ends])
-    fit = nr.recover_od(small.routing, pd.DataFrame(truth @ matrix.T, columns=small.loads.columns))
-    top = fit.anomalies(5).iloc[0]
-    assert (top["time"], top["origin"], top["destination"]) == (quiet, *small.routing.pairs[pair])
-    assert top["change"] == pytest.approx(truth[quiet, pair] - small.truth[quiet, pair], rel=0.4)
+    top = nr.recover_od(routing, loads_of(routing, truth)).anomalies(5).iloc[0]
+    assert (top["time"], top["origin"], top["destination"]) == (quiet, *routing.pairs[pair])
+    assert top["change"] == pytest.approx(truth[quiet, pair] - usual[quiet, pair], rel=0.4)
     assert (top["flow"] > top["usual"]) == (top["score"] > 0) == (factor > 1)
 
 
