@@ -41,7 +41,7 @@ def rejected(table):
 
 def simulate(job):
     name, samples = job
-    rng = np.random.default_rng([3, *name.encode()])
+    rng = np.random.default_rng([4, *name.encode()])
     return pd.DataFrame([judge(*DESIGNS[name](rng)) for _ in range(samples)])
 
 
