@@ -23,7 +23,7 @@ from netrecover.od.findings import overall
 from netrecover.od.inputs import positive
 from netrecover.od.learned_costs import learned_graph
 from netrecover.od.result import FlowEstimate
-from netrecover.od.summary import CHANGED_ROADS, opening
+from netrecover.od.summary import CHANGED_ROADS, main_checks, opening
 from netrecover.parallel import Progress
 from netrecover.routing.network import Network
 from netrecover.summary import Result, Summary, table_property
@@ -159,8 +159,10 @@ class FlowPeriods(Mapping[Hashable, FlowEstimate], Result):
         )
         tables = {"Periods": facts}
         for period, part in parts.items():
-            kept = (name for name in part.tables if name.startswith(("Counts to", "Validation")))
-            tables |= {f"{show(period)}: {name}": part.tables[name] for name in kept}
+            for name, table in part.tables.items():
+                if name.startswith(("Counts to check", "Validation")):
+                    brief = main_checks(table) if name.startswith("Validation") else table
+                    tables[f"{show(period)}: {name}"] = brief
         first = next(iter(parts.values()))
         tables |= {name: table for name, table in first.tables.items() if name == CHANGED_ROADS}
         shared = {n: v for n, v in first.facts.items() if n in ("Routing", "Divergence", "Zones")}
@@ -226,7 +228,8 @@ def _sharing_costs(
     for solved in alone:
         problem = solved.problem
         others = [other for other in alone if other is not solved]
-        if (network := _mean_network(others)) is not None:
+        learns = solved.network is not problem.routes.base.network
+        if learns and (network := _mean_network(others)) is not None:
             moved = replace(problem, routes=problem.routes.with_network(network))
             shared.append(replace(estimate(moved, divergence, progress), problem=problem))
         else:

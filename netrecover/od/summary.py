@@ -60,15 +60,18 @@ def opening(findings: list[Finding]) -> list[str]:
     return [" ".join(sentences) for sentences in paragraphs if sentences]
 
 
+def main_checks(checks: pd.DataFrame) -> pd.DataFrame:
+    """The validation in brief, where that of each class or period would run to pages."""
+    return checks[checks.index.str.contains("GEH|RMSE|creenlines|Cells: R")]
+
+
 def _by_class(od: FlowTables) -> pd.DataFrame:
     trips = pd.DataFrame({"prior": od.prior, "flow": od.x})
     return trips.groupby(level="class", sort=False).sum()
 
 
 def _validation(od: FlowTables, costs_learned: bool) -> pd.DataFrame:
-    checks = od.validation
-    if len(od.classes) > 1:  # the whole table would run to pages
-        checks = checks[checks.index.str.contains("GEH|RMSE|creenlines|Cells: R")]
+    checks = main_checks(od.validation) if len(od.classes) > 1 else od.validation
     names = {"prior": "prior", "on_given_costs": "on given costs", "value": "estimate"}
     if not costs_learned:
         del names["on_given_costs"]
@@ -92,7 +95,7 @@ def _facts(od: FlowTables, fit: CountFit) -> dict[str, Any]:
     }
     if len(rows) > len(problem.measurements):
         facts["Places, once repeats are averaged"] = len(problem.measurements)
-    if fit.broken.any() or fit.unused.any():
+    if fit.broken.any() or fit.unused.any() or len(rows) >= _FEWEST_TO_VALIDATE:
         facts["Counts"] = (
             f"{fit.used.sum():,} used, {fit.broken.sum():,} broken, {fit.unused.sum():,} unused"
         )

@@ -99,6 +99,15 @@ def test_the_network_has_the_learned_costs_and_is_a_copy(town):
     assert od.matrix.iloc[0, 1] > 0
 
 
+def test_the_summary_names_roadworks(town):
+    works = town.graph.copy()
+    works.edges["C2", "D2"]["weight"] *= 3
+    counts = nr.route(works, "equilibrium", demand=town.truth).load(town.truth)
+    od = nr.recover_od(town.graph, counts, town.truth)
+    roads = od.summary().tables["Roads whose cost changed most"]
+    assert roads["change, %"].iloc[:3]["C2", "D2"] > 10
+
+
 def test_the_gravity_prior_keeps_its_shape_from_seven_counts_to_eight(town):
     seven, eight = (nr.recover_od(town.graph, town.counts[:n]).prior for n in (7, 8))
     assert (seven / seven.sum()).to_numpy() == approx((eight / eight.sum()).to_numpy())

@@ -46,6 +46,22 @@ def test_each_period_has_its_own_prior():
     assert day.x.tolist() == approx([30, 10, 20, 60])
 
 
+def test_a_period_with_few_counts_learns_the_network_from_another(town):
+    slower = town.graph.copy()
+    rng = np.random.default_rng(0)
+    for *_, link in slower.edges(data=True):
+        link["weight"] *= rng.lognormal(0, 0.3)
+    true = nr.route(slower, "equilibrium", demand=town.truth).load(town.truth)
+    few = true[::8]
+    counts = pd.concat([true.assign(period="am"), few.assign(period="pm")])
+    priors, hours = {"am": town.truth, "pm": town.truth}, {"am": 1, "pm": 1}
+    shared = nr.recover_od(town.graph, counts, priors, periods=hours)["pm"]
+    alone = nr.recover_od(town.graph, few, town.truth)
+    misses = [(od.links["flow"] - true["flow"]).abs().sum() for od in (shared, alone)]
+    assert misses[0] < 0.7 * misses[1]
+    assert shared.links["cost"].equals(alone.links["cost"])
+
+
 def test_periods_may_be_columns_and_days_are_repeats():
     road, hours = nx.DiGraph(["su"]), {"early": 1, "late": 1}
     days = pd.DataFrame(

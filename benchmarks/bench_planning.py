@@ -1,13 +1,21 @@
-"""Three vehicle classes, estimated together and one by one, on right routes and on wrong ones."""
+"""Vehicle classes, and periods of the day, estimated together and one by one."""
 
-import itertools
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import netrecover as nr
 from benchmarks.harness import FULL, Line
-from benchmarks.scenarios import WORLDS, truth, world_graphs
+from benchmarks.scenarios import (
+    WORLDS,
+    draw_counts,
+    draw_prior,
+    loaded,
+    matrix_error,
+    truth,
+    world_graphs,
+)
 
 ALL_WORLDS = ("right", *WORLDS)
 ENDS, PAIR = ["source", "target"], ["origin", "destination"]
@@ -92,10 +100,9 @@ def trial(name, world, seed):
         yield {"network": name, "world": world, "class": each} | errors
 
 
-def run():
-    cases = [("Anaheim", world, 0) for world in ALL_WORLDS]
-    if FULL:
-        cases = itertools.product(["Anaheim", "Winnipeg"], ALL_WORLDS, range(2))
+def joint_classes():
+    seeds = [("Anaheim", 0), *FULL * [("Anaheim", 1), ("Anaheim", 2), ("Winnipeg", 0)]]
+    cases = [(name, world, seed) for name, seed in seeds for world in ALL_WORLDS]
     runs = pd.DataFrame([row for case in cases for row in trial(*case)])
     runs["routes"] = np.where(runs.pop("world") == "right", "right", "wrong")
     for key, errors in runs.groupby(["network", "routes", "class"], sort=False).mean().iterrows():
@@ -106,3 +113,38 @@ def run():
             at_most=True,
             detail=f"alone {errors['classified']:.3f}, or {errors['split']:.3f} with totals split",
         )
+
+
+def shared_periods(world):
+    """Anaheim's morning, a lighter midday and the morning's reverse, counted at the same sites."""
+    real, rng = truth("Anaheim"), np.random.default_rng(ALL_WORLDS.index(world))
+    met, morning = world_graphs(real.graph, world, rng)[0], real.demand
+    midday = morning.assign(flow=0.6 * morning["flow"] * rng.lognormal(0, 0.3, len(morning)))
+    evening = morning.assign(origin=morning["destination"], destination=morning["origin"])
+    day = {"am": morning, "midday": midday, "pm": evening}
+    day = {name: loaded(met, trips, {}, 1e-5) for name, trips in day.items()}
+    roads = np.all([period.links["road"] for period in day.values()], axis=0)
+    counts, priors = {}, {}
+    for name, period in day.items():
+        sites = replace(period, links=period.links.assign(road=roads))
+        exact = draw_counts(sites, np.random.default_rng(0), 0)
+        counts[name] = exact.assign(count=exact["count"] * rng.normal(1, 0.03, len(exact)))
+        priors[name] = draw_prior(period, rng, "zone")
+    table = pd.concat(part.assign(period=name) for name, part in counts.items())
+    together = nr.recover_od(real.graph, table, priors, periods=dict.fromkeys(day, 1))
+    errors = [
+        [
+            matrix_error(period, od.flows) / matrix_error(period, priors[name])
+            for od in (together[name], nr.recover_od(real.graph, counts[name], priors[name]))
+        ]
+        for name, period in day.items()
+    ]
+    shared, apart = np.mean(errors, axis=0)
+    return Line(
+        f"Three periods, {world}: error over the prior's", shared, detail=f"alone {apart:.3f}"
+    )
+
+
+def run():
+    yield from joint_classes()
+    yield from map(shared_periods, ["right", "costs 15%", "costs 30%", "junctions"])
