@@ -39,21 +39,24 @@ def learned_graph(graph: nx.Graph, given: Network, learned: Network) -> nx.Graph
     return copy
 
 
-def changed_roads(given: Network, learned: Network, flows: Array) -> pd.DataFrame:
+def changed_roads(given: Network, learned: Network, moved: Array) -> pd.DataFrame:
     """The links in use whose cost or capacity changed by over 5%, the most important first.
 
-    That is by the change in free-flow cost times the traffic that meets it.
+    That is by the change times the traffic that the learned costs have `moved` on or off the
+    link. So a road with no alternative, whose cost the counts cannot show, is not listed.
     """
     change, is_open = time_changes(given, learned), np.isfinite(given.cost) & (given.cost > 0)
     columns = {"cost": given.cost, "learned cost": given.cost + change}
     shares = {"change, %": change / np.where(is_open, given.cost, np.inf)}
     if (limited := given.congestible & np.isfinite(given.capacity)).any():
-        ratio = np.divide(learned.capacity, given.capacity, out=np.ones(flows.size), where=limited)
+        ratio = np.divide(learned.capacity, given.capacity, out=np.ones(moved.size), where=limited)
         shares["capacity, %"] = ratio - 1
     table = pd.DataFrame(
         columns | {n: np.round(100 * s) + 0.0 for n, s in shares.items()}, given.links
     )
     if "link" in given.link_table:
         table.insert(0, "link", given.link_table["link"].to_numpy())
-    rows = np.flatnonzero((np.abs([*shares.values()]).max(axis=0) > _NOTABLE_CHANGE) & (flows > 0))
-    return table.iloc[rows[np.argsort(-(abs(change) * flows)[rows], kind="stable")]]
+    table["flow change"] = np.round(moved) + 0.0
+    size = np.abs([*shares.values()]).max(axis=0)
+    rows = np.flatnonzero((size > _NOTABLE_CHANGE) & (abs(moved) > 0.01 * abs(moved).max()))
+    return table.iloc[rows[np.argsort(-(size * abs(moved))[rows], kind="stable")]]

@@ -40,8 +40,9 @@ def summarise(od: FlowTables, fit: CountFit, findings: list[Finding]) -> Summary
     if solved.problem.routes.on_roads and len(counts) >= _FEWEST_TO_VALIDATE and len(od.validation):
         tables["Validation (TAG M3.1, hourly flows)"] = _validation(od, fit.costs_learned)
     if fit.costs_learned and learned is not None and network is not None:
-        flows = od.links[["flow", "prior"]].to_numpy().max(axis=1).reshape(-1, len(network.links))
-        if len(roads := changed_roads(network, learned, flows.sum(axis=0))):
+        moved = od.routing.link_flows(solved.trips) - fit.routing_as_given.link_flows(solved.trips)
+        moved = moved.reshape(-1, len(network.links)).sum(axis=0)
+        if len(roads := changed_roads(network, learned, moved)):
             tables[CHANGED_ROADS] = roads.head(_MAX_ROADS)
     top = np.argsort(-solved.trips, kind="stable")[:_MAX_LISTED]
     caption = "Flows" if top.size == solved.trips.size else "Largest flows"

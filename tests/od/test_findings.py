@@ -101,11 +101,11 @@ def test_the_network_has_the_learned_costs_and_is_a_copy(town):
 
 def test_the_summary_names_roadworks(town):
     works = town.graph.copy()
-    works.edges["C2", "D2"]["weight"] *= 3
+    works.edges["D2", "E2"]["weight"] *= 3
     counts = nr.route(works, "equilibrium", demand=town.truth).load(town.truth)
     od = nr.recover_od(town.graph, counts, town.truth)
     roads = od.summary().tables["Roads whose cost changed most"]
-    assert roads["change, %"].iloc[:3]["C2", "D2"] > 10
+    assert roads["change, %"].iloc[:3]["D2", "E2"] > 10
 
 
 def test_the_gravity_prior_keeps_its_shape_from_seven_counts_to_eight(town):
