@@ -79,8 +79,6 @@ def plain():
 
     for rows in (10_000, 100_000):
         data = table(rows)
-        # Both run once first. Until the allocator keeps its pages, a small fit is a third slower.
-        fit_with_errors(data), cue(data)
         ours, (params, errors) = timed(lambda data=data: fit_with_errors(data), 7)
         same, (euclidean, _) = timed(lambda data=data: fit_with_errors(data, 1), 7)
         theirs, (estimates, _) = timed(lambda data=data: cue(data))
