@@ -60,14 +60,16 @@ def _measured_accuracy():
         gravity, whole = gravity_error(routing, loads, truth), nr.recover_od(routing, loads)
         most, detail = target or round(1.05 * gravity, 3), f"tomogravity {gravity:.3f}"
         yield Line(f"series: error on {name}", error(whole.table, truth), most, True, detail)
-        yield Line(f"series: coverage of the 20 largest, {name}", _coverage(whole, truth), 0.8)
+        by_truth, by_estimate = _coverage(whole, truth)
+        detail = f"of the largest estimates {by_estimate:.2f}"
+        yield Line(f"series: coverage of the 20 largest, {name}", by_truth, 0.8, detail=detail)
         if FULL or len(routing.pairs) < 1000:
             causal = error(nr.recover_od(routing, loads, causal=True).table, truth)
             yield Line(f"series: causal error on {name}", causal, round(1.15 * gravity, 3), True)
         if day := DAYS.get(name):
             flows = pd.DataFrame(truth[:day], loads.index[:day], routing.pairs)
             later = error(nr.recover_od(routing, loads[day:], training=flows).table, truth[day:])
-            trained.append(later / gravity)
+            trained.append(later / gravity_error(routing, loads[day:], truth[day:]))
             yield Line(f"series: error on {name} after a day of training", later)
         if FULL and len(routing.pairs) < 200:
             yield _forecast(name, routing, loads)
@@ -75,12 +77,13 @@ def _measured_accuracy():
 
 
 def _coverage(fit, truth):
+    """Of the 20 largest true flows, and of the 20 largest estimates."""
     covered = []
     for row in np.linspace(1, len(truth) - 2, 12, dtype=int):
-        top = np.argsort(-truth[row])[:20]
-        ends, true = fit.at(fit.times[row]).intervals(0.9).iloc[top], truth[row, top]
-        covered.append((ends["lower"] <= true * 1.0001) & (true <= ends["upper"] * 1.0001))
-    return np.mean(covered)
+        ends, true = fit.at(fit.times[row]).intervals(0.9), truth[row]
+        inside = ((ends["lower"] <= true * 1.0001) & (true <= ends["upper"] * 1.0001)).to_numpy()
+        covered.append([inside[np.argsort(-by)[:20]] for by in (true, ends["estimate"].to_numpy())])
+    return np.mean(covered, axis=(0, 2))
 
 
 def _broken_counter():

@@ -43,7 +43,7 @@ def run_monitor(
     """The monitor in `state`, or a new one, and its estimates for the times that are new to it."""
     from netrecover.od.series.monitor import MonitorOptions
 
-    given = {name: value for name, value in options.items() if name not in ("causal", "target")}
+    given = {name: value for name, value in options.items() if name != "causal"}
     known = {*MonitorOptions.__annotations__, "training", "divergence", "routing"}
     if unused := sorted(given.keys() - known - {"interfaces", "cumulative"}):
         raise InputError(f"--state cannot be used with {', '.join(unused)}.")

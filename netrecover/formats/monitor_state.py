@@ -36,7 +36,7 @@ class FlowMonitor(Monitor):
     network, prior, training, divergence, routing, interfaces, cumulative
         As in `recover_od`.
     **options
-        `exact`, `intrazonal`, `slice_length`, `period_hours` and the options of `route`.
+        `exact`, `intrazonal`, `slice_length`, `target`, `period_hours`, and those of `route`.
 
     Examples
     --------

@@ -27,7 +27,7 @@ CANDIDATES = ("gravity", "variances", "bursts")
 _POWERS = np.arange(0.25, 2.3, 0.25)
 _DECISIVENESS = 6  # a candidate's weight falls as this power of its score
 _FEWEST_DIFFERENCES = 3
-_USUAL_ERROR = 0.3  # gravity's divergence from measured traffic, where the loads cannot tell
+_USUAL_ERROR = 0.5  # gravity's divergence from measured traffic, where the loads cannot tell
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,8 @@ def learn_prior(layout: PairLayout, readings: Array, screen: Screen | None) -> L
     """The prior for these times. Broken readings are NaN."""
     unit = np.nanmax(readings, initial=0.0) or 1.0
     readings = readings[~np.isnan(readings).all(axis=1)] / unit
-    filled, read = fill_gaps(readings, causal=False).values, ~np.isnan(readings).all(axis=0)
+    filled = fill_gaps(readings, causal=False).values
+    read = np.count_nonzero(~np.isnan(readings), axis=0) > 0
     mean = filled.mean(axis=0) if len(filled) else np.full(read.size, np.nan)
     if screen is not None and len(readings):
         mean = screen.completed(mean, np.isnan(readings).mean(axis=0))
@@ -112,9 +113,12 @@ def learn_prior(layout: PairLayout, readings: Array, screen: Screen | None) -> L
         shares.append(sparse.shares)
         scores.append(sparse.score + ignored)
     blend = _blend(np.array(shares), np.array(scores) + 1e-4)
-    # What the loads leave open of the variances, they leave open of gravity's error too.
+    # Gravity may err by what the loads leave open of the variances. And zone totals, unlike inner
+    # links, cannot show its error at all.
     unresolved = np.average(volatility.unresolved, weights=flows) / 2
-    return replace(blend, error=blend.error + blend.weights[0] * min(unresolved, 1.0))
+    totals = np.unique(layout.origins).size + np.unique(layout.destinations).size
+    blind = _USUAL_ERROR * min(totals / volatility.differences.shape[1], 1.0) ** 2
+    return replace(blend, error=blend.error + blend.weights[0] * np.clip(unresolved, blind, 1.0))
 
 
 def volatility_of(

@@ -20,6 +20,7 @@ from netrecover.inverse.selection import is_auto
 from netrecover.labels import as_index, as_pandas, show
 from netrecover.od.demand_index import ByPair
 from netrecover.od.inputs import NetworkOrRoutes, RoutingChoice
+from netrecover.od.problem import Target
 from netrecover.od.result import FlowEstimate
 from netrecover.od.series.counters import InterfacesLike, are_running_totals, to_loads
 from netrecover.od.series.fitting import solve_pieces
@@ -41,6 +42,7 @@ class MonitorOptions(RouteOptions, total=False):
     exact: bool | None
     intrazonal: bool | None
     slice_length: float | None
+    target: Target | None
 
 
 class Monitor:

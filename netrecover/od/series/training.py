@@ -11,12 +11,12 @@ from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.batched import BatchOperator
 from netrecover.od.demand_index import DemandIndex
-from netrecover.od.series.loads import distances
 
-_UNSEEN = 0.01  # the share of the traffic that is expected where the training flows had none
+_UNSEEN = 0.003  # the share of the traffic that is expected where the training flows had none
 _PROFILE = 0.8  # the weight of the times that are alike; the mean has the rest
 _HOURS = 2.0  # the bandwidth in the time of day
 _MOST_VARIABLE = 5.0
+_ENOUGH_TIMES = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +55,16 @@ class Training:
     def prior_variance(self) -> Array | None:
         """Each pair's variance per unit of flow, relative to the usual; None for a single time.
 
-        It comes from how the pair differs between the times that are most alike. Half of that is
-        believed, on a log scale, since the mean also drifts, and does so for every pair.
+        At most half of what the pairs show is believed, on a log scale, since the mean also
+        drifts, and does so for every pair. From few times, less is.
         """
-        if len(self.flows) < 3:
+        if (count := len(self.flows)) < 3:
             return None
-        apart = distances(self.flows, self.flows)
-        np.fill_diagonal(apart, np.inf)
-        partners, totals = self.flows[apart.argmin(axis=1)], self.flows.sum(axis=1)
-        partners *= (totals / partners.sum(axis=1))[:, None]
+        residuals = self.flows - np.outer(self.flows.sum(axis=1) / self.mean.sum(), self.mean)
         mean = np.where(self.mean > 0, self.mean, 1.0)
-        relative = np.sqrt(np.mean((self.flows - partners) ** 2, axis=0) / mean + 1e-4 * mean)
-        relative /= np.exp(np.average(np.log(relative), weights=self.mean))
+        logs = np.log(np.mean(abs(residuals), axis=0) ** 2 / mean + 1e-4 * mean)
+        belief = 0.5 / (1 + (_ENOUGH_TIMES / count) ** 3)
+        relative = np.exp(belief * (logs - np.average(logs, weights=self.mean)))
         return np.clip(relative, 1 / _MOST_VARIABLE, _MOST_VARIABLE)
 
     def weights(self, operator: BatchOperator, readings: Array, hours: Array) -> Array:
