@@ -75,9 +75,9 @@ def test_the_title_names_the_inputs_unless_one_is_given(table, read_report):
 
 
 def test_a_page_past_its_limits_says_what_it_leaves_out(written, opened, monkeypatch):
+    od, _ = written("town")  # Other tests share that file, so it is written before the patches.
     monkeypatch.setattr("netrecover.report.tables.MAX_ROWS", 100)
     monkeypatch.setattr("netrecover.report.tables.MAX_SELECT_LINK_ENTRIES", 3 * 37)
-    od, _ = written("town")
     reader = opened(od)
     pairs = reader.table("Pairs")
     assert (

@@ -82,7 +82,8 @@ export class Table {
       this.data.length,
     ].map((number) => formatNumber(number))
     if (!shown) return "No row matches."
-    if (found !== all) return `Rows ${from} to ${to} of the ${found} that match, among ${all}`
+    if (found !== all && shown === this.rows.length) return `Found: ${found} of ${all} rows`
+    if (found !== all) return `Matches ${from} to ${to} of ${found}, among ${all} rows`
     return shown < this.data.length ? `Rows ${from} to ${to} of ${all}` : ""
   }
 
