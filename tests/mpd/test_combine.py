@@ -71,7 +71,7 @@ def test_each_loss_is_what_it_says(data, formula, matrices):
     assert_allclose(slope.risks + other.risks, both.risks)
     mix = nr.combine_mpd(formula, data, loss="prediction")
     fitted = x @ mix.fits[-1].cov.to_numpy() @ x.T
-    assert mix.risks[-1] == pytest.approx(fitted.trace() / len(x), rel=0.01)
+    assert mix.risks.loc[-1] == pytest.approx(fitted.trace() / len(x), rel=0.01)
 
 
 def test_from_a_fit_and_with_other_candidates(data, formula):
@@ -147,7 +147,7 @@ def test_lowers_the_risk_with_weak_instruments():
     for design in list(itertools.product((5, 10), (0.3, 0.7), ERRORS)) * 8:
         y, x, z = draw(rng, 3, 100, *design)
         mix = nr.combine_mpd(y, x, instruments=z)
-        slopes.append([mix.params["x1"], mix.estimates["x1"][-1]])
+        slopes.append([mix.params["x1"], mix.estimates.loc[-1, "x1"]])
     combined, likelihood = trimmed_mse(pd.DataFrame(slopes))
     assert combined < 0.7 * likelihood
 

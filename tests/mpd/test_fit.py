@@ -18,6 +18,7 @@ from netrecover.mpd.estimation.profile import Profile
 @pytest.mark.parametrize(
     "divergence", [*map(nr.CressieRead, (-2, -1, 0, 0.5, 1, 2)), nr.Mixture(0.3)], ids=str
 )
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # SLSQP, in scipy 1.15
 def test_agrees_with_the_primal_problem(simulate, formula, matrices, divergence):
     data = simulate(30, seed=3)
     y, x, z = matrices(data)
