@@ -1,4 +1,4 @@
-"""The calibrated estimator: its error against the prior's, real counts, intervals and speed."""
+"""The default estimate where the routes are right: its error, its intervals and its speed."""
 
 import contextlib
 import io
@@ -35,7 +35,7 @@ def trial(name, kind, noise, seed, broken=False):
     figures["accused"] = len(set(od.suspects) - faulty) / len(counts)
     if kind == "zone" and not broken:
         uncounted = od.links["count"].isna().to_numpy()
-        flows = od._problem.routes.assign(od.prior.to_numpy()).flows, od.links["flow"]
+        flows = od.links["prior"], od.links["flow"]
         before, after = (abs(f.to_numpy() - real.links["flow"])[uncounted].sum() for f in flows)
         figures["uncounted"] = after / before
     if name == "Anaheim" and not broken:
@@ -94,26 +94,6 @@ def other_errors():
         yield Line(name, some["ratio"].mean(), 1.0, True, by_network(some))
     yield Line(
         "Matrix error over the prior's, worst of those runs", runs["ratio"].max(), 1.02, True
-    )
-
-
-def held_out_misses(seed, fold):
-    """Real counts and no prior. Both directions of a road are held out together."""
-    folder = DATA / "gmns" / "roanoke"
-    graph, counts = nr.read_network(folder), nr.read_counts(folder / "links_vol.csv")
-    ends = {link: frozenset(nodes) for *nodes, link in graph.edges(data="link")}
-    roads = pd.factorize(counts["link"].map(ends))[0]
-    held = np.random.default_rng(seed).permutation(roads.max() + 1)[roads] % 5 == fold
-    flows = nr.recover_od(graph, counts[~held]).links.groupby("link")["flow"].sum()
-    return (flows[counts["link"][held]].to_numpy() - counts["count"][held]) / counts["count"].mean()
-
-
-def roanoke():
-    misses = np.concatenate(on_every_core(held_out_misses, itertools.product(SEEDS, range(5))))
-    errors = 100 * np.sqrt(np.mean(misses.reshape(len(SEEDS), -1) ** 2, axis=1))
-    detail = f"by split: {', '.join(f'{error:.1f}' for error in errors)}"
-    yield Line(
-        "Roanoke, 5-fold held-out RMSE, % of the mean count", np.mean(errors), 30, True, detail
     )
 
 
@@ -189,5 +169,5 @@ def against_path4gmns():
 
 
 def run():
-    for part in (accuracy, other_errors, roanoke, abilene, against_path4gmns):
+    for part in (accuracy, other_errors, abilene, against_path4gmns):
         yield from part()

@@ -12,10 +12,12 @@ import numpy as np
 from netrecover.arrays import Array
 from netrecover.divergence import ENTROPY, Divergence
 from netrecover.errors import ConvergenceError, InfeasibleError
+from netrecover.inverse.inference.held_out import predict_held_out
 from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.progress import reporting
 from netrecover.inverse.solve import solve
 from netrecover.od.calibration.calibrate import Calibration, calibrate
+from netrecover.od.calibration.posterior import folds_of
 from netrecover.od.measurements.measurements import check_total
 from netrecover.od.problem import OdProblem
 from netrecover.od.route_set_expansion import MixedRouting, expand_routes, loosened, solve_closely
@@ -105,25 +107,31 @@ def _fit_to_counts(problem: OdProblem, learned: Calibration, divergence: Diverge
     counts, doubt = np.nan_to_num(rows.count), problem.rules.prior_variance
     doubt = np.ones(problem.prior.size) if doubt is None else doubt
     mean, noise = counts[sound].mean() or 1.0, learned.noise[sound].mean()
-    stated = ~np.isnan(rows.sd)
+    response = _linearized(problem, problem.routes.assign(learned.prior), learned.prior)
     learned = replace(
         learned,
         prior=problem.prior * np.exp(learned.level * (doubt > 0)),
         prior_variance=_CELL_VARIANCE * mean * doubt,
-        noise=learned.noise * stated,
         detours=np.zeros(len(rows)),
-        response=_linearized(problem, problem.routes.assign(learned.prior), learned.prior),
+        corrections={"level": abs(learned.level)},
+        influence=None,
         traffic=None,
         network=None,
     )
     # Where the routes keep the fit from the counts, pressing harder only distorts the matrix. So
     # the misfit that remains counts as noise, except on counts whose own noise is stated.
-    response, shape, unmet = learned.response, ~stated * (3 + counts / mean) / 4, noise
+    unmet = noise
     for _ in range(_PASSES):
-        solved = _fit(problem, replace(learned, slack=unmet * shape), divergence, response, None)
+        slack = np.isnan(rows.sd) * (unmet * (3 + counts / mean) / 4 - learned.noise)
+        learned = replace(learned, slack=slack)
+        solved = _fit(problem, learned, divergence, response, None)
         misses = (rows.operator(solved.routing).forward(solved.trips) - counts)[sound]
         response, unmet = solved.response, max(np.mean(misses**2), noise)
-    return solved
+    folds, scored = folds_of(rows.sites), sound & ~np.isnan(learned.held_out)
+    parts = [np.flatnonzero(scored & (folds == fold)) for fold in np.unique(folds[scored])]
+    held_out = predict_held_out(solved.posed, parts, solved.solution) + response.offset
+    held_out = np.where(scored, np.maximum(held_out, 0), learned.held_out)
+    return replace(solved, calibration=replace(learned, held_out=held_out))
 
 
 def refit(solved: OdSolution, divergence: Divergence) -> OdSolution:
@@ -148,8 +156,10 @@ def _pose(
     if (measurements.lower > 0).any() or np.isfinite(measurements.upper).any():
         lower, upper = np.fmax(measurements.lower, -np.inf), np.fmin(measurements.upper, np.inf)
         posed = posed.replace(lower=lower, upper=upper)
-    if learned is None:
-        return posed
+    if learned is None:  # Unless they are exact, no count then sees a pair that may change.
+        return posed.replace(
+            target=np.where(problem.exact | (measurements.sd == 0), posed.target, np.nan)
+        )
     relative = learned.prior_variance / learned.dispersion
     return posed.replace(
         target=np.where(learned.broken, np.nan, posed.target) - learned.detours,

@@ -14,9 +14,11 @@ import scipy.sparse as sp
 from netrecover.aliases import Pair, VectorLike
 from netrecover.divergence import Divergence, DivergenceLike
 from netrecover.errors import InputError
+from netrecover.inverse.inference.held_out import held_out_score
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.result import Recovery
 from netrecover.inverse.selection import Score, fit_or_choose
+from netrecover.od.calibration.error_model import in_the_prior
 from netrecover.od.estimate import OdSolution, refit
 from netrecover.od.findings import flow_findings, overall
 from netrecover.od.measurements.places import picker
@@ -64,8 +66,14 @@ class FlowEstimate(FlowTables, Result):
         return fit_or_choose(self._refit, divergence)
 
     def score(self) -> Score:
-        """The error in predicting held-out counts that the others do not imply."""
-        return self.recovery.score()
+        """The error in predicting held-out counts that the others do not imply.
+
+        Neither the prior nor the routes of a prediction owe anything to its counts, to first order.
+        """
+        fit, learned, problem = self.recovery, self._solved.calibration, self._problem
+        repose = learned.influence.without if learned and learned.influence else None
+        kept = in_the_prior(problem, problem.measurements) if learned else None
+        return held_out_score(fit.problem, fit.solution, fit.structural, fit.together, kept, repose)
 
     def bounds(
         self, pairs: Iterable[Pair] | None = None, sums: Sums | None = None, sds: float = 2.0
@@ -150,9 +158,14 @@ class FlowEstimate(FlowTables, Result):
     def _with_random_effects(self) -> Recovery:
         if (learned := self._solved.calibration) is None:
             return self._on_routes
-        return replace(
-            self._on_routes, shared=learned.effects.root(learned.deviations, self._trips)
+        recovery, shared = (
+            self._on_routes,
+            learned.effects.root(learned.interval_deviations, self._trips),
         )
+        wider = recovery.problem.replace(
+            prior_variance=learned.interval_variance / learned.dispersion
+        )
+        return replace(recovery, problem=wider, shared=shared)
 
     def _unknowns(self, pairs: Iterable[Pair] | None) -> Any:  # noqa: ANN401 (as it was given)
         """With classes, a listed pair that names none stands for each."""

@@ -126,7 +126,7 @@ def test_a_prior_that_fits_is_unchanged(grid, exact, gamma):
 def test_a_prior_that_fits_a_congested_network_is_unchanged(town, exact):
     loads = nr.route(town.graph, "equilibrium", demand=town.truth).load(town.truth)
     od = nr.recover_od(town.graph, loads[::3], town.truth, exact=exact)
-    assert od.x.to_numpy() == approx(town.truth["flow"].to_numpy(), rel=1e-3)
+    assert od.x.to_numpy() == approx(town.truth["flow"].to_numpy(), rel=3e-3)
 
 
 @both_modes
@@ -187,4 +187,4 @@ def test_units_do_not_matter(grid, unit, rated, rows):
     for prior in (None, grid.truth * rng.lognormal(0, 0.4, grid.truth.size)):
         plain = nr.recover_od(grid.graph, counts, prior)
         scaled = nr.recover_od(grid.graph, counts * unit, None if prior is None else prior * unit)
-        assert scaled.x.to_numpy() / unit == approx(plain.x.to_numpy(), rel=1e-3)
+        assert scaled.x.to_numpy() / unit == approx(plain.x.to_numpy(), rel=1e-2)

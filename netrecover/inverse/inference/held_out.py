@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,8 @@ from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
 from netrecover.parallel import parallel_map
+
+Repose = Callable[[Problem, Positions], Problem]
 
 # With this ridge, a row that the others imply has an inverse near its reciprocal.
 _RIDGE = 1e-10
@@ -60,13 +63,19 @@ def leave_one_out(problem: Problem, solution: Solution) -> dict[str, Array]:
 
 @one_blas_thread
 def held_out_score(
-    problem: Problem, solution: Solution, structural: int = 0, together: Positions | None = None
+    problem: Problem,
+    solution: Solution,
+    structural: int = 0,
+    together: Positions | None = None,
+    kept: Mask | None = None,
+    repose: Repose | None = None,
 ) -> Score:
     """The error in predicting groups of measurements from refits without them, in prior sds.
 
     A measurement that the others imply is predicted alike by every divergence, so only groups
     whose removal lowers the rank count. Rows that are nearly the same leave together, and so do
-    rows with equal values of `together`. The last `structural` rows never leave.
+    rows with equal values of `together`. The last `structural` rows never leave, nor do those
+    that are `kept`. See `predict_held_out` for `repose`.
     """
     if len(problem.target) > MAX_INVERSE_ROWS:
         return Score([], f"more than {MAX_INVERSE_ROWS:,} measurements are too many to hold out")
@@ -77,6 +86,7 @@ def held_out_score(
     variance = gram.diagonal().copy()
     measured = ~np.isnan(problem.target) & (variance > 0)
     groups = _informative_groups(gram, measured, structural, together)
+    groups = [group for group in groups if kept is None or not kept[group].any()]
     del gram  # the refits need the memory
     if len(groups) < 2:
         return Score([], "too few measurements add anything that the others do not imply")
@@ -87,28 +97,37 @@ def held_out_score(
     # Many groups settle the score in fewer refits.
     count = min(len(groups), _FOLDS, -(-_FOLDS * _ENOUGH_GROUPS // len(groups)))
     folds = [groups[first::_FOLDS] for first in range(count)]
-    predicted = predict_held_out(problem, [np.concatenate(fold) for fold in folds], solution)
+    predicted = predict_held_out(
+        problem, [np.concatenate(fold) for fold in folds], solution, repose
+    )
     misses = abs(predicted - problem.target)
     losses = [np.mean(misses[group] / sd[group]) for fold in folds for group in fold]
     return Score(losses, f"{len(losses):,} groups of measurements, held out in {count} refits")
 
 
 def predict_held_out(
-    problem: Problem, folds: list[Positions], solution: Solution | None = None
+    problem: Problem,
+    folds: list[Positions],
+    solution: Solution | None = None,
+    repose: Repose | None = None,
 ) -> Array:
     """Cross-validation: each fold's rows as a refit without them has them, and NaN for the rest.
 
-    The refits start from `solution`.
+    The refits start from `solution`. If the rows helped to make the prior, `repose` gives the
+    problem that the other rows would have made.
     """
     start = None if solution is None else solution.multipliers
     predicted = np.full(len(problem.target), np.nan)
-    refits = parallel_map(partial(_fit_without, problem, start), folds)
+    refits = parallel_map(partial(_fit_without, problem, start, repose), folds)
     for rows, fitted in zip(folds, refits, strict=True):
         predicted[rows] = fitted[rows]
     return predicted
 
 
-def _fit_without(problem: Problem, start: Array | None, rows: Positions) -> Array:
+def _fit_without(
+    problem: Problem, start: Array | None, repose: Repose | None, rows: Positions
+) -> Array:
+    target, problem = problem.target, problem if repose is None else repose(problem, rows)
     out = np.isin(np.arange(len(problem.target)), rows)
     absent = {"target": np.nan, "lower": -np.inf, "upper": np.inf}
     fields = {
@@ -116,7 +135,7 @@ def _fit_without(problem: Problem, start: Array | None, rows: Positions) -> Arra
         for name, none in absent.items()
         if (values := getattr(problem, name)) is not None
     }
-    return solve(problem.replace(**fields), start).fitted
+    return solve(problem.replace(**fields), start).fitted + np.nan_to_num(target - problem.target)
 
 
 def _inverse_gram(problem: Problem, solution: Solution) -> tuple[Mask, Array]:

@@ -16,9 +16,6 @@ from netrecover.od.calibration.route_errors import GivenRoutes, LearnedRoutes
 from netrecover.od.problem import OdProblem
 
 _MAX_ROWS = 2000
-_MAX_ROUNDS = {GivenRoutes: 25, LearnedRoutes: 9}
-# Route sets change in jumps, so the last rounds keep theirs and can settle.
-_ROUNDS_WITH_NEW_ROUTES = 6
 _STABLE = 0.005
 _LONGEST_STEP = 1.5
 
@@ -40,10 +37,10 @@ def calibrate(problem: OdProblem) -> Calibration | None:
     roads = kind(problem, model, model.trips(logs))
 
     pace, last_move, mean, weight = 1.0, np.zeros(logs.shape[1]), logs, 0.0
-    for done in range(_MAX_ROUNDS[kind]):
+    for done in range(roads.rounds):
         report("Learning from the counts", 1 - 0.75**done, now=True)
         trips = model.trips(logs)
-        response = roads.respond(trips, done < _ROUNDS_WITH_NEW_ROUTES)
+        response = roads.respond(trips, done)
         mode, posterior = model.update(response, logs)
         step = (mode - logs).sum(axis=0)
         if (trips * step) @ last_move < -0.5 * (trips * last_move) @ last_move:
@@ -54,7 +51,7 @@ def calibrate(problem: OdProblem) -> Calibration | None:
         own = roads.precision(done)
         mean = mean + own / (weight := weight + own) * (logs + longest * (mode - logs) - mean)
         stable = done > 1 and abs(trips * step).sum() < _STABLE * trips.sum() and roads.stable
-        if stable or done + 1 == _MAX_ROUNDS[kind]:
+        if stable or done + 1 == roads.rounds:
             break
         length = min(longest, pace)
         logs, last_move, pace = logs + length * (mode - logs), length * step, min(pace, roads.pace)

@@ -21,12 +21,14 @@ class CostEffects:
 
     Attributes
     ----------
+    network
+        With the costs as they were given.
     designs
         By name: the row that an effect changes, and a matrix of links by its factors.
     """
 
     def __init__(self, given: RouteChoice, volumes: Array) -> None:
-        self._given, network = given, given.network
+        self._given, self.network, network = given, given.network, given.network
         nodes, same = len(network.nodes), sp.eye_array(volumes.size, format="csr")
         self._open = (network.time > 0) & (network.time < np.inf)
         self._junction = self._open & network.through[network.head]
@@ -51,7 +53,7 @@ class CostEffects:
 
     def applied(self, choice: RouteChoice, values: Array) -> RouteChoice:
         """The route choice on the costs that these effects give."""
-        given = self._given.network
+        given = self.network
         time, capacity = (
             given.time * np.exp(values[TIME]),
             given.capacity * np.exp(values[CAPACITY]),

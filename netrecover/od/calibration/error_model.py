@@ -11,7 +11,6 @@ import scipy.sparse as sp
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.inverse.linalg.positive_definite import Cholesky, conjugate_gradients
 from netrecover.od.calibration.error_sources import (
-    FREE_TRIP_ENDS,
     beliefs,
     learnable_share,
     likely_level,
@@ -43,8 +42,8 @@ class Response:
         Their values there.
     by_columns
         Their response to each of `ErrorModel.columns`.
-    route_errors
-        The covariance that wrong routes give them.
+    route_errors, least
+        The covariance that wrong routes give them, and the least size of some of its sources.
     explained
         The part of the readings that the present cost effects account for.
     spread
@@ -55,6 +54,7 @@ class Response:
     readings: Array
     by_columns: Array
     route_errors: VarianceComponents = field(default_factory=VarianceComponents)
+    least: dict[str, float] = field(default_factory=dict)
     explained: Array | float = 0.0
     spread: tuple[float, Callable[[dict[str, float]], tuple[float, float]]] | None = None
 
@@ -79,8 +79,6 @@ class ErrorModel:
         self._seen = self.free & (self.fixed.adjoint(np.ones(self.counts.size)) > 0)
         amount, self._gravity = min(self.counts.size, self._seen.sum()), problem.given_prior is None
         self.beliefs, self._share = beliefs(self._gravity, mean, amount), learnable_share(amount)
-        if in_the_prior(problem).any():
-            self.beliefs |= FREE_TRIP_ENDS
         self.variances = {name: belief.expected**2 for name, belief in self.beliefs.items()}
         self.scaling = self._share * self._level(prior)
         self.prior = prior * np.exp(self.scaling * self.effects.column("level"))
@@ -89,6 +87,7 @@ class ErrorModel:
         self._largest = np.argsort(-importance, kind="stable")[:_MAX_EXACT_CELLS]
         self._student = np.ones(self.counts.size)
         self._sample = sample_sites(measurements.sites, _MAX_ROWS_FOR_VARIANCES)
+        self._sample &= ~in_the_prior(problem, measurements)
 
     def first_logs(self) -> Array:
         """The errors to start from: the prior's holes are filled.
@@ -105,6 +104,11 @@ class ErrorModel:
         logs[1] *= 1 - self._share
         return logs
 
+    @property
+    def level_error(self) -> float:
+        """The size of the error in the prior's level, as far as the counts could show it."""
+        return float(np.hypot(self.scaling, 0.2 * self._share))
+
     def trips(self, logs: Array) -> Array:
         return self.prior * np.exp(np.maximum(logs.sum(axis=0), -60))
 
@@ -113,9 +117,9 @@ class ErrorModel:
         cells = sp.eye_array(trips.size, format="csc")[:, self._largest]
         return sp.hstack([self.effects.features.multiply(trips[:, None]), cells], format="csr")
 
-    def cell_variance(self, corrected: Array) -> Array:
+    def cell_variance(self, corrected: Array, variances: dict[str, float]) -> Array:
         """The variance of each pair's own error, per unit of the corrected prior."""
-        return np.sum([self.variances[n] * v for n, v in self._cells(corrected).items()], axis=0)
+        return np.sum([variances[n] * v for n, v in self._cells(corrected).items()], axis=0)
 
     def sizes(self, counts: Array, readings: Array) -> Array:
         """What a count's error grows with. The count alone would favour those that err low."""
@@ -146,7 +150,11 @@ class ErrorModel:
         components = matrix | response.route_errors | VarianceComponents(diagonals=noises)
         if self._sample.all():
             components = components.multiplied_out()
-        self._learn(components.take(self._sample), residuals, known + ignored, readings)
+        for name, least in response.least.items():
+            self.beliefs[name] = self.beliefs[name]._replace(least=least + 1e-30)
+            self.variances[name] = max(self.variances[name], least**2)
+        if self._sample.any():
+            self._learn(components.take(self._sample), residuals, known + ignored, readings)
 
         others = {name: value for name, value in self.variances.items() if name != SPREAD}
         covariance = components.covariance(others, known + ignored)
@@ -160,7 +168,7 @@ class ErrorModel:
         residuals = residuals - levels @ pull
         weights = inverse @ residuals
         if self._largest.size < trips.size:
-            rest = self._small_cells(trips * self.cell_variance(corrected))
+            rest = self._small_cells(trips * self.cell_variance(corrected, self.variances))
             covariance += np.diag(doubt - response.linearization.readings(rest))
             weights, *_ = conjugate_gradients(
                 lambda w: covariance @ w + operator.forward(rest * operator.adjoint(w)),
@@ -180,7 +188,9 @@ class ErrorModel:
             self.coefficients[name] = loading @ factors
         shared = self.effects.features @ sum(self.coefficients.values())
         values = readings + misses
-        mode = np.array([shared, self.cell_variance(corrected) * operator.adjoint(weights)])
+        mode = np.array(
+            [shared, self.cell_variance(corrected, self.variances) * operator.adjoint(weights)]
+        )
         return mode, LinearPosterior(values, noise, doubt + ignored, odds, inverse, weights, step)
 
     def _level(self, trips: Array) -> float:
@@ -246,9 +256,8 @@ class ErrorModel:
         return float(np.clip(mean, *limits(self.variances))) - spread
 
 
-def in_the_prior(problem: OdProblem) -> Mask:
+def in_the_prior(problem: OdProblem, rows: Measurements) -> Mask:
     """The zone totals that a gravity prior was made from. Their fit to it proves nothing."""
-    rows = problem.measurements
     made = problem.given_prior is None and problem.sizes is None
     return made & rows.counted & (rows.kinds == "zone total")
 

@@ -33,6 +33,9 @@ _MATRIX = {
 # so they are held to follow the others.
 _CELLS = {"cells": (0.2, 0.7, 1.5), "small cells": (0.1, 0.3, 1.5)}
 _CELLS_SPREAD = 1.0
+# For intervals: their least size against the zones', and that beside counts on roads and totals.
+_CAUTION = {"cells": (0.7, 0.08, 0.03), "small cells": (0.2, 0.0, 0.07)}
+_COUNTS_FOR_TWICE = 12
 _PLAIN_CELLS = 0.7  # where no pattern can be learned, the cells' own errors must do it all
 
 # The errors of the links' costs: expected, and the most that is credible.
@@ -46,7 +49,7 @@ _COSTS = {
     "all capacities": (0.08, 0.2),
 }
 _COSTS_SPREAD = 1.5
-_SPREAD_OF_ROUTES = 0.15
+_SPREAD_OF_ROUTES, _SWAPS = 0.15, 0.1
 # A count's error is in proportion to it, to its root, or constant. Surveys may have more.
 _NOISE = {"counts": 0.025, "small counts": 0.01, "tiny counts": 0.002, "surveys": 0.05}
 # Counters are seldom worse than this, so a larger misfit is taken to be real traffic.
@@ -61,10 +64,6 @@ _COUNTS_FOR_HALF = 8
 _LEVEL = VariancePrior(3.0, spread=0.01)
 _LEVELS = ((0.6, 0.02), (0.4, 0.4))
 
-FREE_TRIP_ENDS = dict.fromkeys(["origins", "destinations"], VariancePrior(1.0, spread=0.01))
-"""For a prior that was fitted to zone totals: as in restricted maximum likelihood, these effects
-are left free, so that the totals say nothing of the other variances."""
-
 
 def learnable_share(counts: int) -> float:
     """How far so many independent counts can show a pattern, from 0 for two to 0.98 for eight.
@@ -77,6 +76,7 @@ def learnable_share(counts: int) -> float:
 def beliefs(gravity: bool, doubt: float, counts: int) -> dict[str, VariancePrior]:
     """For a prior whose variance is `doubt` times the usual, and so many independent counts."""
     sizes = {"level": _LEVEL, "spread of routes": VariancePrior(_SPREAD_OF_ROUTES)}
+    sizes["route swaps"] = VariancePrior(_SWAPS)
     sizes |= {name: VariancePrior(*size, 2, _COSTS_SPREAD) for name, size in _COSTS.items()}
     share = max(learnable_share(counts), 1e-5)
     for name, (*expected, most) in (_MATRIX | _CELLS).items():
@@ -87,6 +87,22 @@ def beliefs(gravity: bool, doubt: float, counts: int) -> dict[str, VariancePrior
     sizes |= {name: VariancePrior(share * size, _WORST_NOISE) for name, size in _NOISE.items()}
     sizes["surveys"] = sizes["surveys"]._replace(most=np.inf)
     return sizes | {"stray traffic": VariancePrior(share * _STRAY, spread=2.5)}
+
+
+def cautious(variances: dict[str, float], counts: int, totals: float) -> dict[str, float]:
+    """The variances for intervals, from so many counts of which this share are totals of zones.
+
+    Learned variances are uncertain, and counts see little of the cells' own errors. In real
+    matrices the cells err in step with the zones, so their variance is at least that. Totals see
+    nothing of the errors that a trip and its return share, so they call for more caution still.
+    """
+    ends = (variances["origins"] + variances["destinations"]) / 2 + variances["zones"]
+    cells = {}
+    for name, (step, *unseen) in _CAUTION.items():
+        least = (step + totals / 3) ** 2 * ends + np.interp(totals, [0, 1], unseen) ** 2
+        cells[name] = float(np.hypot(variances[name], least))
+    wider = 1 + learnable_share(counts) * _COUNTS_FOR_TWICE / counts
+    return {name: wider * variance for name, variance in (variances | cells).items()}
 
 
 def likely_level(means: Array, variances: Array) -> Array:

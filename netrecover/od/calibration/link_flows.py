@@ -1,8 +1,8 @@
 """Putting on the roads what the counts show and the cost effects miss.
 
 That is the stray traffic, and what the attributes of uncounted roads say of theirs. Routes carry
-as much of it as they can. Where there is much stray traffic, the zones and the prior do not
-describe all the travel, and the trips take a share too.
+as much of it as they can. Where much is left that wrong costs cannot explain, the zones and the
+prior do not describe all the travel, and the trips take a share too.
 """
 
 from __future__ import annotations
@@ -18,9 +18,14 @@ from netrecover.routing.choice.equilibrium import Traffic
 from netrecover.routing.choice.matching import match_flows
 
 # How firmly a link is held to its flow: if counted, if like the counted ones, and otherwise.
-_COUNTED, _ALIKE, _OTHER = 10.0, 1.0, 0.1
-# At this much stray traffic, trips change half as readily as routes do.
-_STRAY_FOR_HALF = 0.15
+_COUNTED, _ALIKE, _OTHER = 30.0, 8.0, 0.02
+# Routes and trips carry only a part of what is asked of an uncounted link.
+_OVERSHOOT = 1.4
+_SIGNIFICANT = 2.0  # standard errors
+# Where this share of the traffic is unexplained, trips change half as readily as routes do.
+_UNEXPLAINED_FOR_HALF = 0.15
+# Wrong costs alone seldom make held-out counts miss by more than this share of their mean.
+_MISS_BY_COSTS = 0.4
 
 
 def best_traffic(
@@ -28,22 +33,33 @@ def best_traffic(
 ) -> Traffic:
     """Routes and trips near these that carry the posterior mean flow of every link."""
     model = routes.model
-    flows = np.maximum(routes.foreseen + routes.stray_flows(posterior), 0)
+    flows = routes.mean_flows(posterior)
     counted = ~posterior.broken @ model.measurements.links_touched()
     counted = counted.reshape(flows.shape).any(axis=0)
     totals = flows.sum(axis=0)
     typical, trust, coverage = _attribute_evidence(routes, posterior, held_out, totals)
     change = ~counted * trust * coverage * np.minimum(typical - totals, totals + model.usual)
     mix = flows.sum(axis=1, keepdims=True) / (flows.sum() or 1.0)
-    targets = flows + change * (flows + 1e-9 * model.usual * mix) / (totals + 1e-9 * model.usual)
-    firmness = np.where(counted, _COUNTED, _OTHER + _ALIKE * coverage)
-    variances = (targets + 0.3 * model.usual * (mix + 1e-9)) / firmness
-    return match_flows(routes.settled(trips), targets, variances, _elasticity(model))
+    targets = np.maximum(
+        flows + change * (flows + 1e-9 * model.usual * mix) / (totals + 1e-9 * model.usual), 0
+    )
+    firmness = np.where(counted, _COUNTED, _OTHER + _ALIKE * coverage * min(3 * trust, 1))
+    usual = model.usual * (mix + 1e-9)
+    variances = (np.sqrt(targets * usual) + 0.3 * usual) / firmness
+    return match_flows(
+        routes.settled(trips),
+        targets,
+        variances,
+        _elasticity(model, np.where(posterior.broken, model.counts, held_out)),
+    )
 
 
-def _elasticity(model: ErrorModel) -> Array:
-    stray = model.variances[STRAY] ** 2
-    share = max(stray / (stray + _STRAY_FOR_HALF**4) - 0.01, 0)
+def _elasticity(model: ErrorModel, held_out: Array) -> Array:
+    """How readily each pair's trips change beside its routes, given what costs cannot explain."""
+    stray = max(model.variances[STRAY] - model.beliefs[STRAY].least ** 2, 0)
+    miss = np.sqrt(np.mean((held_out - model.counts) ** 2)) / (model.counts.mean() or 1.0)
+    unexplained = stray + model.variances["counts"] + max(miss - _MISS_BY_COSTS, 0) ** 2
+    share = max(unexplained**2 / (unexplained**2 + _UNEXPLAINED_FOR_HALF**4) - 0.01, 0)
     return share * model.free * np.minimum(model.doubt, 1)
 
 
@@ -57,8 +73,9 @@ def _attribute_evidence(
     rows, size = routes.model.measurements, totals.size
     first = rows.link_rows.indices[np.minimum(rows.link_rows.indptr[:-1], rows.link_rows.nnz - 1)]
     usable = (rows.kinds == "link") & ~posterior.broken & (posterior.flows > 0)
-    _, chosen = np.unique(rows.sites[usable], return_index=True)
-    chosen = np.flatnonzero(usable)[chosen]
+    # Each road is represented by its largest count.
+    order = np.flatnonzero(usable)[np.argsort(-rows.count[usable], kind="stable")]
+    chosen = order[np.unique(rows.sites[order], return_index=True)[1]]
     if chosen.size < 3:
         return totals, 0.0, np.zeros(size)
     # A count of one class, or of both directions, stands for its link's whole flow.
@@ -70,6 +87,9 @@ def _attribute_evidence(
         return totals, 0.0, np.zeros(size)
     typical = typical_flows(routes.choice.network, links, counts)
     apart, misses = typical.left_out - modelled, counts - modelled
-    # As if a few more counts had favoured the model.
-    trust = apart @ misses / ((apart @ apart + 1e-300) * (1 + 10 / chosen.size))
-    return typical.flows, float(np.clip(trust, 0, 1)), typical.coverage
+    norm = apart @ apart + 1e-300
+    slope = apart @ misses / norm
+    error = np.square(apart * (misses - slope * apart)).sum() / norm**2
+    # Breiman's garrote: a weight that the counts do not clearly show is dropped.
+    trust = slope - _SIGNIFICANT**2 * error / slope if slope > 0 else 0.0
+    return typical.flows, float(np.clip(_OVERSHOOT * trust, 0, 1)), typical.coverage

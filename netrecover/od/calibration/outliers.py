@@ -15,7 +15,7 @@ from netrecover.arrays import Array, Mask
 _BROKEN_SHARE = 0.03
 _DEAD_SHARE = 0.4  # of the broken counters: those that read exactly zero
 _LOG_RANGE = 5.0  # over which the others' readings lie
-_GROSS = 0.6  # in logs: a reading that is nearer to the truth is hardly ever called broken
+_GROSS = 0.7  # in logs: a reading that is nearer to the truth is hardly ever called broken
 _FREEDOM, _NOISE_FREEDOM = 10.0, 5.0  # of a prediction's error, and of a reading's own
 _LINEAR_RANGE = 5.0  # in deviations: beyond, a prediction's errors multiply
 _NEGLIGIBLE_ODDS, _CERTAIN_ODDS = 0.1, 300.0
@@ -42,9 +42,14 @@ def broken_log_odds(
     z = misfit(counts, predicted, _LINEAR_RANGE * spreads) / spreads
     constant = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2)
     sound = constant - (freedom + 1) / 2 * np.log1p(z**2 / freedom) - np.log(np.pi * freedom) / 2
-    gross = -np.expm1(-((np.log((counts + spreads) / size) / _GROSS) ** 4)) + 1e-12
     broken = np.where(counts == 0, _DEAD_SHARE, (1 - _DEAD_SHARE) / _LOG_RANGE * spreads / size)
-    return np.log(_BROKEN_SHARE * gross * broken) - sound
+    return np.log(_BROKEN_SHARE * broken) + log_gross(counts, predicted) - sound
+
+
+def log_gross(counts: Array, flows: Array) -> Array:
+    """Near 0 where a count is a large factor from its flow, and falling steeply within it."""
+    least = 1e-3 * (counts + abs(flows)) + 1e-300
+    return -((_GROSS / (abs(np.log((counts + least) / (np.maximum(flows, 0) + least))) + 0.1)) ** 8)
 
 
 def screen(

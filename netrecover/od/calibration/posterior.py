@@ -50,6 +50,10 @@ class LinearPosterior:
         """The posterior mean of the true traffic at each count."""
         return self.values - (self.noise + self.doubt) * self.weights
 
+    def misses(self, out: Mask) -> Array:
+        """How far some counts lie from what all the others predict."""
+        return np.linalg.solve(self.inverse[np.ix_(out, out)], self.weights[out]).astype(float)
+
     def held_out(self, sites: Positions, unforeseen: Array | None = None) -> Array:
         """Each count's flow from a fit without its fold of the sites.
 
@@ -58,7 +62,7 @@ class LinearPosterior:
         flows, folds = self.values.copy(), folds_of(sites)
         for fold in np.unique(folds):
             out = folds == fold
-            misses = np.linalg.solve(self.inverse[np.ix_(out, out)], self.weights[out])
+            misses = self.misses(out)
             flows[out] -= misses
             if unforeseen is not None:
                 flows[out] -= unforeseen[out] @ (self.weights - self.inverse[:, out] @ misses)

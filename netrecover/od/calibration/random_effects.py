@@ -67,7 +67,9 @@ def _of_class(
 ) -> RandomEffects:
     demand, prior = problem.demand, problem.prior[rows]
     zones, (origin, destination) = len(demand.zones), (end[rows] for end in demand.ends)
-    leaving, arriving = demand.trip_ends(np.bincount(rows, prior * between, len(demand)))
+    leaving, arriving = (
+        np.bincount(end, prior * between, zones) * 1.0 for end in (origin, destination)
+    )
     spline_basis, knots = _length_spline(demand.lengths[rows], prior, between)
     blocks = {
         "ends": sp.hstack([picker(origin, zones), picker(destination, zones)], format="csr"),

@@ -9,14 +9,16 @@ import numpy as np
 
 from netrecover.arrays import Array, Mask
 from netrecover.inverse.operators import scatter
+from netrecover.od.calibration.cross_validation import Influence
 from netrecover.od.calibration.error_model import (
     SPREAD,
     ErrorModel,
     Response,
     in_the_prior,
 )
+from netrecover.od.calibration.error_sources import cautious
 from netrecover.od.calibration.link_flows import best_traffic
-from netrecover.od.calibration.outliers import broken_log_odds
+from netrecover.od.calibration.outliers import broken_log_odds, log_gross
 from netrecover.od.calibration.posterior import LinearPosterior
 from netrecover.od.calibration.random_effects import RandomEffects
 from netrecover.od.calibration.route_errors import GivenRoutes, LearnedRoutes
@@ -39,6 +41,8 @@ class Calibration:
         The log of the factor by which the trips that may change grew in all.
     prior, prior_variance
         The prior as the shared effects correct it, and each pair's own variance per unit of it.
+    interval_variance, interval_deviations
+        The pairs' own variance and the shared effects' sizes for intervals, which are wider.
     noise, route_variance
         The variance of each measurement's own error, and that of the route error left in it.
     slack
@@ -53,6 +57,8 @@ class Calibration:
         Each measurement's flow when a fifth of the sites, its own among them, are left out.
     left_out
         Each count's `residual`, `z` and `leverage` when it alone is left out.
+    influence
+        How to undo what some counts taught; None if they shaped neither prior nor routes.
     deviations
         The learned size of each source of error, as a relative standard deviation.
     corrections
@@ -65,6 +71,8 @@ class Calibration:
     level: float
     prior: Array
     prior_variance: Array
+    interval_variance: Array
+    interval_deviations: dict[str, float]
     noise: Array
     slack: Array
     route_variance: Array
@@ -74,6 +82,7 @@ class Calibration:
     held_out: Array
     left_out: dict[str, Array]
     effects: RandomEffects
+    influence: Influence | None
     deviations: dict[str, float]
     corrections: dict[str, float]
     traffic: Traffic | None
@@ -119,7 +128,7 @@ class LastRound:
         if isinstance(roads, LearnedRoutes):
             held_out = posterior.held_out(model.measurements.sites)
             traffic = best_traffic(roads, trips, posterior, held_out)
-            network, terms = roads.network(self.problem.routes.base), self._learned(traffic, logs)
+            network, terms = roads.network(), self._learned(traffic, logs)
             trips = traffic.trips
         else:
             errors = self.response.route_errors.covariance(model.variances, 0 * model.counts)
@@ -135,12 +144,23 @@ class LastRound:
         left_out["residual"] += self._scattered(model.counts - posterior.values)
         effects = {name: model.effects.features @ b for name, b in model.coefficients.items()}
         effects["level"] += model.scaling * model.effects.column("level")
-        shares = corrected / corrected.sum()
+        shares, cell_variance = (
+            corrected / corrected.sum(),
+            model.cell_variance(corrected, model.variances),
+        )
+        by_features = self.response.by_columns[:, : model.effects.features.shape[1]].copy()
+        sizes, on_roads = (
+            model.variances | {"level": model.level_error**2},
+            model.measurements.on_roads,
+        )
+        wide = cautious(sizes, on_roads.size, 1 - on_roads.mean())
         return Calibration(
             response=terms.response,
             level=float(np.log(trips[model.free].sum() / self.problem.prior[model.free].sum())),
             prior=terms.prior,
-            prior_variance=model.cell_variance(corrected),
+            prior_variance=cell_variance,
+            interval_variance=model.cell_variance(corrected, wide),
+            interval_deviations={name: wide[name] ** 0.5 for name in effects},
             noise=noise,
             slack=self._scattered(terms.slack),
             route_variance=route_variance,
@@ -150,6 +170,14 @@ class LastRound:
             held_out=self._honest(np.where(broken, flows, np.nan), held_out),
             left_out=left_out,
             effects=model.effects,
+            influence=Influence(
+                self.weighed,
+                posterior,
+                model.effects,
+                model.variances,
+                by_features,
+                cell_variance * trips,
+            ),
             deviations=self._deviations(),
             corrections={name: float(np.sqrt(shares @ each**2)) for name, each in effects.items()},
             traffic=traffic,
@@ -189,13 +217,14 @@ class LastRound:
         odds = broken_log_odds(np.nan_to_num(rows.count), flows, np.sqrt(surprise) * sizes)
         broken = rows.counted & (rows.sd != 0) & (flows > 0) & (odds > 0)
         broken[self.weighed] = posterior.broken
+        broken &= log_gross(np.nan_to_num(rows.count), flows) > -1  # the estimate may yet agree
         noise = np.where(self.weighed, self._scattered(posterior.noise), noise + others)
         return noise * (rows.sd != 0), self._scattered(routes) * (rows.sd != 0), broken
 
     def _honest(self, others: Array, held_out: Array) -> Array:
         """No prediction is given for a zone total that the gravity prior was made from."""
         others[self.weighed] = held_out
-        return np.where(in_the_prior(self.problem), np.nan, others)
+        return np.where(in_the_prior(self.problem, self.problem.measurements), np.nan, others)
 
     def _deviations(self) -> dict[str, float]:
         model = self.model
@@ -203,6 +232,7 @@ class LastRound:
         names = [*model.effects.loadings, "cells", "small cells"]
         names += [*self.response.route_errors.names, *noises]
         deviations = {name: model.variances[name] ** 0.5 for name in names}
+        deviations["level"] = model.level_error
         if isinstance(self.roads, LearnedRoutes):
             deviations[SPREAD] = self.roads.choice.spread
         return deviations

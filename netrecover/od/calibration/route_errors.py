@@ -19,27 +19,29 @@ from netrecover.routing.choice.equilibrium import RouteChoice, Traffic, route_ch
 from netrecover.routing.choice.sensitivity import Sensitivity
 from netrecover.routing.linearization import Linearization
 from netrecover.routing.network import Network
-from netrecover.routing.routing import Routing
 
-STRAY = "stray traffic"
+STRAY, SWAPS = "stray traffic", "route swaps"
 
 _FIRST_SPREAD = 0.15
 # What the counts leave unknown of the costs blurs the routes as the travellers' own errors do.
 # So the spread is at least this share of the costs' errors, and the flows are a posterior mean.
-_UNKNOWN_SHARE = 0.5
+_UNKNOWN_SHARE = 0.7
 _LEAST_SPREAD, _MOST_SPREAD = 0.002, 1.5
 _FASTEST_FALL, _FASTEST_RISE = 2.5, 2.0
 _LONGEST_COST_STEP = 2.0  # in spreads: further, a logit share is far from linear
 _TOLERANCE = 2e-3
+_FEWEST_ROUNDS, _MOST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 4, 8, 1e9  # zones times links times counts
+# A wrong cost makes whole flows switch route, which no linear response foresees, and which fitted
+# costs only seem to explain. So swaps and stray traffic are at least these multiples of the error.
+_SWITCHES = {SWAPS: 3.5, STRAY: 0.7}
 _STABLE = 0.01
-_ROUGH_GAP = 1e-4
 _QUIET_ROAD = 0.3  # of a usual count: stray traffic is in proportion to the flow plus this
 
 
 class GivenRoutes:
     """Routes that are kept as they are. What wrong costs would move is still not the matrix's."""
 
-    pace, stable = 1.0, True
+    pace, stable, rounds = 1.0, True, 25
 
     def __init__(self, problem: OdProblem, model: ErrorModel, trips: Array) -> None:
         self.model, self.routing = model, problem.routes.base
@@ -51,18 +53,23 @@ class GivenRoutes:
         choice = route_choice(self.routing, flows, np.array(rows.turns), None, _FIRST_SPREAD)
         times = self.routing.link_times[: network.time.size]
         choice = replace(choice, network=network.with_times(times))
-        volumes = choice.pcu @ flows.reshape(choice.pcu.size, -1)
-        effects, values = CostEffects(choice, volumes), np.zeros((3, times.size))
+        self.volumes = volumes = choice.pcu @ flows.reshape(choice.pcu.size, -1)
+        self.effects = effects = CostEffects(choice, volumes)
         choice = choice.rerouted(volumes, effects.errors(volumes, model.variances)[0])
         traffic = choice.load(trips, volumes)
-        by_costs = Sensitivity(traffic, rows, sp.csr_array((trips.size, 0))).by_costs
-        roots = effects.roots(by_costs, effects.rates(traffic, values))
+        near = Sensitivity(traffic, rows, sp.csr_array((trips.size, 0)))
+        roots = effects.roots(near.by_costs, effects.rates(traffic, np.zeros((3, times.size))))
         stray = _stray(model, network, flows, self.linear.readings(trips))[1]
-        self.errors = VarianceComponents(roots, {STRAY: stray}).multiplied_out()
+        grams = {STRAY: stray, SWAPS: _bundle(model, choice) * near.swaps}
+        self.errors = VarianceComponents(roots, grams).multiplied_out()
 
-    def respond(self, trips: Array, reroute: bool) -> Response:
-        by_columns = self.linear.times(self.model.columns(trips))
-        return Response(self.linear, self.linear.readings(trips), by_columns, self.errors)
+    def respond(self, trips: Array, done: int) -> Response:
+        model, errors = self.model, self.errors
+        least = (
+            _least(self.effects.errors(self.volumes, model.variances)[1]) if errors.names else {}
+        )
+        by_columns = self.linear.times(model.columns(trips))
+        return Response(self.linear, self.linear.readings(trips), by_columns, errors, least)
 
     def step(self, trips: Array, posterior: LinearPosterior, pace: float) -> None:
         """Nothing is learned."""
@@ -80,7 +87,9 @@ class LearnedRoutes:
     def __init__(self, problem: OdProblem, model: ErrorModel, trips: Array) -> None:
         self.model, routes = model, problem.routes
         # An ordinary equilibrium is a far better start on a jammed network than free flow.
-        flows = routes.assign(trips, rough=_ROUGH_GAP).link_flows(trips)
+        # A rough one depends on the order of the nodes, so it is as sharp as its size allows.
+        size = len(routes.base.zones) * len(routes.base.links)
+        flows = routes.sharpened().assign(trips, rough=min(1e-18 * size**2, 1e-4)).link_flows(trips)
         hours, turns = problem.period_hours, np.array(model.measurements.turns)
         self.choice: RouteChoice = route_choice(
             routes.base, flows, turns, hours if routes.congested else None, _FIRST_SPREAD
@@ -88,11 +97,15 @@ class LearnedRoutes:
         self.volumes = self.choice.pcu @ flows.reshape(self.choice.pcu.size, -1)
         self.effects = CostEffects(self.choice, self.volumes)
         self.values = np.zeros((3, self.volumes.size))
+        # Most of the gain comes in the first rounds, so a large job stops after those.
+        work = size * model.counts.size / _WORK_FOR_ALL_ROUNDS
+        self.rounds = round(float(np.clip(_MOST_ROUNDS / work**0.25, _FEWEST_ROUNDS, _MOST_ROUNDS)))
 
-    def respond(self, trips: Array, reroute: bool) -> Response:
+    def respond(self, trips: Array, done: int) -> Response:
         """Find the equilibrium of these trips, and linearise the measurements there."""
         model, choice = self.model, self.choice
-        if reroute:
+        # Route sets change in jumps, so the last rounds keep theirs and can settle.
+        if done < 0.7 * self.rounds:
             if choice.route_sets and choice.period_hours is not None:
                 # Route sets that were found far from equilibrium would lack whole corridors.
                 self.volumes = choice.equilibrate(trips, self.volumes, 3 * _TOLERANCE).volumes
@@ -104,12 +117,18 @@ class LearnedRoutes:
         wider = replace(choice, spread=1.02 * choice.spread).load(trips, traffic.volumes)
         self._by_spread = (wider.flows - traffic.flows) / (0.02 * choice.spread)
         by_spread = near.of_flows(self._by_spread)
+        self._bundle = _bundle(model, choice)
         self._rates = self.effects.rates(traffic, self.values)
         roots = self.effects.roots(near.by_costs, self._rates) | {SPREAD: by_spread[:, None]}
-        errors = VarianceComponents(roots, {STRAY: self._stray[1]})
+        errors = VarianceComponents(
+            roots, {STRAY: self._stray[1], SWAPS: self._bundle * near.swaps}
+        )
+        least = _least(self.effects.errors(self.volumes, model.variances)[1])
         explained = near.by_costs @ self._cost_change(self.values) + by_spread * choice.spread
         spread = choice.spread, self._spread_limits
-        return Response(near.response, near.readings, near.by_columns, errors, explained, spread)
+        return Response(
+            near.response, near.readings, near.by_columns, errors, least, explained, spread
+        )
 
     def step(self, trips: Array, posterior: LinearPosterior, pace: float) -> None:
         """Move the costs, and foresee the flows of these trips."""
@@ -138,21 +157,26 @@ class LearnedRoutes:
         """The equilibrium after the last step."""
         return self.choice.equilibrate(trips, self.volumes, _TOLERANCE)
 
-    def stray_flows(self, posterior: LinearPosterior) -> Array:
-        """The posterior mean of the stray traffic, by class and link."""
-        flows = self.traffic.flows
+    def mean_flows(self, posterior: LinearPosterior) -> Array:
+        """The posterior mean flows after the last step, with the swaps and the stray traffic."""
+        flows, near = self.traffic.flows, self.sensitivity
+        swapped = self.model.variances[SWAPS] * self._bundle * near.swapped(posterior.weights)
+        swapped = near.predict(self.traffic.trips, -near.unsettled, swapped) - flows
         rows = self.model.measurements.link_jacobian(self.sensitivity.readings, flows.ravel())
         mean = self.model.variances[STRAY] * self._stray[0].times(posterior.weights @ rows)
-        return mean.reshape(flows.shape)
+        return np.maximum(self.foreseen + swapped + mean.reshape(flows.shape), 0)
 
-    def network(self, given: Routing) -> Network:
+    def network(self) -> Network:
         """The network with the learned costs. Junction delays become part of the links' times."""
-        if given.network is not None and not self.sensitivity.by_costs.any():
-            return given.network
-        choice = self.choice
+        stated, choice = self.effects.network, self.choice
+        if not self.sensitivity.by_costs.any():
+            return stated
         times = choice.times(self.volumes)[0]
         factors = 1 + choice.extra_costs / np.where(times > 0, times, np.inf)
-        return choice.network.with_times(choice.network.time * factors)
+        # A factor on all times changes no route, so the traffic keeps its total free-flow time.
+        learned, used = choice.network.time * factors, self.volumes > 0
+        before, after = (self.volumes[used] @ each[used] for each in (stated.time, learned))
+        return choice.network.with_times(learned * (before / after if after else 1.0))
 
     @cached_property
     def _stray(self) -> tuple[StrayTraffic, Array]:
@@ -166,6 +190,18 @@ class LearnedRoutes:
         spread, unknown = self.choice.spread, self.effects.errors(self.volumes, variances)[1]
         most = min(spread * _FASTEST_RISE, _MOST_SPREAD)
         return min(max(_UNKNOWN_SHARE * unknown, spread / _FASTEST_FALL, _LEAST_SPREAD), most), most
+
+
+def _least(cost_error: float) -> dict[str, float]:
+    return {name: share * cost_error for name, share in _SWITCHES.items()}
+
+
+def _bundle(model: ErrorModel, choice: RouteChoice) -> float:
+    """What turns `Sensitivity.swaps` into the covariance of trips that swap a usual count at once.
+
+    Swaps stand for all that is not linear in the response to costs, as at a tie between routes.
+    """
+    return model.usual * choice.spread * choice.usual
 
 
 def _stray(

@@ -20,7 +20,7 @@ _SINGLE_PRECISION = 2e-6
 
 
 class VariancePrior(NamedTuple):
-    """A source's standard deviation before the counts: expected, and the most that is credible.
+    """A source's standard deviation before the counts: expected, and the limits of the credible.
 
     The log variance is normal with this `spread`. At 2, the standard deviation may well be three
     times, or a third of, what is expected. Sources of one `group`, other than 0, also rise
@@ -31,6 +31,7 @@ class VariancePrior(NamedTuple):
     most: float = np.inf
     group: int = 0
     spread: float = 2.0
+    least: float = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,8 +140,8 @@ class _Likelihood(Objective):
         beliefs: list[VariancePrior],
     ) -> None:
         self.residuals, self.known, self.names = np.atleast_2d(residuals).T, known, components.names
-        expected, most, group, spread = np.array(beliefs, dtype=float).T
-        self.centre, self.ceiling = 2 * np.log(expected), 2 * np.log(most)
+        expected, most, group, spread, least = np.array(beliefs, dtype=float).T
+        self.centre, *self.limits = 2 * np.log([expected, least, most])
         common = _COMMON_SPREAD**2 * ((group[:, None] == group) & (group > 0))
         self.precision = np.linalg.inv(np.diag(spread**2) + common)
         self.components = components.multiplied_out()
@@ -164,10 +165,10 @@ class _Likelihood(Objective):
         curvature = (images.reshape(-1, len(inverse)) @ inverse).reshape(flat.shape) @ flat.T / 2
         curvature += np.diag(np.maximum(gradient, 0))
 
-        away, excess = position - self.centre, np.maximum(position - self.ceiling, 0)
+        away, excess = position - self.centre, position - np.clip(position, *self.limits)
         value += (away @ self.precision @ away + _WALL * excess @ excess) / 2
         gradient += self.precision @ away + _WALL * excess
-        curvature += self.precision + np.diag(_WALL * (excess > 0))
+        curvature += self.precision + np.diag(_WALL * (excess != 0))
         step = -np.linalg.solve(curvature, gradient)
         return Point(position, value, gradient, -gradient @ step, state=step)
 

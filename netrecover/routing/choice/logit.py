@@ -23,8 +23,9 @@ from netrecover.routing.pairs import by_destination
 # A logistic distribution of this scale is closest to the standard normal one.
 _LOGISTIC_SCALE = 0.59
 # A bush cannot hold both directions of a road, which matters on those that take less than this
-# many usual links there and back.
-_SHORT_ROAD = 3.0
+# many usual links there and back. Telling their turns apart doubles the work, so a regional network
+# (by its zones times links) gets less of it.
+_SHORT_ROAD, _SHORT_REGIONAL_ROAD, _REGIONAL = 3.0, 1.0, 5e6
 _ARCS_PER_THREAD = 100_000
 
 
@@ -34,7 +35,10 @@ class Travellers:
     def __init__(
         self, network: Network, pairs: pd.MultiIndex, usual: float, turns: Positions
     ) -> None:
-        first, second = _u_turns(network, _SHORT_ROAD * usual)
+        regional = len(pairs.levels[0]) * network.time.size > _REGIONAL
+        first, second = _u_turns(
+            network, usual * (_SHORT_REGIONAL_ROAD if regional else _SHORT_ROAD)
+        )
         # Banned turns may leave a U-turn as the only way on.
         u_turn = 100 * usual if network.searched.node.size > len(network.nodes) else np.inf
         penalties = np.repeat([u_turn, 1e-12 * usual], [first.size, turns.shape[1]])

@@ -18,6 +18,7 @@ from netrecover.routing.choice.equilibrium import Traffic
 _MAX_ITER = 12
 _MAX_SHORTENINGS = 6
 _TOLERANCE = 2e-3
+_LONGEST_CHANGE = 3.0  # in logs, at an elasticity of 1
 
 
 def match_flows(start: Traffic, targets: Array, variances: Array, elasticity: Array) -> Traffic:
@@ -26,25 +27,28 @@ def match_flows(start: Traffic, targets: Array, variances: Array, elasticity: Ar
     `variances` say how far each flow may stay from its target, and `elasticity` how readily each
     pair's trips change beside its routes. The result is an equilibrium of its own `choice`.
     """
-    choice, free = start.choice, elasticity * start.trips
+    choice, elastic = start.choice, bool(elasticity @ start.trips)
+    # A target that no route can reach would pull on the trips without limit.
+    widest = np.exp(_LONGEST_CHANGE * elasticity)
     unit = 1.5 * choice.spread * choice.usual  # the cost of one unit of multiplier
 
-    def log_change(traffic: Traffic, multipliers: Array) -> Array:
-        sums = traffic.routing.route_sums(multipliers.ravel())
+    def log_change(traffic: Traffic, step: Array) -> Array:
+        sums, free = traffic.routing.route_sums(step.ravel()), elasticity * traffic.trips
         return elasticity * (free @ sums / free.sum() - sums)
 
-    def moved(traffic: Traffic, multipliers: Array) -> Traffic:
-        trips = start.trips
-        if free.any():
-            trips = trips * np.exp(np.clip(log_change(traffic, multipliers), -3, 3))
+    def moved(traffic: Traffic, step: Array) -> Traffic:
+        trips = traffic.trips
+        if elastic:
+            trips = trips * np.exp(np.clip(log_change(traffic, step), -2, 2))
+            trips = np.clip(trips, start.trips / widest, start.trips * widest)
             trips -= elasticity * trips * (trips.sum() - start.trips.sum()) / (elasticity @ trips)
-        charged = replace(choice, extra_costs=choice.extra_costs + unit * multipliers)
+        charged = replace(choice, extra_costs=traffic.choice.extra_costs + unit * step)
         return charged.load(trips, start.volumes)
 
     def curvature(direction: Array) -> Array:
         direction = direction.reshape(targets.shape)
         image = (variances * direction + unit * traffic.diverted(direction)).ravel()
-        if free.any():
+        if elastic:
             image -= traffic.routing.link_flows(traffic.trips * log_change(traffic, direction))
         return image
 
@@ -58,7 +62,7 @@ def match_flows(start: Traffic, targets: Array, variances: Array, elasticity: Ar
         size = gradient.ravel() ** 2 @ (1 / diagonal)
         for length in 0.4 ** np.arange(_MAX_SHORTENINGS):
             tried = multipliers + length * step.reshape(targets.shape)
-            candidate = moved(traffic, tried)
+            candidate = moved(traffic, tried - multipliers)
             left = candidate.flows - targets - variances * tried
             if left.ravel() ** 2 @ (1 / diagonal) < size:
                 break
