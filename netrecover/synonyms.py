@@ -161,7 +161,7 @@ def match(labels: Iterable[Hashable], vocabulary: Vocabulary) -> dict[str, list[
 
 def _end_letters(spelled: Mapping[str, object], vocabulary: Vocabulary) -> dict[str, list[str]]:
     """The letters that name two ends. Alone, `u` or `d` is as likely a speed or a distance."""
-    letters = {}
+    letters: dict[str, list[str]] = {}
     for ends in (ends for ends in _ENDS if set(ends) <= vocabulary.keys()):
         synonyms = [(end, *vocabulary[end]) for end in ends]
         named = any(len(word) > 1 and plain(word) in spelled for side in synonyms for word in side)
