@@ -19,7 +19,7 @@ from netrecover.routing.delay_curves import Delays
 from netrecover.routing.network import Network
 from netrecover.routing.routing import Routing
 
-_MAX_ITER = 30
+_MAX_ITER = 12
 _MAX_SHORTENINGS = 8
 # Route sets reach this many spreads, and a little more for the change in costs while solving.
 _REACH, _MARGIN = 4.0, 0.02
@@ -109,8 +109,8 @@ class RouteChoice:
             lambda u: u + root * (self.pcu @ traffic.diverted(root * u)),
             root * excess,
             lambda u: u / diagonal,
-            0.03,
-            60,
+            0.05,
+            40,
         )
         # Each of two equal expressions is used where it does not magnify the solver's error.
         step = excess - self.pcu @ traffic.diverted(root * scaled)
