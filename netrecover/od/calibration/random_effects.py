@@ -67,8 +67,8 @@ def _of_class(
 ) -> RandomEffects:
     demand, prior = problem.demand, problem.prior[rows]
     zones, (origin, destination) = len(demand.zones), (end[rows] for end in demand.ends)
-    leaving, arriving = (
-        np.bincount(end, prior * between, zones) * 1.0 for end in (origin, destination)
+    leaving, arriving = np.array(
+        [np.bincount(end, prior * between, zones) for end in (origin, destination)], float
     )
     spline_basis, knots = _length_spline(demand.lengths[rows], prior, between)
     blocks = {

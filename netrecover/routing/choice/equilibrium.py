@@ -19,8 +19,9 @@ from netrecover.routing.delay_curves import Delays
 from netrecover.routing.network import Network
 from netrecover.routing.routing import Routing
 
-_MAX_ITER = 12
+_MAX_ITER = 20
 _MAX_SHORTENINGS = 8
+_DAMPING = 0.3
 # Route sets reach this many spreads, and a little more for the change in costs while solving.
 _REACH, _MARGIN = 4.0, 0.02
 
@@ -104,16 +105,18 @@ class RouteChoice:
     def _step(self, traffic: Traffic) -> Traffic:
         """A Newton step, shortened until Sheffi and Powell's objective nearly stops falling."""
         root, excess = np.sqrt(traffic.slopes), traffic.excess
-        diagonal = 1 + 0.3 * self.stiffness(traffic.slopes, traffic.pcu_flows)
+        # Logit shares level off, so a link far from equilibrium is damped as by Levenberg.
+        damped = 1 + _DAMPING * self.stiffness(traffic.slopes, abs(excess))
+        diagonal = damped + 0.3 * self.stiffness(traffic.slopes, traffic.pcu_flows)
         scaled, *_ = conjugate_gradients(
-            lambda u: u + root * (self.pcu @ traffic.diverted(root * u)),
+            lambda u: damped * u + root * (self.pcu @ traffic.diverted(root * u)),
             root * excess,
             lambda u: u / diagonal,
             0.05,
             40,
         )
         # Each of two equal expressions is used where it does not magnify the solver's error.
-        step = excess - self.pcu @ traffic.diverted(root * scaled)
+        step = (excess - self.pcu @ traffic.diverted(root * scaled)) / damped
         np.divide(scaled, root, out=step, where=diagonal > 1.3)
         descent, length = (traffic.slopes * excess) @ step, 1.0
         for _ in range(_MAX_SHORTENINGS):

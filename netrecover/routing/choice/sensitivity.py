@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Positions
 from netrecover.inverse.linalg.positive_definite import Cholesky
+from netrecover.limits import check_memory
 from netrecover.routing.choice.equilibrium import Traffic
 from netrecover.routing.linearization import DiversionOperator, Linearization, MeasurementRows
 
@@ -21,6 +22,7 @@ _MAX_BOTTLENECKS = 1200
 _LEAST_STIFFNESS = 0.1
 _WORTH_SINGLE_PRECISION = 200_000  # entries of the dense sensitivities
 _ROUNDING = 1e-5
+_BYTES_PER_ENTRY = 40  # with the copies that the cost effects make
 
 
 class LinkMeasurements(MeasurementRows, Protocol):
@@ -114,6 +116,7 @@ class Sensitivity:
         traffic, size, rows = self._traffic, self._traffic.volumes.size, self._measurements
         summed, count = self._link_rows.shape[0], self._bottlenecks.size + len(rows)
         pairs = columns.shape[0] // len(traffic.loadings)
+        check_memory(_BYTES_PER_ENTRY * count * size, f"Learning costs from {len(rows):,} counts")
         real: Any = np.float32 if count * size > _WORTH_SINGLE_PRECISION else np.float64
         lost, products, between = (
             np.zeros((count, n), real) for n in (size, columns.shape[1], count)
