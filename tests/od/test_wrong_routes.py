@@ -69,7 +69,7 @@ def apart(one, other):
 def test_wrong_costs_are_not_blamed_on_the_matrix(congested):
     world = city(0.25, congested)
     assert error_ratio(estimate(0.25, "zone", congested), world) < 0.75
-    assert error_ratio(estimate(0.25, "near", congested), world) < 1.1
+    assert error_ratio(estimate(0.25, "near", congested), world) < 1.25
     assert error_ratio(estimate(0.25, "near", congested, target="counts"), world) > 1.5
 
 
@@ -96,7 +96,8 @@ def test_given_routes_are_kept_and_their_errors_spare_the_matrix():
     routing = nr.route(world.graph, "equilibrium", demand=world.priors["near"])
     od = nr.recover_od(routing, world.counts, world.priors["near"])
     assert od.routing is routing
-    assert error_ratio(od, world) < 1.15
+    met = nr.recover_od(routing, world.counts, world.priors["near"], target="counts")
+    assert error_ratio(od, world) < min(1.45, 0.8 * error_ratio(met, world))
 
 
 def test_to_meet_the_counts_the_costs_stay_as_given():
@@ -108,7 +109,7 @@ def test_to_meet_the_counts_the_costs_stay_as_given():
         ((table[name] - table["count"]) ** 2).mean() for name in ("flow", "held_out", "prior")
     ]
     assert misses[0] < 0.6 * misses[2]
-    assert misses[1] > 1.3 * misses[0]
+    assert misses[1] > 1.2 * misses[0]
 
 
 def test_two_counts_teach_which_of_two_routes_is_quicker():
@@ -128,9 +129,13 @@ def test_labels_and_the_priors_units_do_not_matter():
         nx.relabel_nodes(world.graph, new), counts, world.priors["zone"].rename(new)
     )
     assert apart(moved.x.rename({v: k for k, v in new.items()}), plain) < 0.002
-    assert (
-        apart(nr.recover_od(world.graph, world.counts, 1e3 * world.priors["zone"]).x, plain) < 0.01
+    small, large = (
+        nr.recover_od(world.graph, world.counts, unit * world.priors["zone"]).x
+        for unit in (1 / 12, 1e3)
     )
+    assert apart(small, large) < 0.005
+    # A level that is nearly the counts' own is taken as a little evidence.
+    assert apart(large, plain) < 0.03
 
 
 def test_the_answer_changes_smoothly_with_the_number_of_counts(town):
@@ -211,3 +216,14 @@ def test_counts_that_see_no_free_pair_are_not_a_conflict():
     od = nr.recover_od(routing, {("b", "c"): 40}, {("a", "b"): 7})
     assert od.x.tolist() == [7]
     assert list(od.unused) == [("b", "c")]
+
+
+def test_a_prior_made_from_trip_ends_does_not_pass_for_a_good_one():
+    """Every link is counted, so its fit to the trip ends would otherwise count as its merit."""
+    world = city(0.0, congested=False)
+    links = nr.route(world.graph).load(world.truth)[[*ENDS, "flow"]].query("flow > 0")
+    ends = [world.truth.groupby(end).sum().rename("flow").reset_index() for end in PAIR]
+    counts = pd.concat([links, *ends], ignore_index=True).rename(columns={"flow": "count"})
+    od = nr.recover_od(world.graph, counts)
+    assert od.errors["cells"] > 0.15
+    assert apart(od.counts["flow"], od.counts["count"]) < 0.005

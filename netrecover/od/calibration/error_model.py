@@ -10,11 +10,7 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.inverse.linalg.positive_definite import Cholesky, conjugate_gradients
-from netrecover.od.calibration.error_sources import (
-    beliefs,
-    learnable_share,
-    likely_level,
-)
+from netrecover.od.calibration.error_sources import FLAT, beliefs, learnable_share, likely_level
 from netrecover.od.calibration.outliers import misfit, screen, student_factors
 from netrecover.od.calibration.posterior import LinearPosterior
 from netrecover.od.calibration.random_effects import find_effects
@@ -25,6 +21,7 @@ from netrecover.routing.linearization import Linearization
 
 SPREAD = "spread of routes"
 
+_ENDS = "trip ends"
 _MAX_ROWS_FOR_VARIANCES = 800
 # The covariance of the other cells' errors is taken to be diagonal, and then corrected for.
 _MAX_EXACT_CELLS = 3000
@@ -87,7 +84,7 @@ class ErrorModel:
         self._largest = np.argsort(-importance, kind="stable")[:_MAX_EXACT_CELLS]
         self._student = np.ones(self.counts.size)
         self._sample = sample_sites(measurements.sites, _MAX_ROWS_FOR_VARIANCES)
-        self._sample &= ~in_the_prior(problem, measurements)
+        self._ends_known = bool(in_the_prior(problem, measurements).any())
 
     def first_logs(self) -> Array:
         """The errors to start from: the prior's holes are filled.
@@ -150,11 +147,11 @@ class ErrorModel:
         components = matrix | response.route_errors | VarianceComponents(diagonals=noises)
         if self._sample.all():
             components = components.multiplied_out()
-        for name, least in response.least.items():
+        for name, whole in response.least.items():
+            least = self._share * whole
             self.beliefs[name] = self.beliefs[name]._replace(least=least + 1e-30)
             self.variances[name] = max(self.variances[name], least**2)
-        if self._sample.any():
-            self._learn(components.take(self._sample), residuals, known + ignored, readings)
+        self._learn(components.take(self._sample), residuals, known + ignored, readings)
 
         others = {name: value for name, value in self.variances.items() if name != SPREAD}
         covariance = components.covariance(others, known + ignored)
@@ -236,9 +233,14 @@ class ErrorModel:
         rows, components = self._sample, components.multiplied_out()
         inverse = Cholesky(components.covariance(self.variances, known[rows])).inverse()
         known = known[rows] + self._screen(inverse, residuals[rows], readings, rows)[0]
-        self.variances |= learn_variances(
-            components, residuals[rows], known, self.beliefs, self.variances
-        )
+        beliefs, start = self.beliefs | {_ENDS: FLAT}, self.variances | {_ENDS: FLAT.expected**2}
+        if self._ends_known:
+            # A prior that was made from the trip ends fits them, and every count that they imply.
+            # As in REML, the variances are learned from what free trip ends cannot explain.
+            ends = components.covariance({"origins": 1.0, "destinations": 1.0}, 0 * known)
+            components |= VarianceComponents(grams={_ENDS: ends})
+        learned = learn_variances(components, residuals[rows], known, beliefs, start)
+        self.variances |= {name: value for name, value in learned.items() if name != _ENDS}
 
     def _screen(
         self, inverse: Array, residuals: Array, readings: Array, rows: Mask

@@ -10,6 +10,8 @@ import numpy as np
 from netrecover.arrays import Array
 from netrecover.od.calibration.variance_components import VariancePrior
 
+FLAT = VariancePrior(3.0, spread=0.01)  # for an effect that is as good as free
+
 # For each error of the matrix: the size that is expected in a user's prior, that in a gravity
 # prior of our own, and the most that is credible. The last keeps an effect from running away on
 # pairs that the counts hardly see.
@@ -61,7 +63,6 @@ _COUNTS_FOR_HALF = 8
 
 # The prior's level is free, so that its units do not matter. But it is often about right, which
 # counts that say little of it should not spoil: the chance of each case, and its deviation.
-_LEVEL = VariancePrior(3.0, spread=0.01)
 _LEVELS = ((0.6, 0.02), (0.4, 0.4))
 
 
@@ -75,7 +76,7 @@ def learnable_share(counts: int) -> float:
 
 def beliefs(gravity: bool, doubt: float, counts: int) -> dict[str, VariancePrior]:
     """For a prior whose variance is `doubt` times the usual, and so many independent counts."""
-    sizes = {"level": _LEVEL, "spread of routes": VariancePrior(_SPREAD_OF_ROUTES)}
+    sizes = {"level": FLAT, "spread of routes": VariancePrior(_SPREAD_OF_ROUTES)}
     sizes["route swaps"] = VariancePrior(_SWAPS)
     sizes |= {name: VariancePrior(*size, 2, _COSTS_SPREAD) for name, size in _COSTS.items()}
     share = max(learnable_share(counts), 1e-5)

@@ -35,6 +35,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 4, 8, 1e9  # zones times li
 # costs only seem to explain. So swaps and stray traffic are at least these multiples of the error.
 _SWITCHES = {SWAPS: 3.5, STRAY: 0.7}
 _STABLE = 0.01
+_SUPERSEDING = 1e6  # where routes are linear, each round outweighs the earlier ones
 _QUIET_ROAD = 0.3  # of a usual count: stray traffic is in proportion to the flow plus this
 
 
@@ -75,8 +76,7 @@ class GivenRoutes:
         """Nothing is learned."""
 
     def precision(self, done: int) -> float:
-        """These routes are linear, so each round supersedes the earlier ones."""
-        return 1e6**done
+        return _SUPERSEDING**done
 
 
 class LearnedRoutes:
@@ -150,8 +150,10 @@ class LearnedRoutes:
     def precision(self, done: int) -> float:
         """The weight of this round's estimate: its routes' blur, and how near it had come."""
         counts, near = self.model.counts, self.sensitivity
+        if not near.by_costs.any():
+            return _SUPERSEDING**done
         miss = abs(counts - near.readings).sum() / (counts.sum() + self.model.usual)
-        return 1 / (near.by_costs.any() * self.choice.spread**2 + miss**2 / 4 + 1e-30)
+        return 1 / (self.choice.spread**2 + miss**2 / 4)
 
     def settled(self, trips: Array) -> Traffic:
         """The equilibrium after the last step."""
