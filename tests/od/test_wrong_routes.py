@@ -227,3 +227,14 @@ def test_a_prior_made_from_trip_ends_does_not_pass_for_a_good_one():
     od = nr.recover_od(world.graph, counts)
     assert od.errors["cells"] > 0.15
     assert apart(od.counts["flow"], od.counts["count"]) < 0.005
+
+
+def test_totals_alone_teach_no_pattern_among_the_pairs():
+    """The far ends of a line grow, which a longer mean trip would explain as well."""
+    graph = nx.path_graph(24).to_directed()
+    pairs = nr.route(graph).pairs
+    origin, destination = (pairs.get_level_values(end).to_numpy() for end in PAIR)
+    prior = pd.Series(500 * np.exp(-abs(origin - destination) / 8), pairs)
+    truth = prior * np.exp((abs(origin - 11.5) + abs(destination - 11.5)) / 30)
+    ends = [truth.groupby(end).sum().rename("count").reset_index() for end in PAIR]
+    assert apart(nr.recover_od(graph, pd.concat(ends, ignore_index=True), prior).x, truth) < 0.005

@@ -10,7 +10,13 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask, Positions
 from netrecover.inverse.linalg.positive_definite import Cholesky, conjugate_gradients
-from netrecover.od.calibration.error_sources import FLAT, beliefs, learnable_share, likely_level
+from netrecover.od.calibration.error_sources import (
+    FLAT,
+    OF_PAIRS,
+    beliefs,
+    learnable_share,
+    likely_level,
+)
 from netrecover.od.calibration.outliers import misfit, screen, student_factors
 from netrecover.od.calibration.posterior import LinearPosterior
 from netrecover.od.calibration.random_effects import find_effects
@@ -84,6 +90,9 @@ class ErrorModel:
         self._largest = np.argsort(-importance, kind="stable")[:_MAX_EXACT_CELLS]
         self._student = np.ones(self.counts.size)
         self._sample = sample_sites(measurements.sites, _MAX_ROWS_FOR_VARIANCES)
+        # Zone totals hint at patterns among the pairs, but on real matrices the hints mislead.
+        others = learnable_share(int((measurements.kinds != "zone total").sum()))
+        self._across = min(others / self._share, 1.0) if self._share else 1.0
         self._ends_known = bool(in_the_prior(problem, measurements).any())
 
     def first_logs(self) -> Array:
@@ -182,7 +191,7 @@ class ErrorModel:
         gradient = weights @ response.by_columns[:, : self.effects.features.shape[1]]
         for name, loading in self.effects.loadings.items():
             factors = self.variances[name] * (gradient @ loading) + (pull if name == "level" else 0)
-            self.coefficients[name] = loading @ factors
+            self.coefficients[name] = loading @ factors * (self._across if name in OF_PAIRS else 1)
         shared = self.effects.features @ sum(self.coefficients.values())
         values = readings + misses
         mode = np.array(
@@ -237,7 +246,7 @@ class ErrorModel:
         if self._ends_known:
             # A prior that was made from the trip ends fits them, and every count that they imply.
             # As in REML, the variances are learned from what free trip ends cannot explain.
-            ends = components.covariance({"origins": 1.0, "destinations": 1.0}, 0 * known)
+            ends = components.covariance(dict.fromkeys(["origins", "destinations"], 1e2), 0 * known)
             components |= VarianceComponents(grams={_ENDS: ends})
         learned = learn_variances(components, residuals[rows], known, beliefs, start)
         self.variances |= {name: value for name, value in learned.items() if name != _ENDS}

@@ -31,6 +31,11 @@ _MATRIX = {
     "zones by class": (0.1, 0.2, 1.5),
     "trip length by class": (0.05, 0.2, 0.3),
 }
+OF_PAIRS = {
+    *("trip length", "trip length by class", "movements between districts"),
+    *("lumpiness", "spikes", "holes", "imbalance of pairs"),
+}
+"""The effects that are more than a factor on each origin and on each destination."""
 # A cell's own error is in proportion to the cell, or to its root. Counts say little of these two,
 # so they are held to follow the others.
 _CELLS = {"cells": (0.2, 0.7, 1.5), "small cells": (0.1, 0.3, 1.5)}

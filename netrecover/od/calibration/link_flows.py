@@ -19,6 +19,7 @@ from netrecover.routing.choice.matching import match_flows
 
 # How firmly a link is held to its flow: if counted, if like the counted ones, and otherwise.
 _COUNTED, _ALIKE, _OTHER = 30.0, 8.0, 0.02
+_STATED = 150.0  # for a count whose noise is stated, and so cannot stand in for a misfit
 # Routes and trips carry only a part of what is asked of an uncounted link.
 _OVERSHOOT = 1.4
 _SIGNIFICANT = 2.0  # standard errors
@@ -44,6 +45,10 @@ def best_traffic(
         flows + change * (flows + 1e-9 * model.usual * mix) / (totals + 1e-9 * model.usual), 0
     )
     firmness = np.where(counted, _COUNTED, _OTHER + _ALIKE * coverage * min(3 * trust, 1))
+    stated = ~posterior.broken & ~np.isnan(model.measurements.sd)
+    firmness[(stated @ model.measurements.links_touched()).reshape(flows.shape).any(axis=0)] = (
+        _STATED
+    )
     usual = model.usual * (mix + 1e-9)
     variances = (np.sqrt(targets * usual) + 0.3 * usual) / firmness
     return match_flows(
