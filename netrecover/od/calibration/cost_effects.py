@@ -14,6 +14,7 @@ from netrecover.routing.choice.equilibrium import RouteChoice, Traffic
 
 # An effect changes a link's log time, its log capacity, or the delay at its end in usual links.
 TIME, CAPACITY, JUNCTION = range(3)
+_FELT_DELAY = 0.3  # of a link's time plus a usual one: a longer delay is misjudged no more
 
 
 class CostEffects:
@@ -71,13 +72,15 @@ class CostEffects:
         times = np.where(self._open, traffic.times, 0)
         return np.array([times, -traffic.slopes * traffic.volumes, junction])
 
-    def errors(self, volumes: Array, variances: dict[str, float]) -> tuple[Array, float]:
+    def errors(self, variances: dict[str, float]) -> tuple[Array, float]:
         """Each link's cost variance, per unit of the second value: their relative size in all."""
-        times, slopes = self._given.times(volumes)
-        times = np.where(self._open, times, 0)
+        times, slopes = self._given.times(self._volumes)
+        # Errors that grew with a jam would make travellers ignore it, and so feed it.
+        longest = _FELT_DELAY * (self.network.time + self._given.usual)
+        times = np.where(self._open, np.minimum(times, self.network.time + longest), 0)
         errors = (variances["link costs"] + variances["road costs"]) * times**2
         errors += variances["junction delays"] * self._junction * self._given.usual**2
-        errors += variances["capacities"] * (slopes * volumes) ** 2
+        errors += variances["capacities"] * np.minimum(slopes * self._volumes, longest) ** 2
         size = (self._volumes @ errors + 1e-300) / (self._volumes @ times**2 + 1e-300)
         return errors / size, float(np.sqrt(size))
 

@@ -115,6 +115,11 @@ class ErrorModel:
         """The size of the error in the prior's level, as far as the counts could show it."""
         return float(np.hypot(self.scaling, 0.2 * self._share))
 
+    @property
+    def in_effect(self) -> dict[str, float]:
+        """The variances with which the shared effects correct the prior."""
+        return {n: v * (self._across**2 if n in OF_PAIRS else 1) for n, v in self.variances.items()}
+
     def trips(self, logs: Array) -> Array:
         return self.prior * np.exp(np.maximum(logs.sum(axis=0), -60))
 
@@ -190,8 +195,8 @@ class ErrorModel:
 
         gradient = weights @ response.by_columns[:, : self.effects.features.shape[1]]
         for name, loading in self.effects.loadings.items():
-            factors = self.variances[name] * (gradient @ loading) + (pull if name == "level" else 0)
-            self.coefficients[name] = loading @ factors * (self._across if name in OF_PAIRS else 1)
+            factors = self.in_effect[name] * (gradient @ loading) + (pull if name == "level" else 0)
+            self.coefficients[name] = loading @ factors
         shared = self.effects.features @ sum(self.coefficients.values())
         values = readings + misses
         mode = np.array(
@@ -229,6 +234,7 @@ class ErrorModel:
     ) -> VarianceComponents:
         shared, own = np.hsplit(response.by_columns, [self.effects.features.shape[1]])
         roots = {n: shared @ part.astype(shared.dtype) for n, part in self.effects.loadings.items()}
+        roots |= {name: self._across * roots[name] for name in roots if name in OF_PAIRS}
         diagonals = {}
         for name, part in self._cells(corrected).items():
             roots[name] = own * np.sqrt((trips * part)[self._largest], dtype=own.dtype)

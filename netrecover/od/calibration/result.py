@@ -174,7 +174,7 @@ class LastRound:
                 self.weighed,
                 posterior,
                 model.effects,
-                model.variances,
+                model.in_effect,
                 by_features,
                 cell_variance * trips,
             ),

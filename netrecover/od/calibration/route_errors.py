@@ -54,9 +54,9 @@ class GivenRoutes:
         choice = route_choice(self.routing, flows, np.array(rows.turns), None, _FIRST_SPREAD)
         times = self.routing.link_times[: network.time.size]
         choice = replace(choice, network=network.with_times(times))
-        self.volumes = volumes = choice.pcu @ flows.reshape(choice.pcu.size, -1)
+        volumes = choice.pcu @ flows.reshape(choice.pcu.size, -1)
         self.effects = effects = CostEffects(choice, volumes)
-        choice = choice.rerouted(volumes, effects.errors(volumes, model.variances)[0])
+        choice = choice.rerouted(volumes, effects.errors(model.variances)[0])
         traffic = choice.load(trips, volumes)
         near = Sensitivity(traffic, rows, sp.csr_array((trips.size, 0)))
         roots = effects.roots(near.by_costs, effects.rates(traffic, np.zeros((3, times.size))))
@@ -66,9 +66,7 @@ class GivenRoutes:
 
     def respond(self, trips: Array, done: int) -> Response:
         model, errors = self.model, self.errors
-        least = (
-            _least(self.effects.errors(self.volumes, model.variances)[1]) if errors.names else {}
-        )
+        least = _least(self.effects.errors(model.variances)[1]) if errors.names else {}
         by_columns = self.linear.times(model.columns(trips))
         return Response(self.linear, self.linear.readings(trips), by_columns, errors, least)
 
@@ -109,7 +107,7 @@ class LearnedRoutes:
             if choice.route_sets and choice.period_hours is not None:
                 # Route sets that were found far from equilibrium would lack whole corridors.
                 self.volumes = choice.equilibrate(trips, self.volumes, 3 * _TOLERANCE).volumes
-            self._errors = self.effects.errors(self.volumes, model.variances)[0]
+            self._errors = self.effects.errors(model.variances)[0]
             self.choice = choice = choice.rerouted(self.volumes, self._errors)
         self.traffic = traffic = choice.equilibrate(trips, self.volumes, _TOLERANCE)
         self.sensitivity = near = Sensitivity(traffic, model.measurements, model.columns(trips))
@@ -123,7 +121,7 @@ class LearnedRoutes:
         errors = VarianceComponents(
             roots, {STRAY: self._stray[1], SWAPS: self._bundle * near.swaps}
         )
-        least = _least(self.effects.errors(self.volumes, model.variances)[1])
+        least = _least(self.effects.errors(model.variances)[1])
         explained = near.by_costs @ self._cost_change(self.values) + by_spread * choice.spread
         spread = choice.spread, self._spread_limits
         return Response(
@@ -189,7 +187,7 @@ class LearnedRoutes:
         return (self._rates * values).sum(axis=0)
 
     def _spread_limits(self, variances: dict[str, float]) -> tuple[float, float]:
-        spread, unknown = self.choice.spread, self.effects.errors(self.volumes, variances)[1]
+        spread, unknown = self.choice.spread, self.effects.errors(variances)[1]
         most = min(spread * _FASTEST_RISE, _MOST_SPREAD)
         return min(max(_UNKNOWN_SHARE * unknown, spread / _FASTEST_FALL, _LEAST_SPREAD), most), most
 
