@@ -164,7 +164,7 @@ def against_path4gmns():
         .set_axis(prior.columns, axis=1)
     )
     ratios = [matrix_error(real, table) / matrix_error(real, prior) for table in (flows, peer)]
-    yield speedup("Chicago-Sketch, files to matrix, against Path4GMNS", our_time, their_time)
+    yield speedup("Chicago-Sketch, files to matrix, against Path4GMNS", our_time, their_time, 3)
     yield Line("  matrix error over the prior's, against Path4GMNS's", *ratios, at_most=True)
 
 
