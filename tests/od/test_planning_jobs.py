@@ -128,7 +128,8 @@ def test_turn_counts_and_select_link_follow_a_ban(exact):
     prior = {("a", "c"): 10, ("b", "c"): 10}
     od = nr.recover_od(graph, {("a", "x", "y"): 30, ("x", "c"): 70}, prior, exact=exact)
     assert od.x.tolist() == approx([30, 70], rel=0.03)
-    assert od.routing.select_link(("x", "y"))["origin"].tolist() == ["a"]
+    shares = od.routing.select_link(("x", "y")).set_index("origin")["share"]
+    assert shares.reindex(["a", "b"], fill_value=0).tolist() == approx([1, 0], abs=0.01)
     with pytest.raises(nr.InputError, match="bans the turn a->x->c"):
         nr.recover_od(graph, {("a", "x", "c"): 30}, prior, exact=exact)
 

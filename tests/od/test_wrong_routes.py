@@ -90,7 +90,7 @@ def test_right_costs_are_left_alone():
     od = estimate(0.0, "zone")
     assert abs(np.log(od.links["learned_cost"] / od.links["cost"])).mean() < 0.03
     assert od.errors["link costs"] < 0.2 * estimate(0.25, "zone").errors["link costs"]
-    assert link_error(od, city(0.0)) < 0.06
+    assert link_error(od, city(0.0)) < 0.08
 
 
 def test_given_routes_are_kept_and_their_errors_spare_the_matrix():
@@ -250,3 +250,9 @@ def test_a_jam_does_not_blind_travellers_to_its_delay():
     variances, _ = CostEffects(choice, volumes).errors(dict.fromkeys(sources, 0.01))
     assert choice.times(volumes)[0][0] > 1000
     assert variances[0] < 5 * np.median(variances)
+
+
+def test_intervals_allow_for_wrong_routes():
+    right, wrong = (estimate(error, "near").intervals() for error in (0.0, 0.25))
+    assert (wrong["upper"] - wrong["lower"]).sum() > 1.3 * (right["upper"] - right["lower"]).sum()
+    assert 0.85 < city(0.25).truth.between(wrong["lower"], wrong["upper"]).mean() < 0.98

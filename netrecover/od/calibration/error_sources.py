@@ -43,6 +43,7 @@ _CELLS_SPREAD = 1.0
 # For intervals: their least size against the zones', and that beside counts on roads and totals.
 _CAUTION = {"cells": (0.7, 0.08, 0.03), "small cells": (0.2, 0.0, 0.07)}
 _COUNTS_FOR_TWICE = 12
+_ROUTE_DOUBT = 0.5  # of the stray traffic: wrong routes bias whole groups of cells by about this
 _PLAIN_CELLS = 0.7  # where no pattern can be learned, the cells' own errors must do it all
 
 # The errors of the links' costs: expected, and the most that is credible.
@@ -107,6 +108,7 @@ def cautious(variances: dict[str, float], counts: int, totals: float) -> dict[st
     for name, (step, *unseen) in _CAUTION.items():
         least = (step + totals / 3) ** 2 * ends + np.interp(totals, [0, 1], unseen) ** 2
         cells[name] = float(np.hypot(variances[name], least))
+    cells["cells"] += _ROUTE_DOUBT**2 * variances["stray traffic"]
     wider = 1 + learnable_share(counts) * _COUNTS_FOR_TWICE / counts
     return {name: wider * variance for name, variance in (variances | cells).items()}
 
