@@ -13,6 +13,7 @@ from netrecover.inverse.linalg.positive_definite import Cholesky, conjugate_grad
 from netrecover.od.calibration.error_sources import (
     FLAT,
     OF_PAIRS,
+    SPREAD,
     beliefs,
     learnable_share,
     likely_level,
@@ -24,8 +25,6 @@ from netrecover.od.calibration.variance_components import VarianceComponents, le
 from netrecover.od.measurements.measurements import Measurements
 from netrecover.od.problem import OdProblem
 from netrecover.routing.linearization import Linearization
-
-SPREAD = "spread of routes"
 
 _ENDS = "trip ends"
 _MAX_ROWS_FOR_VARIANCES = 800
@@ -177,9 +176,9 @@ class ErrorModel:
         levels = components.roots["level"].astype(float)
         pull = self._pull_on_levels(levels, inverse, residuals)
         residuals = residuals - levels @ pull
-        weights = inverse @ residuals
+        weights, cell_variance = inverse @ residuals, self.cell_variance(corrected, self.variances)
         if self._largest.size < trips.size:
-            rest = self._small_cells(trips * self.cell_variance(corrected, self.variances))
+            rest = self._small_cells(trips * cell_variance)
             covariance += np.diag(doubt - response.linearization.readings(rest))
             weights, *_ = conjugate_gradients(
                 lambda w: covariance @ w + operator.forward(rest * operator.adjoint(w)),
@@ -194,14 +193,13 @@ class ErrorModel:
         self._student = np.where(rated, 1.0, factors)
 
         gradient = weights @ response.by_columns[:, : self.effects.features.shape[1]]
+        in_effect = self.in_effect
         for name, loading in self.effects.loadings.items():
-            factors = self.in_effect[name] * (gradient @ loading) + (pull if name == "level" else 0)
+            factors = in_effect[name] * (gradient @ loading) + (pull if name == "level" else 0)
             self.coefficients[name] = loading @ factors
         shared = self.effects.features @ sum(self.coefficients.values())
         values = readings + misses
-        mode = np.array(
-            [shared, self.cell_variance(corrected, self.variances) * operator.adjoint(weights)]
-        )
+        mode = np.array([shared, cell_variance * operator.adjoint(weights)])
         return mode, LinearPosterior(values, noise, doubt + ignored, odds, inverse, weights, step)
 
     def _level(self, trips: Array) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from netrecover.arrays import Array
 from netrecover.od.calibration.variance_components import VariancePrior
 
+SPREAD, STRAY, SWAPS = "spread of routes", "stray traffic", "route swaps"
 FLAT = VariancePrior(3.0, spread=0.01)  # for an effect that is as good as free
 
 # For each error of the matrix: the size that is expected in a user's prior, that in a gravity
@@ -82,8 +83,8 @@ def learnable_share(counts: int) -> float:
 
 def beliefs(gravity: bool, doubt: float, counts: int) -> dict[str, VariancePrior]:
     """For a prior whose variance is `doubt` times the usual, and so many independent counts."""
-    sizes = {"level": FLAT, "spread of routes": VariancePrior(_SPREAD_OF_ROUTES)}
-    sizes["route swaps"] = VariancePrior(_SWAPS)
+    sizes = {"level": FLAT, SPREAD: VariancePrior(_SPREAD_OF_ROUTES)}
+    sizes[SWAPS] = VariancePrior(_SWAPS)
     sizes |= {name: VariancePrior(*size, 2, _COSTS_SPREAD) for name, size in _COSTS.items()}
     share = max(learnable_share(counts), 1e-5)
     for name, (*expected, most) in (_MATRIX | _CELLS).items():
@@ -93,7 +94,7 @@ def beliefs(gravity: bool, doubt: float, counts: int) -> dict[str, VariancePrior
     share = max(counts, 1) ** 2 / (max(counts, 1) ** 2 + _COUNTS_FOR_HALF**2)
     sizes |= {name: VariancePrior(share * size, _WORST_NOISE) for name, size in _NOISE.items()}
     sizes["surveys"] = sizes["surveys"]._replace(most=np.inf)
-    return sizes | {"stray traffic": VariancePrior(share * _STRAY, spread=2.5)}
+    return sizes | {STRAY: VariancePrior(share * _STRAY, spread=2.5)}
 
 
 def cautious(variances: dict[str, float], counts: int, totals: float) -> dict[str, float]:
@@ -108,7 +109,7 @@ def cautious(variances: dict[str, float], counts: int, totals: float) -> dict[st
     for name, (step, *unseen) in _CAUTION.items():
         least = (step + totals / 3) ** 2 * ends + np.interp(totals, [0, 1], unseen) ** 2
         cells[name] = float(np.hypot(variances[name], least))
-    cells["cells"] += _ROUTE_DOUBT**2 * variances["stray traffic"]
+    cells["cells"] += _ROUTE_DOUBT**2 * variances[STRAY]
     wider = 1 + learnable_share(counts) * _COUNTS_FOR_TWICE / counts
     return {name: wider * variance for name, variance in (variances | cells).items()}
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from netrecover.arrays import Array
 from netrecover.od.calibration.error_model import ErrorModel
+from netrecover.od.calibration.error_sources import STRAY
 from netrecover.od.calibration.posterior import LinearPosterior
 from netrecover.od.calibration.road_attributes import typical_flows
-from netrecover.od.calibration.route_errors import STRAY, LearnedRoutes
+from netrecover.od.calibration.route_errors import LearnedRoutes
 from netrecover.routing.choice.equilibrium import Traffic
 from netrecover.routing.choice.matching import match_flows
 
@@ -35,8 +36,11 @@ def best_traffic(
     """Routes and trips near these that carry the posterior mean flow of every link."""
     model = routes.model
     flows = routes.mean_flows(posterior)
-    counted = ~posterior.broken @ model.measurements.links_touched()
-    counted = counted.reshape(flows.shape).any(axis=0)
+    touched, sound = model.measurements.links_touched(), ~posterior.broken
+    counted, stated = (
+        (rows @ touched).reshape(flows.shape).any(axis=0)
+        for rows in (sound, sound & ~np.isnan(model.measurements.sd))
+    )
     totals = flows.sum(axis=0)
     typical, trust, coverage = _attribute_evidence(routes, posterior, held_out, totals)
     change = ~counted * trust * coverage * np.minimum(typical - totals, totals + model.usual)
@@ -45,10 +49,7 @@ def best_traffic(
         flows + change * (flows + 1e-9 * model.usual * mix) / (totals + 1e-9 * model.usual), 0
     )
     firmness = np.where(counted, _COUNTED, _OTHER + _ALIKE * coverage * min(3 * trust, 1))
-    stated = ~posterior.broken & ~np.isnan(model.measurements.sd)
-    firmness[(stated @ model.measurements.links_touched()).reshape(flows.shape).any(axis=0)] = (
-        _STATED
-    )
+    firmness[stated] = _STATED
     usual = model.usual * (mix + 1e-9)
     variances = (np.sqrt(targets * usual) + 0.3 * usual) / firmness
     return match_flows(

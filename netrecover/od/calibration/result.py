@@ -10,13 +10,8 @@ import numpy as np
 from netrecover.arrays import Array, Mask
 from netrecover.inverse.operators import scatter
 from netrecover.od.calibration.cross_validation import Influence
-from netrecover.od.calibration.error_model import (
-    SPREAD,
-    ErrorModel,
-    Response,
-    in_the_prior,
-)
-from netrecover.od.calibration.error_sources import cautious
+from netrecover.od.calibration.error_model import ErrorModel, Response, in_the_prior
+from netrecover.od.calibration.error_sources import SPREAD, cautious
 from netrecover.od.calibration.link_flows import best_traffic
 from netrecover.od.calibration.outliers import broken_log_odds, log_gross
 from netrecover.od.calibration.posterior import LinearPosterior

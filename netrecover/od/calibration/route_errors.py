@@ -10,7 +10,8 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array
 from netrecover.od.calibration.cost_effects import CostEffects
-from netrecover.od.calibration.error_model import SPREAD, ErrorModel, Response
+from netrecover.od.calibration.error_model import ErrorModel, Response
+from netrecover.od.calibration.error_sources import SPREAD, STRAY, SWAPS
 from netrecover.od.calibration.posterior import LinearPosterior
 from netrecover.od.calibration.stray_traffic import StrayTraffic
 from netrecover.od.calibration.variance_components import VarianceComponents
@@ -19,8 +20,6 @@ from netrecover.routing.choice.equilibrium import RouteChoice, Traffic, route_ch
 from netrecover.routing.choice.sensitivity import Sensitivity
 from netrecover.routing.linearization import Linearization
 from netrecover.routing.network import Network
-
-STRAY, SWAPS = "stray traffic", "route swaps"
 
 _FIRST_SPREAD = 0.15
 # What the counts leave unknown of the costs blurs the routes as the travellers' own errors do.
