@@ -47,6 +47,7 @@ from .od.recover import recover_od as recover_od
 from .od.result import FlowEstimate as FlowEstimate
 from .od.series.result import FlowSeries as FlowSeries
 from .od.series.tables import Forecast as Forecast
+from .progress import reporting as reporting
 from .report.page import write_report as write_report
 from .report.plots import plot as plot
 from .routing.class_routing import ClassRouting as ClassRouting

@@ -13,6 +13,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
 
 from netrecover.errors import InputError, NetrecoverError, require
+from netrecover.progress import counted, report
 
 if TYPE_CHECKING:
     from joblib._dask import DaskDistributedBackend
@@ -21,9 +22,6 @@ _WAIT_SECONDS = 10  # for a scheduler to answer, or a worker to join
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-
-Progress = Callable[[str, float], None]
-"""Called on long runs with what is being done, and the share of it that is done."""
 
 
 def parallel_map(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
@@ -99,12 +97,20 @@ def _awaited(backend: DaskDistributedBackend, task: Future[Answer]) -> Answer:
     raise NetrecoverError(f"The Dask cluster {problem}.")
 
 
-def in_threads(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-    """`map(function, items)` on every core, for kernels and other code that frees the GIL."""
-    items = list(items)
-    if len(items) < 2 or cores() < 2 or threading.current_thread().name.startswith(__name__):
-        return [function(item) for item in items]
-    return list(_pool(os.getpid()).map(function, items))
+def in_threads(
+    function: Callable[[Item], Answer], items: Iterable[Item], doing: str | None = None
+) -> list[Answer]:
+    """`map(function, items)` on every core, for kernels and other code that frees the GIL.
+
+    Each answer is a sign of progress: of what this is `doing`, or else of the job that it serves.
+    """
+    items, answers = list(items), []
+    alone = len(items) < 2 or cores() < 2 or threading.current_thread().name.startswith(__name__)
+    coming = map(function, items) if alone else _pool(os.getpid()).map(function, items)
+    for answer in coming if doing is None else counted(doing, coming, len(items)):
+        answers.append(answer)
+        report()
+    return answers
 
 
 def cores() -> int:

@@ -12,7 +12,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from netrecover import __version__
-from netrecover.cli.common import reading_inputs
+from netrecover.cli.common import reading_inputs, say_how_read
+from netrecover.cli.terminal import progress_bar
 from netrecover.errors import NetrecoverError
 
 COMMANDS = {
@@ -49,7 +50,7 @@ def build_app() -> App:
         *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
         column: Annotated[list[str] | None, Parameter(negative="", help=_COLUMN_HELP)] = None,
     ) -> None:
-        with reading_inputs(column or []):
+        with reading_inputs(column or []), progress_bar(say_how_read):
             app(tokens)
 
     return app.meta

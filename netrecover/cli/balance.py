@@ -15,7 +15,6 @@ from netrecover.cli.common import (
     Title,
     finish,
     inputs_are_read,
-    progress_bar,
 )
 
 if TYPE_CHECKING:
@@ -66,7 +65,6 @@ def balance(
         Add intervals at this level, such as 0.9, to the output.
     """
     from netrecover.formats.output import check_outputs
-    from netrecover.inverse.progress import reporting
 
     if not margins:
         raise nr.InputError("Name the totals' files, as in: netrecover balance PRIOR ROWS COLUMNS")
@@ -82,19 +80,16 @@ def balance(
     inputs = {"prior": prior_file, **dict(zip(names, margins, strict=True)), "known": known}
     check_outputs([output], inputs.values(), [report], matrices=[output] * two_way)
     result: nr.BalancedTable | nr.RakedTable
-    with progress_bar() as progress, reporting(progress):
-        if two_way:
-            result = _two_way(prior_file, margins, known, gamma, diagonal=not empty_diagonal)
-            table: Any = output and (
-                result.matrix.rename_axis("origin") if square else result.table
-            )
-        else:
-            result, table = _by_margins(prior_file, margins, gamma, value, ratio)
-        if bounds:
-            table[["least", "greatest"]] = result.bounds().loc[result.x.index].to_numpy()
-        if intervals is not None:
-            ends = result.intervals(intervals).loc[result.x.index, ["lower", "upper"]]
-            table[["lower", "upper"]] = ends.to_numpy()
+    if two_way:
+        result = _two_way(prior_file, margins, known, gamma, diagonal=not empty_diagonal)
+        table: Any = output and (result.matrix.rename_axis("origin") if square else result.table)
+    else:
+        result, table = _by_margins(prior_file, margins, gamma, value, ratio)
+    if bounds:
+        table[["least", "greatest"]] = result.bounds().loc[result.x.index].to_numpy()
+    if intervals is not None:
+        ends = result.intervals(intervals).loc[result.x.index, ["lower", "upper"]]
+        table[["lower", "upper"]] = ends.to_numpy()
     outputs: dict[Path | None, pd.DataFrame] = {} if output is None else {output: table}
     settings = {"gamma": gamma, "value": value, "ratio": ratio}
     settings = {name: given for name, given in settings.items() if given is not None}

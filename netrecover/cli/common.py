@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 import netrecover as nr
+from netrecover.cli.terminal import say
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from netrecover.parallel import Progress
     from netrecover.summary import Result, Summary
 
 Gamma = Annotated[
@@ -97,8 +97,8 @@ def finish(
                     write(piece)
         if report is not None:
             nr.write_report(result, stage(report), inputs=given, settings=settings, **titled)
-    _say_how_read()
-    print(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
+    say_how_read()
+    say(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
 
 
 @contextmanager
@@ -118,12 +118,12 @@ def inputs_are_read() -> None:
     current_record().check_choices(for_files=_collected.get() is None)
 
 
-def _say_how_read() -> None:
+def say_how_read() -> None:
     """Print a line for each input that has had none yet."""
     from netrecover.columns.choices import current_record
 
     for line in current_record().new_lines():
-        print(line, file=sys.stderr)
+        say(line, file=sys.stderr)
 
 
 @contextmanager
@@ -135,18 +135,3 @@ def collecting() -> Iterator[list[Any]]:
         yield collected
     finally:
         _collected.reset(token)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Progress | None]:
-    """A progress callback that draws on stderr, if that is a terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    _say_how_read()  # Someone is watching, and may stop a long fit of a misread file.
-    from rich.console import Console
-    from rich.progress import Progress as Bar
-
-    with Bar(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Working", total=1)
-        yield lambda doing, share: bar.update(task, description=doing, completed=share)

@@ -9,7 +9,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Json, Output, Report, Title, collecting, finish, progress_bar
+from netrecover.cli.common import Json, Output, Report, Title, collecting, finish
 
 _JOBS = ("od", "recover", "mpd", "update", "balance")
 
@@ -41,7 +41,6 @@ def compare(
     from netrecover.cli import build_app
     from netrecover.formats.output import check_outputs
     from netrecover.formats.tables import read_vector
-    from netrecover.inverse.progress import reporting
 
     if not job:
         raise nr.InputError("Name a job, as in: netrecover compare od NETWORK COUNTS")
@@ -50,8 +49,7 @@ def compare(
         build_app()(job if job[0] in _JOBS else ("od", *job))
     ((fit, inputs, settings),) = collected
     read = nr.read_demand if hasattr(fit, "matrix") else partial(read_vector, totals=True)
-    with progress_bar() as progress, reporting(progress):
-        result = nr.compare(fit, gammas.split(","), None if truth is None else read(truth))
+    result = nr.compare(fit, gammas.split(","), None if truth is None else read(truth))
     outputs = {output: result.table}
     if estimates is not None:
         outputs[estimates] = result.estimates.assign(combined=result.combined)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 import netrecover as nr
-from netrecover.cli.common import Json, Report, Title, finish, inputs_are_read, progress_bar
+from netrecover.cli.common import Json, Report, Title, finish, inputs_are_read
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -94,8 +94,7 @@ def ensemble(
     }
     observed = _read(network, weight, bipartite)
     inputs_are_read()
-    with progress_bar() as progress:
-        null = nr.fit_ensemble(observed, **settings, progress=progress)
+    null = nr.fit_ensemble(observed, **settings)
     tables = {
         output: null.node_table,
         pairs: null.pair_table,

@@ -21,7 +21,6 @@ from netrecover.cli.common import (
     Zones,
     finish,
     inputs_are_read,
-    progress_bar,
 )
 from netrecover.cli.route import Classes, Turns
 
@@ -239,13 +238,13 @@ def od(
     if demand is not None and not square:
         check_rows(output, len(demand))
     inputs_are_read()
-    with on_cluster(scheduler), progress_bar() as progress:
+    with on_cluster(scheduler):
         monitor = None
         result: nr.FlowEstimate | nr.FlowPeriods | nr.FlowSeries
         if state and graph is not None:
             monitor, result = run_monitor(state, graph, measured, demand, options)
         else:
-            result = nr.recover_od(graph, measured, demand, progress=progress, **options)
+            result = nr.recover_od(graph, measured, demand, **options)
 
     closing: dict[str, Any] = {"inputs": inputs, "report": report, "as_json": as_json}
     closing |= {"settings": settings, "title": title}

@@ -15,8 +15,8 @@ from netrecover.cli.common import (
     Title,
     finish,
     inputs_are_read,
-    progress_bar,
 )
+from netrecover.cli.terminal import say
 
 
 def recover(
@@ -63,29 +63,27 @@ def recover(
 
     from netrecover.formats.linear import read_problem
     from netrecover.formats.output import check_outputs
-    from netrecover.inverse.progress import reporting
 
     inputs = {"matrix": matrix, "measurements": measurements, "prior": prior}
     check_outputs([output, rows_output], protect=inputs.values(), others=[report], matrices=[])
     arguments: dict[str, Any] = read_problem(matrix, measurements, prior)
     inputs_are_read()
-    with progress_bar() as progress, reporting(progress):
-        try:
-            fit = nr.recover(
-                **arguments,
-                divergence=gamma,
-                total=_total(total),
-                dispersion=dispersion,
-                solver=solver,
-            )
-        except nr.InfeasibleError as error:
-            error.args = (str(error).replace("total=None", "--total none"),)
-            raise
-        unknowns: list[pd.Series | pd.DataFrame] = [fit.x, fit.prior]
-        if bounds:
-            unknowns.append(fit.bounds().set_axis(["least", "greatest"], axis=1))
-        if intervals is not None:
-            unknowns.append(fit.intervals(intervals)[["lower", "upper"]])
+    try:
+        fit = nr.recover(
+            **arguments,
+            divergence=gamma,
+            total=_total(total),
+            dispersion=dispersion,
+            solver=solver,
+        )
+    except nr.InfeasibleError as error:
+        error.args = (str(error).replace("total=None", "--total none"),)
+        raise
+    unknowns: list[pd.Series | pd.DataFrame] = [fit.x, fit.prior]
+    if bounds:
+        unknowns.append(fit.bounds().set_axis(["least", "greatest"], axis=1))
+    if intervals is not None:
+        unknowns.append(fit.intervals(intervals)[["lower", "upper"]])
     outputs = {output: pd.concat(unknowns, axis=1).rename_axis("unknown")}
     if rows_output is not None:
         left_out = fit.leave_one_out().rename(columns={"residual": "left_out_residual"})
@@ -94,7 +92,7 @@ def recover(
     settings = {"gamma": gamma, "total": total, "dispersion": dispersion, "solver": solver}
     finish(fit, outputs, inputs=inputs, report=report, as_json=json, settings=settings, title=title)
     if output is None and not json and len(unknowns) > 2:
-        print(f"\n{nr.Summary('Ranges', tables={'Unknowns': outputs[None]})}")
+        say(f"\n{nr.Summary('Ranges', tables={'Unknowns': outputs[None]})}")
 
 
 def _total(text: str) -> float | None:

@@ -20,7 +20,6 @@ from netrecover.cli.common import (
     Zones,
     finish,
     inputs_are_read,
-    progress_bar,
 )
 
 if TYPE_CHECKING:
@@ -149,10 +148,7 @@ def route(
     named = None if zones is None else [zone.strip() for zone in zones.split(",")]
     options: dict[str, Any] = {"theta": theta, "gap": gap}
     options["period_hours"] = None if series else period_hours
-    with progress_bar() as progress:
-        routing = nr.route(
-            roads, method, named, classes=vehicles, demand=wanted, progress=progress, **options
-        )
+    routing = nr.route(roads, method, named, classes=vehicles, demand=wanted, **options)
 
     trips, flows = None, None
     if wanted is not None:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import netrecover as nr
-from netrecover.cli.common import finish, progress_bar
+from netrecover import progress
+from netrecover.cli.common import finish
+from netrecover.cli.terminal import say
 from netrecover.errors import InputError
 
 if TYPE_CHECKING:
@@ -51,7 +53,7 @@ def run_monitor(
         monitor = nr.FlowMonitor(network, prior, **given)
         return monitor, monitor.extend(counts)
     monitor = nr.FlowMonitor.load(state)
-    print(f"The network, the prior and the options are those saved in {state}.", file=sys.stderr)
+    say(f"The network, the prior and the options are those saved in {state}.", file=sys.stderr)
     if isinstance(changes := given.get("routing"), Mapping):
         for time, routes in changes.items():
             if monitor.is_new(time):
@@ -81,12 +83,10 @@ def finish_series(
 
     def rows(name: str) -> Iterator[pd.DataFrame]:
         written = 0
-        with progress_bar() as progress:
-            for piece in getattr(fit, f"{name}_in_pieces")():
-                yield piece if fit.ahead is None else piece.assign(forecast=False)
-                if progress:
-                    written += piece["time"].nunique()
-                    progress(f"Writing the {name}", written / len(fit.times))
+        for piece in getattr(fit, f"{name}_in_pieces")():
+            yield piece if fit.ahead is None else piece.assign(forecast=False)
+            written += piece["time"].nunique()
+            progress.report(f"Writing the {name}", written / len(fit.times), now=True)
         for later in getattr(fit.ahead, f"{name}_in_pieces")() if fit.ahead else ():
             yield later.reindex(columns=piece.columns).assign(forecast=True)
 

@@ -21,7 +21,7 @@ from netrecover.ensembles.significance import Alternative, EnsembleTest, run_tes
 from netrecover.ensembles.validation import edge_table, projection_table
 from netrecover.errors import InputError
 from netrecover.limits import check_memory, check_size
-from netrecover.parallel import Progress
+from netrecover.progress import Progress, reporting
 from netrecover.summary import Result, Summary
 
 if TYPE_CHECKING:
@@ -223,7 +223,8 @@ class Ensemble(Result):
         """
         if graph is None:
             graph = self._observed.to_graph(*self._observed.edges())
-        return run_test(statistic, graph, self._draw, samples, alternative, seed, progress)
+        with reporting(progress):
+            return run_test(statistic, graph, self._draw, samples, alternative, seed)
 
     def node_table(self) -> pd.DataFrame:
         """Each node's statistics: `expected_<name>`, and `<name>` as observed where it is known."""

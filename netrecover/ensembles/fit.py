@@ -24,7 +24,7 @@ from netrecover.ensembles.sequences import from_sequences, sequences_in
 from netrecover.ensembles.solver import fit_model
 from netrecover.errors import InputError
 from netrecover.labels import as_numbers, as_pandas
-from netrecover.parallel import Progress
+from netrecover.progress import Progress, reporting
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -124,7 +124,8 @@ def fit_ensemble(
     else:
         observed = _observe(graph, options)
     if density is None:
-        return Ensemble(preserve, observed, fit_model(observed, progress))
+        with reporting(progress):
+            return Ensemble(preserve, observed, fit_model(observed))
     return Ensemble("density", observed, fit_gravity(observed, density))
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from netrecover.aliases import Seed
 from netrecover.arrays import Array, Positions
 from netrecover.errors import InputError
-from netrecover.parallel import Progress, parallel_map
+from netrecover.parallel import parallel_map
+from netrecover.progress import report
 from netrecover.summary import Result, Summary
 
 if TYPE_CHECKING:
@@ -32,7 +33,6 @@ def run_test(
     samples: int,
     alternative: Alternative,
     seed: Seed,
-    progress: Progress | None,
 ) -> EnsembleTest:
     """Measure the graph and the samples. Each has its own random stream, whoever draws it."""
     if not callable(statistic):
@@ -51,8 +51,7 @@ def run_test(
     values: list[float] = []
     for batch in parallel_map(partial(_measure, statistic, draw), batches):
         values += batch
-        if progress:
-            progress("Sampling", len(values) / samples)
+        report("Sampling", len(values) / samples, now=True)
     finite = np.array(values)[np.isfinite(values)]
     if len(finite) < 2:
         raise InputError("The statistic is undefined on nearly all samples.")

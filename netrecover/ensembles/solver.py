@@ -25,14 +25,13 @@ from netrecover.errors import InfeasibleError
 from netrecover.inverse.solver.newton import Outcome, Point, StallMonitor, minimize
 from netrecover.labels import listing
 from netrecover.limits import check_size
-from netrecover.parallel import Progress
 
 _TOLERANCE, _ACCEPTABLE = 1e-10, 5e-9
 _MAX_ITER = 400
 _FEW_CLASSES = 180
 
 
-def fit_model(observed: ObservedNetwork, progress: Progress | None = None) -> DyadModel:
+def fit_model(observed: ObservedNetwork) -> DyadModel:
     """The maximum-entropy model that preserves all the statistics that `observed` holds."""
     degrees, strengths = observed.degrees, observed.strengths
     weights = WeightLaw(observed.continuous)
@@ -55,7 +54,7 @@ def fit_model(observed: ObservedNetwork, progress: Progress | None = None) -> Dy
         law, (pairs, sent, taken) = EnhancedLaw(weights), group(observed, [degrees, strengths])
         refuse = conflict(observed, pairs, "degrees and strengths")
         pairs = boundary.force_both(pairs, weights, refuse)
-    objective, outcome = _fit(pairs, law, sent, taken, progress)
+    objective, outcome = _fit(pairs, law, sent, taken)
     if mutual is not None and not outcome.converged:
         boundary.refuse_unbounded(pairs, outcome.point.position.reshape(3, -1), refuse)
     point = outcome.require("The ensemble", "The weights may span too many orders of magnitude.")
@@ -103,7 +102,7 @@ def _within_limit(pairs: ClassPairs, statistics: int) -> ClassPairs:
 
 
 def _fit(
-    pairs: ClassPairs, law: Law, sent: Array, taken: Array, progress: Progress | None
+    pairs: ClassPairs, law: Law, sent: Array, taken: Array
 ) -> tuple[EnsembleObjective, Outcome]:
     sizes = len(pairs.rows.member), len(pairs.columns.member)
     targets, start = sent, _starting_multipliers(law, sent, pairs.rows.counts, sizes[1])
@@ -121,7 +120,7 @@ def _fit(
         )
         start, steps = outcome.point.position, outcome.steps
     objective = EnsembleObjective(pairs, law, targets)
-    outcome = _minimize(objective, start, progress)
+    outcome = _minimize(objective, start)
     return objective, replace(outcome, steps=steps + outcome.steps)
 
 
@@ -144,7 +143,7 @@ def _starting_multipliers(law: Law, targets: Array, counts: Array, partners: int
     return start
 
 
-def _minimize(objective: EnsembleObjective, start: Array, progress: Progress | None) -> Outcome:
+def _minimize(objective: EnsembleObjective, start: Array) -> Outcome:
     """Newton's method to `_TOLERANCE`, or to `_ACCEPTABLE` where rounding stalls it."""
     totals, monitor = objective.totals, StallMonitor(5, 0.7)
 
@@ -152,8 +151,6 @@ def _minimize(objective: EnsembleObjective, start: Array, progress: Progress | N
         return bool((abs(point.gradient) <= _ACCEPTABLE * totals).all())
 
     def give_up(point: Point) -> bool:
-        if progress:
-            progress("Fitting", float(np.clip(np.log(point.error) / np.log(_TOLERANCE), 0, 1)))
         return monitor.stalled(point.error) and acceptable(point)
 
     outcome = minimize(objective, start, _TOLERANCE, _MAX_ITER, give_up)

@@ -20,7 +20,6 @@ from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.linear_forms import Unknowns, as_matrix, positions_of
 from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem
-from netrecover.inverse.progress import reporting
 from netrecover.inverse.result import Recovery
 from netrecover.inverse.rounding import despite_rounding, is_single
 from netrecover.inverse.selection import fit_or_choose
@@ -29,7 +28,7 @@ from netrecover.inverse.solver.conic import Constraints, solve_with_cvxpy
 from netrecover.inverse.total import check_misses, check_reach, pointing_to_total
 from netrecover.labels import align, amounts, as_index, as_pandas, by_label, check_unique, listing
 from netrecover.limits import check_memory, check_size
-from netrecover.parallel import Progress
+from netrecover.progress import Progress, reporting
 
 _NEGATIVE_MINIMUM = (
     "The unknowns cannot be negative. To allow that, solve for x less its minimum. "

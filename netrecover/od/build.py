@@ -34,7 +34,6 @@ from netrecover.od.priors.cell_rules import CellOptions, cell_rules
 from netrecover.od.priors.gravity import at_level, zone_sizes
 from netrecover.od.priors.missing_zones import empty_ends, empty_pairs, is_better, suspected_zones
 from netrecover.od.problem import OdProblem, Target
-from netrecover.parallel import Progress
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,6 @@ class OdInputs:
     exact: bool = False
     total: VectorLike | None = None
     target: Target = "matrix"
-    progress: Progress | None = None
     shared: bool = False
 
     @property
@@ -65,7 +63,7 @@ def build_problem(inputs: OdInputs) -> OdProblem:
     if (sizes := options.pop("sizes", None)) is not None and inputs.prior is not None:
         raise InputError("sizes make a gravity prior, so give either them or a prior.")
     cells = {name: options.pop(name, None) for name in CellOptions.__annotations__}
-    routed = route_inputs(inputs.network, inputs.prior, progress=inputs.progress, **options)
+    routed = route_inputs(inputs.network, inputs.prior, **options)
     routes, demand, prior, hours = routed
     graph = own_graph(inputs.network, by_class="classes" in options)
     rows = parse_measurements(table, routes.base, demand, graph)
@@ -93,7 +91,7 @@ def build_problem(inputs: OdInputs) -> OdProblem:
         check_counted_loads(problem)
 
     def fitted(rest: Measurements) -> Array:
-        return _fit_of(estimate(_with_rows(problem, rest), ENTROPY, inputs.progress)).flows
+        return _fit_of(estimate(_with_rows(problem, rest), ENTROPY)).flows
 
     has_level = prior is not None or (rows.kinds != "trip length").any()
     if has_level and (in_trips := shares_to_trips(rows, table, fitted)) is not rows:
@@ -107,7 +105,7 @@ def build_problem(inputs: OdInputs) -> OdProblem:
 
 def solve_inputs(inputs: OdInputs, divergence: Divergence) -> OdSolution:
     """The estimate, made again if it shows that the prior lacks a zone."""
-    solved = estimate(build_problem(inputs), divergence, inputs.progress)
+    solved = estimate(build_problem(inputs), divergence)
     if inputs.prior is not None and not inputs.exact:
         solved = _with_needed_zones(inputs, inputs.prior, solved) or solved
     if _hours_unknown(inputs, solved.problem) and (network := solved.problem.routes.base.network):
@@ -131,7 +129,7 @@ def _with_needed_zones(inputs: OdInputs, given: ByPair, solved: OdSolution) -> O
 
     if (needed := suspected_zones(fit, with_trips(pd.Series(1.0, pairs)))) is None:
         return None
-    completed = estimate(with_trips(needed.trips), solved.posed.divergence, inputs.progress)
+    completed = estimate(with_trips(needed.trips), solved.posed.divergence)
     if not (needed.certain or is_better(_fit_of(completed), fit, needed)):
         return None
     ends, zones = empty_ends(problem)[:, needed.zones], problem.demand.zones[needed.zones]

@@ -14,14 +14,13 @@ from netrecover.divergence import ENTROPY, Divergence
 from netrecover.errors import ConvergenceError, InfeasibleError
 from netrecover.inverse.inference.held_out import predict_held_out
 from netrecover.inverse.problem import Problem, Solution
-from netrecover.inverse.progress import reporting
 from netrecover.inverse.solve import solve
 from netrecover.od.calibration.calibrate import Calibration, calibrate
 from netrecover.od.calibration.posterior import folds_of
 from netrecover.od.measurements.measurements import check_total
 from netrecover.od.problem import OdProblem
 from netrecover.od.route_set_expansion import MixedRouting, expand_routes, loosened, solve_closely
-from netrecover.parallel import Progress
+from netrecover.routing.choice.equilibrium import equilibrate
 from netrecover.routing.linearization import Linearization, on_fixed_routes
 from netrecover.routing.network import Network
 from netrecover.routing.routing import Routing
@@ -78,24 +77,21 @@ class OdSolution:
         return (learned and learned.network) or self.problem.routes.base.network
 
 
-def estimate(
-    problem: OdProblem, divergence: Divergence = ENTROPY, progress: Progress | None = None
-) -> OdSolution:
+def estimate(problem: OdProblem, divergence: Divergence = ENTROPY) -> OdSolution:
     """The trips closest to the prior that fit the measurements as well as these deserve."""
     routes = problem.routes
-    with reporting(progress):
-        if not problem.exact:
-            check_total(problem.measurements)
-        if problem.exact or (learned := calibrate(problem)) is None:
-            response = problem.on_base_routes
-            if routes.congested:  # Exact counts feel the least error in the routes.
-                sharp = routes.sharpened().assign(problem.prior)
-                response = _linearized(problem, sharp, problem.prior)
-            return _fit(problem, None, divergence, response, None)
-        if problem.target == "counts":
-            return _fit_to_counts(problem, learned, divergence)
-        start = learned.weights * learned.dispersion
-        return _fit(problem, learned, divergence, learned.response, start)
+    if not problem.exact:
+        check_total(problem.measurements)
+    if problem.exact or (learned := calibrate(problem)) is None:
+        response = problem.on_base_routes
+        if routes.congested:  # Exact counts feel the least error in the routes.
+            sharp = routes.sharpened().assign(problem.prior)
+            response = _linearized(problem, sharp, problem.prior)
+        return _fit(problem, None, divergence, response, None)
+    if problem.target == "counts":
+        return _fit_to_counts(problem, learned, divergence)
+    start = learned.weights * learned.dispersion
+    return _fit(problem, learned, divergence, learned.response, start)
 
 
 def _fit_to_counts(problem: OdProblem, learned: Calibration, divergence: Divergence) -> OdSolution:
@@ -231,7 +227,7 @@ def _reassigned(solved: OdSolution) -> OdSolution:
             routes.congested
             and abs(solved.trips - traffic.trips).sum() > _SAME * solved.trips.sum()
         ):
-            traffic = traffic.choice.equilibrate(solved.trips, traffic.volumes, _SAME)
+            traffic = equilibrate(traffic.choice, solved.trips, traffic.volumes, _SAME)
         return replace(solved, assignment=traffic.routing)
     if not routes.congested:
         return solved

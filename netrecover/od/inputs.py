@@ -24,7 +24,6 @@ from netrecover.od.demand_index import (
     class_positions,
     table_by_pair,
 )
-from netrecover.parallel import Progress
 from netrecover.routing.class_routing import ClassRouting
 from netrecover.routing.classes import Classes
 from netrecover.routing.network import Network
@@ -66,7 +65,6 @@ def route_inputs(
     sectors: SectorsLike | None = None,
     intrazonal: bool = False,
     classes: Classes | None = None,
-    progress: Progress | None = None,
     **route_options: Unpack[RouteOptions],
 ) -> RoutedInputs:
     """Route a graph, or take the routes that are given, and align the prior with their pairs."""
@@ -91,7 +89,7 @@ def route_inputs(
     if intrazonal and prior is None:
         zones = choose_pairs(roads, options.get("zones")).levels[0]
         pairs = pair_index(zones, *np.divmod(np.arange(len(zones) ** 2), len(zones)))
-    base = route(roads, method, pairs=pairs, classes=classes, progress=progress, **options)
+    base = route(roads, method, pairs=pairs, classes=classes, **options)
     if trips is not None and listed is None:
         trips = _in_order(trips, base)
     external = tuple(node for node, outside in graph.nodes(data="external") if outside)

@@ -24,7 +24,6 @@ from netrecover.od.inputs import positive
 from netrecover.od.learned_costs import learned_graph
 from netrecover.od.result import FlowEstimate
 from netrecover.od.summary import CHANGED_ROADS, main_checks, opening
-from netrecover.parallel import Progress
 from netrecover.routing.network import Network
 from netrecover.summary import Result, Summary, table_property
 from netrecover.verdict import Finding, Grade
@@ -210,16 +209,14 @@ def recover_periods(
         dict(
             zip(
                 jobs,
-                map(FlowEstimate, _sharing_costs(alone, divergence, inputs.progress)),
+                map(FlowEstimate, _sharing_costs(alone, divergence)),
                 strict=True,
             )
         )
     )
 
 
-def _sharing_costs(
-    alone: list[OdSolution], divergence: Divergence, progress: Progress | None
-) -> list[OdSolution]:
+def _sharing_costs(alone: list[OdSolution], divergence: Divergence) -> list[OdSolution]:
     """Each period again, starting from the link costs that the other periods learned.
 
     Its own first estimate is left out, since its counts would then be used twice.
@@ -231,7 +228,7 @@ def _sharing_costs(
         learns = solved.network is not problem.routes.base.network
         if learns and (network := _mean_network(others)) is not None:
             moved = replace(problem, routes=problem.routes.with_network(network))
-            shared.append(replace(estimate(moved, divergence, progress), problem=problem))
+            shared.append(replace(estimate(moved, divergence), problem=problem))
         else:
             shared.append(solved)
     return shared

@@ -27,7 +27,7 @@ from netrecover.od.priors.cell_rules import CellOptions
 from netrecover.od.problem import Target
 from netrecover.od.result import FlowEstimate
 from netrecover.od.transit_line import line_routing
-from netrecover.parallel import Progress
+from netrecover.progress import Progress, reporting
 from netrecover.routing.classes import Classes
 from netrecover.routing.route_model import RouteOptions
 
@@ -247,15 +247,17 @@ def recover_od(
             raise InputError(f"{listing(unused)} is not available for counts over time.")
         from netrecover.od.series.recover import recover_series
 
-        given |= {"exact": exact, "total": total, "causal": causal, "progress": progress}
-        return recover_series(network, table, prior, divergence, target=target, **given)
+        given |= {"exact": exact, "total": total, "causal": causal}
+        with reporting(progress):
+            return recover_series(network, table, prior, divergence, target=target, **given)
     timed = [name for name in _SERIES_OPTIONS if given.pop(name, False) is not False]
     if timed := timed + ["causal"] * causal + ["A routing by time"] * isinstance(routing, Mapping):
         raise InputError(f"{timed[0]} needs counts at several times.")
     table = counts_table(table) if is_wide(table) else table
     if counts_access_links(table.get("link", ())):
         given.setdefault("intrazonal", True)
-    inputs = OdInputs(network, table, prior, given, exact, total, target, progress)
-    if periods is not None:
-        return fit_or_choose(lambda each: recover_periods(inputs, periods, each), divergence)
-    return fit_or_choose(lambda each: FlowEstimate(solve_inputs(inputs, each)), divergence)
+    inputs = OdInputs(network, table, prior, given, exact, total, target)
+    with reporting(progress):
+        if periods is not None:
+            return fit_or_choose(lambda each: recover_periods(inputs, periods, each), divergence)
+        return fit_or_choose(lambda each: FlowEstimate(solve_inputs(inputs, each)), divergence)

@@ -12,7 +12,7 @@ from netrecover.arrays import Array
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.labels import as_index, listing
-from netrecover.parallel import Progress
+from netrecover.progress import Progress, reporting
 from netrecover.routing.attributes import check_number
 from netrecover.routing.bushes.dial import grow_bushes
 from netrecover.routing.bushes.routing import BushRouting
@@ -180,36 +180,29 @@ def route(
     if demand is not None and zones is None and pairs is None and not network.marked.size:
         zones = demand_zones(demand, names)
     pairs = choose_pairs(network, zones, pairs, max(len(networks), 1))
-    if method == "equilibrium":
-        if demand is None:
-            raise InputError("Equilibrium routes depend on the traffic: give a demand.")
-        if classes is None:
-            return assign(
-                network, demand_vector(demand, pairs), pairs, progress=progress, **options
-            )
-        trips = demand_vector(demand, stacked(pairs, names))
-        return assign_classes(network, classes, trips, pairs, progress=progress, **options)
+    with reporting(progress):
+        if method == "equilibrium":
+            if demand is None:
+                raise InputError("Equilibrium routes depend on the traffic: give a demand.")
+            if classes is None:
+                return assign(network, demand_vector(demand, pairs), pairs, **options)
+            trips = demand_vector(demand, stacked(pairs, names))
+            return assign_classes(network, classes, trips, pairs, **options)
 
-    if method == "logit":
-        theta = 1 / usual_cost(network.cost) if theta is None else check_number(theta, "theta")
-    if classes is None:
-        return fixed_routing(network, network.cost, pairs, theta, progress)
-    parts = {
-        name: fixed_routing(own, own.cost, pairs, theta, progress) for name, own in networks.items()
-    }
+        if method == "logit":
+            theta = 1 / usual_cost(network.cost) if theta is None else check_number(theta, "theta")
+        if classes is None:
+            return fixed_routing(network, network.cost, pairs, theta)
+        parts = {name: fixed_routing(own, own.cost, pairs, theta) for name, own in networks.items()}
     return ClassRouting.of(network, parts)
 
 
 def fixed_routing(
-    network: Network,
-    link_costs: Array,
-    pairs: pd.MultiIndex,
-    theta: float | None = None,
-    progress: Progress | None = None,
+    network: Network, link_costs: Array, pairs: pd.MultiIndex, theta: float | None = None
 ) -> BushRouting:
     """The shortest routes at these link costs, or Dial's logit routes if `theta` is given."""
     graph, zones = network.searched, network.locate_zones(pairs.levels[0])
-    bushes = grow_bushes(graph, graph.arc_costs(link_costs), zones, pairs, theta, progress)
+    bushes = grow_bushes(graph, graph.arc_costs(link_costs), zones, pairs, theta)
     if theta is None:
         return BushRouting.from_bushes(network, pairs, bushes, link_costs, "shortest")
     return LogitRouting.from_bushes(network, pairs, bushes, link_costs, theta=theta)

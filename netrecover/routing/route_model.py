@@ -84,6 +84,10 @@ class RouteModel:
         """The same model on a network with other free-flow times and capacities."""
         return self
 
+    def at_times(self, link_times: Array) -> Routing:
+        """The routes of a few more trips, where the traffic has caused these times."""
+        return self.base
+
     def sharpened(self) -> Self:
         """The same model, solved nearly to rounding error unless the user chose a gap."""
         return self
@@ -141,6 +145,12 @@ class EquilibriumRoutes(FreeFlowRoutes):
             return on_fixed_routes(measurements, routing, demand)
         moving = measurements.on_roads if rigid is None else measurements.on_roads & ~rigid
         return with_rerouting(measurements, routing, demand, moving)
+
+    def at_times(self, link_times: Array) -> Routing:
+        network = self.base.network
+        assert network is not None
+        loaded = network.with_times(link_times[: network.time.size])
+        return FreeFlowRoutes(self.base, self.classes).with_network(loaded).base
 
     def sharpened(self) -> Self:
         return replace(self, gap=_SHARP_GAP) if self.gap is None else self

@@ -274,7 +274,7 @@ def test_a_job_that_cannot_fit_in_memory_is_refused(monkeypatch):
 
 
 def test_progress_is_reported(monkeypatch):
-    monkeypatch.setattr("netrecover.inverse.progress._SECONDS_APART", 0)
+    monkeypatch.setattr("netrecover.progress._SECONDS_APART", 0)
     shares = []
     nr.recover([[1, 2, 3]], [2.9], progress=lambda _, share: shares.append(share))
     assert len(shares) > 3 and 0 <= shares[0] < shares[-1] <= 1

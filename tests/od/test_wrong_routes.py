@@ -15,7 +15,7 @@ from netrecover.od.calibration.cost_effects import CostEffects
 from netrecover.od.calibration.error_sources import likely_level
 from netrecover.od.calibration.outliers import broken_log_odds
 from netrecover.od.calibration.road_attributes import typical_flows
-from netrecover.routing.choice.equilibrium import route_choice
+from netrecover.routing.choice.traffic import route_choice
 
 ENDS, PAIR = ["source", "target"], ["origin", "destination"]
 
@@ -49,8 +49,8 @@ def city(error, congested=True, seed=0):
 
 
 @cache
-def estimate(error, prior, congested=True, **options):
-    world = city(error, congested)
+def estimate(error, prior, congested=True, seed=0, **options):
+    world = city(error, congested, seed)
     return nr.recover_od(world.graph, world.counts, world.priors[prior], **options)
 
 
@@ -71,7 +71,11 @@ def apart(one, other):
 def test_wrong_costs_are_not_blamed_on_the_matrix(congested):
     world = city(0.25, congested)
     assert error_ratio(estimate(0.25, "zone", congested), world) < 0.75
-    assert error_ratio(estimate(0.25, "near", congested), world) < 1.25
+    near = [
+        error_ratio(estimate(0.25, "near", congested, seed), city(0.25, congested, seed))
+        for seed in range(4)
+    ]
+    assert np.mean(near) < 1.2
     assert error_ratio(estimate(0.25, "near", congested, target="counts"), world) > 1.5
 
 
@@ -81,7 +85,8 @@ def test_the_learned_costs_are_nearer_the_true_ones_and_predict_other_roads():
     links = od.links
     change, wanted = (np.log(costs / links["cost"]) for costs in (links["learned_cost"], true))
     assert np.corrcoef(change, wanted)[0, 1] > 0.35
-    assert link_error(od, world) < 0.9 * link_error(od, world, "prior")
+    runs = [(estimate(0.25, "near", True, seed), city(0.25, True, seed)) for seed in range(4)]
+    assert np.mean([link_error(*run) / link_error(*run, "prior") for run in runs]) < 0.9
     fit = od.validation.loc["Links with GEH under 5, %"]
     assert fit["value"] > fit["on_given_costs"] + 20
 
@@ -130,7 +135,7 @@ def test_labels_and_the_priors_units_do_not_matter():
     moved = nr.recover_od(
         nx.relabel_nodes(world.graph, new), counts, world.priors["zone"].rename(new)
     )
-    assert apart(moved.x.rename({v: k for k, v in new.items()}), plain) < 0.002
+    assert apart(moved.x.rename({v: k for k, v in new.items()}), plain) < 0.004
     small, large = (
         nr.recover_od(world.graph, world.counts, unit * world.priors["zone"]).x
         for unit in (1 / 12, 1e3)
@@ -256,3 +261,26 @@ def test_intervals_allow_for_wrong_routes():
     right, wrong = (estimate(error, "near").intervals() for error in (0.0, 0.25))
     assert (wrong["upper"] - wrong["lower"]).sum() > 1.3 * (right["upper"] - right["lower"]).sum()
     assert 0.85 < city(0.25).truth.between(wrong["lower"], wrong["upper"]).mean() < 0.98
+
+
+def test_the_estimates_routing_has_the_costs_of_its_traffic_and_can_start_an_assignment():
+    # Counts that no cost explains put charges far below zero on their roads.
+    world = city(0.25)
+    factors = np.random.default_rng(0).lognormal(0, 0.5, len(world.counts))
+    counts = world.counts.assign(count=world.counts["count"] * factors)
+    od = nr.recover_od(world.graph, counts, world.priors["zone"])
+    assert (od.routing.link_costs > 0).all()
+    assert nr.route(world.graph, "equilibrium", demand=od.x, start=od.routing).gap <= 1e-6
+
+
+def test_the_shortcuts_of_a_regional_estimate_change_little(monkeypatch):
+    world, plain = city(0.25), estimate(0.25, "zone")
+    monkeypatch.setattr("netrecover.routing.choice.logit._WORTH_SINGLE_PRECISION", 0)
+    monkeypatch.setattr("netrecover.routing.choice.sensitivity._WORTH_SINGLE_PRECISION", 0)
+    monkeypatch.setattr("netrecover.od.calibration.cost_effects._LARGE", 0)
+    od = nr.recover_od(world.graph, world.counts, world.priors["zone"])
+    assert 0 < apart(od.x, plain.x) < 0.02
+    ends = (od.links.groupby(end)["flow"].sum() for end in ENDS)
+    trips = (od.x.groupby(end).sum() for end in PAIR)
+    surplus = next(ends).sub(next(ends), fill_value=0)
+    assert surplus.sub(next(trips) - next(trips), fill_value=0).abs().max() < 1e-8

@@ -10,15 +10,18 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
+from scipy.optimize import brentq
 from scipy.stats import norm
 
 import netrecover as nr
 from netrecover.columns import counts_table
 from netrecover.od.inputs import route_inputs
 from netrecover.od.measurements.measurements import parse_measurements
-from netrecover.routing.choice.equilibrium import route_choice
+from netrecover.routing.choice.bottlenecks import find_bottlenecks
+from netrecover.routing.choice.equilibrium import equilibrate
 from netrecover.routing.choice.matching import match_flows
 from netrecover.routing.choice.sensitivity import Sensitivity
+from netrecover.routing.choice.traffic import route_choice
 
 NO_TURNS = np.zeros((2, 0), int)
 
@@ -27,7 +30,7 @@ def traffic_on(base, trips, spread, hours=None, turns=NO_TURNS, volumes=None):
     choice = route_choice(base, base.link_flows(trips), turns, hours, spread)
     volumes = np.zeros(base.network.time.size) if volumes is None else volumes
     variances = choice.times(volumes)[0] ** 2
-    return choice.rerouted(volumes, variances).equilibrate(trips, volumes, 1e-9)
+    return equilibrate(choice.rerouted(volumes, variances), trips, volumes, 1e-9)
 
 
 def streets(seed, side=4):
@@ -99,7 +102,7 @@ def test_the_sensitivities_match_finite_differences(classes):
 
     def readings(trips, rises):
         choice = replace(traffic.choice, extra_costs=rises)
-        return rows.operator(choice.equilibrate(trips, traffic.volumes, 1e-12).routing).forward(
+        return rows.operator(equilibrate(choice, trips, traffic.volumes, 1e-12).routing).forward(
             trips
         )
 
@@ -120,3 +123,42 @@ def test_matching_moves_routes_and_only_elastic_trips(elasticity, to_c):
     matched = match_flows(start, targets, np.full((1, 6), 0.01), np.full(2, elasticity))
     assert matched.trips == approx([to_c, 200 - to_c], abs=1)
     assert pd.Series(matched.flows[0], base.links)["a", "n"] == approx(150, abs=1)
+
+
+def two_roads(links, capacities):
+    """Two roads from a to b, each of so many links and of time 1 when empty."""
+    graph = nx.DiGraph()
+    for name, capacity in zip(("north", "south"), capacities, strict=True):
+        stops = ["a", *(f"{name} {stop}" for stop in range(links - 1)), "b"]
+        nx.add_path(graph, stops, weight=1 / links, capacity=capacity, b=0.15, power=4)
+    return graph
+
+
+@pytest.mark.parametrize("start", [(0, 0), (3000, 0), (2200, 800), (1000, 100)])
+def test_roads_far_over_capacity_reach_equal_times(start):
+    base, trips = nr.route(two_roads(2, (300, 100)), pairs=[("a", "b")]), np.array([3000.0])
+    is_north = np.array(["north 0" in link for link in base.links])
+    choice = route_choice(base, base.link_flows(trips), NO_TURNS, 1.0, 0.1)
+    choice = choice.rerouted(np.zeros(4), np.full(4, 0.25))
+    traffic = equilibrate(choice, trips, np.where(is_north, *start).astype(float), 1e-6)
+    north = brentq(lambda flow: flow / 300 - (3000 - flow) / 100, 0, 3000)
+    assert traffic.flows[0] == approx(np.where(is_north, north, 3000 - north), rel=1e-3)
+
+
+def test_successive_links_are_joined_where_bottlenecks_are_too_many(monkeypatch):
+    routes, demand, trips, _ = route_inputs(two_roads(6, (300, 200)), {("a", "b"): 700.0})
+    table = counts_table({("a", "north 0"): 1.0})
+    rows = parse_measurements(table, routes.base, demand)
+    traffic = traffic_on(routes.base, trips, 0.1, 1.0)
+    assert find_bottlenecks(traffic, 12)[0].shape == (12, 12)
+    stretches, slopes = find_bottlenecks(traffic, 2)
+    assert np.diff(stretches.indptr).tolist() == [6, 6]
+    assert slopes.sum() == approx(traffic.slopes.sum())
+
+    def response():
+        near = Sensitivity(traffic, rows, sp.csr_array(np.ones((1, 1))))
+        return np.append(near.by_costs, near.by_columns)
+
+    link_by_link = response()
+    monkeypatch.setattr("netrecover.routing.choice.sensitivity._MAX_BOTTLENECKS", 2)
+    assert response() == approx(link_by_link, rel=1e-3)

@@ -12,9 +12,8 @@ from netrecover.inverse.balancing.margins import MarginsLike, prepare_margins
 from netrecover.inverse.balancing.raked import RakedTable, Ratio, fit_to_margins
 from netrecover.inverse.balancing.tables import CellsLike, prepare
 from netrecover.inverse.balancing.two_way import BalancedTable, fit_two_way
-from netrecover.inverse.progress import reporting
 from netrecover.inverse.rounding import is_single
-from netrecover.parallel import Progress
+from netrecover.progress import Progress, reporting
 
 
 @overload

@@ -14,8 +14,8 @@ from netrecover.inverse.balancing.margins import LabelledCells, Margin
 from netrecover.inverse.balancing.scaling import Anderson
 from netrecover.inverse.operators import Operator, as_operator
 from netrecover.inverse.problem import Problem, Solution
-from netrecover.inverse.progress import report_error
 from netrecover.inverse.solver.newton import StallMonitor
+from netrecover.progress import report_error
 
 _TOLERANCE = 1e-9
 _MAX_SWEEPS = 500

@@ -10,8 +10,8 @@ import scipy.sparse as sp
 from netrecover.arrays import Array, Positions
 from netrecover.errors import ConvergenceError
 from netrecover.inverse.problem import Problem
-from netrecover.inverse.progress import report
 from netrecover.inverse.solver.infeasibility import row_sizes
+from netrecover.progress import report
 
 _FIRST_COLUMNS = 5
 

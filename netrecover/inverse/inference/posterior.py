@@ -10,13 +10,14 @@ import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask
 from netrecover.inverse.linalg.gram import dense_product, quadratic_forms
-from netrecover.inverse.linalg.positive_definite import check_inverse
+from netrecover.inverse.linalg.positive_definite import Cholesky, check_inverse
 from netrecover.inverse.linalg.rank import invert_independent
 from netrecover.inverse.operators import as_operator
 from netrecover.inverse.problem import Problem, Solution
-from netrecover.inverse.progress import report
+from netrecover.progress import report
 
 _BLOCK_CELLS = 4_000_000
+_TELLS_APART = 1e-9  # with this share of noise, no row is a combination of the others
 
 
 def flexibility(problem: Problem, solution: Solution, at_limit: float = 0.0) -> Array:
@@ -52,8 +53,12 @@ class Posterior:
         if self.shared.nnz:
             hessian += loadings @ loadings.T
         np.fill_diagonal(hessian, hessian.diagonal() + noise[rows])
-        kept, self.inverse = invert_independent(hessian)
-        self.matrix, self.loadings = matrix[kept], loadings[kept]
+        if (noise[rows] > _TELLS_APART * hessian.diagonal()).all():
+            self.inverse = Cholesky(hessian).inverse(overwrite=True)
+            self.matrix, self.loadings = matrix, loadings
+        else:
+            kept, self.inverse = invert_independent(hessian)
+            self.matrix, self.loadings = matrix[kept], loadings[kept]
 
     @cached_property
     def variances(self) -> Array:

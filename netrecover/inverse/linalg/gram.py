@@ -10,6 +10,8 @@ from netrecover.arrays import Array
 from netrecover.compiled import kernel
 from netrecover.parallel import cores, in_threads
 
+_BAND, _WORTH_BANDS = 16, 1_000_000
+
 
 def sparse_gram(matrix: sp.csc_array, weights: Array, products: float) -> Array:
     """The weighted Gram matrix. `products` is the sum of the squared column lengths."""
@@ -106,6 +108,20 @@ def mirror(gram: Array) -> None:
             for row in range(top, min(top + 32, size)):
                 for column in range(left, min(left + 32, row)):
                     gram[column, row] = gram[row, column]
+
+
+def times_sparse(values: Array, matrix: sp.sparray) -> Array:
+    """`values @ matrix` in the precision of `values`, by bands of rows that stay in the cache."""
+    transposed = sp.csr_array(matrix.T, dtype=values.dtype)
+    if values.size < _WORTH_BANDS:
+        return (transposed @ values.T).T
+    product = np.empty((len(values), matrix.shape[1]), values.dtype)
+
+    def fill(top: int) -> None:
+        product[top : top + _BAND] = (transposed @ values[top : top + _BAND].T).T
+
+    in_threads(fill, range(0, len(values), _BAND))
+    return product
 
 
 def dense_product(left: sp.csr_array, right: sp.csr_array, weights: Array | None = None) -> Array:

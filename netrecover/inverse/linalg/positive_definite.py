@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -12,8 +12,8 @@ from netrecover.arrays import Array
 from netrecover.errors import ConvergenceError, InputError
 from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.operators import Operator
-from netrecover.inverse.progress import report
 from netrecover.limits import check_memory
+from netrecover.progress import report
 
 Solver = Callable[[Array], Array]
 
@@ -24,6 +24,7 @@ MAX_INVERSE_ROWS = 25_000
 """The limit for intervals and held-out scores, which need a whole inverse: 5 GB, and minutes."""
 
 _TILE = 256
+_PANEL_WORK = 1.25e11  # multiplications between two reports of progress: a second or two
 
 
 class Cholesky:
@@ -39,8 +40,7 @@ class Cholesky:
         self.ridge = ridge or 2e-16 * (size + 50)
         while True:
             np.fill_diagonal(matrix, 1 + self.ridge)
-            with long_call(size):
-                self.factor, failed = lapack.dpotrf(matrix.T, lower=1, overwrite_a=1, clean=0)
+            self.factor, failed = _factor(np.asfortranarray(matrix.T))
             if not failed:
                 return
             if self.ridge > 1:
@@ -66,11 +66,55 @@ class Cholesky:
 def invert_factor(factor: Array, scale: Array) -> Array:
     """In place of a lower factor in Fortran order: the inverse of the matrix before scaling."""
     if scale.size:
-        with long_call(scale.size):
-            factor = symmetrize(lapack.dpotri(factor, lower=1, overwrite_c=1)[0])
+        _invert(factor)
         factor *= scale
         factor *= scale[:, None]
     return factor.T
+
+
+def _factor(matrix: Array) -> tuple[Array, bool]:
+    """Left-looking block Cholesky in the lower triangle, and whether a pivot was not positive."""
+    if len(panels := _panels(len(matrix))) < 2:
+        with one_blas_thread.unless_long(len(matrix) ** 3 / 3):
+            return lapack.dpotrf(matrix, lower=1, overwrite_a=1, clean=0)
+    for own, rest in _reported("Factoring", panels):
+        update = matrix[own.start :, : own.start] @ matrix[own, : own.start].T
+        top, below = np.split(update, [own.stop - own.start])
+        pivots, failed = lapack.dpotrf(matrix[own, own] - np.tril(top), lower=1, clean=0)
+        if failed:
+            return matrix, True
+        matrix[own, own] = pivots
+        matrix[rest, own] = blas.dtrsm(1.0, pivots, (matrix[rest, own] - below).T, lower=1).T
+    return matrix, False
+
+
+def _invert(factor: Array) -> None:
+    """Replace a lower factor by the whole inverse, by Takahashi's recurrence on its panels."""
+    for own, rest in _reported("Inverting", _panels(len(factor))[::-1]):
+        pivots = np.asfortranarray(factor[own, own])
+        if rest.start == len(factor):
+            factor[own, own] = symmetrize(lapack.dpotri(pivots, lower=1, overwrite_c=1)[0])
+            continue
+        slopes = blas.dtrsm(1.0, pivots, factor[rest, own], side=1, lower=1)
+        cross = factor[rest, rest] @ slopes
+        factor[rest, own], factor[own, rest] = -cross, -cross.T
+        factor[own, own] = symmetrize(lapack.dpotri(pivots, lower=1)[0] + slopes.T @ cross)
+
+
+def _panels(size: int) -> list[tuple[slice, slice]]:
+    """Bands of columns, each with the rows below it. A matrix that is soon done is one band."""
+    width = size + 1 if size**3 <= _PANEL_WORK else max(int(_PANEL_WORK / size**2), 64)
+    stops = [*range(width, size, width), size]
+    return [(slice(start, stop), slice(stop, size)) for start, stop in pairwise([0, *stops])]
+
+
+def _reported(doing: str, panels: list[tuple[slice, slice]]) -> Iterator[tuple[slice, slice]]:
+    size = panels[0][1].stop
+    with one_blas_thread.unless_long(size**3 / 3):
+        for done, panel in enumerate(panels):
+            if len(panels) > 1:
+                report(f"{doing} a matrix of {size:,} measurements", done / len(panels))
+            yield panel
 
 
 def to_unit_diagonal(matrix: Array) -> Array:
@@ -89,13 +133,6 @@ def symmetrize(matrix: Array) -> Array:
         matrix[:top, band] = matrix[band, :top].T
         matrix[band, band] = np.tril(matrix[band, band]) + np.tril(matrix[band, band], -1).T
     return matrix
-
-
-def long_call(rows: int) -> AbstractContextManager[None]:
-    """The context for factoring or inverting a dense matrix, which cannot report as it goes."""
-    if rows > 5000:
-        report(f"Factoring a matrix of {rows:,} measurements", now=True)
-    return one_blas_thread.unless_long(rows**3 / 3)
 
 
 def check_inverse(rows: int, what: str, copies: float = 1) -> None:

@@ -7,11 +7,11 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from netrecover.arrays import Array, Mask, Positions
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.linalg.positive_definite import (
     MAX_DENSE_ROWS,
     fits_dense,
     invert_factor,
-    long_call,
     to_unit_diagonal,
 )
 from netrecover.inverse.operators import Operator
@@ -49,7 +49,7 @@ def _pivoted_cholesky(gram: Array) -> tuple[Positions, Array, Array]:
     scale = to_unit_diagonal(gram)
     if not gram.diagonal().any():
         return np.zeros(0, np.intp), gram.T, scale
-    with long_call(len(gram)):
+    with one_blas_thread.unless_long(len(gram) ** 3 / 3):
         factor, order, rank, _ = lapack.dpstrf(gram.T, 1e-10, lower=1, overwrite_a=1)
     return order[:rank].astype(np.intp) - 1, factor, scale
 

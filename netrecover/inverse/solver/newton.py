@@ -12,7 +12,7 @@ import numpy as np
 from netrecover.arrays import Array, Mask
 from netrecover.errors import ConvergenceError
 from netrecover.inverse.linalg.blas import one_blas_thread
-from netrecover.inverse.progress import report_error
+from netrecover.progress import report_error
 
 _SUFFICIENT_DECREASE = 1e-4
 _ROUNDING = 1e-13

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from netrecover.inverse.progress import report
+from netrecover import progress
 from netrecover.od.calibration.error_model import ErrorModel, sample_sites
 from netrecover.od.calibration.result import Calibration, LastRound
 from netrecover.od.calibration.route_errors import GivenRoutes, LearnedRoutes
@@ -38,10 +38,10 @@ def calibrate(problem: OdProblem) -> Calibration | None:
 
     pace, last_move, mean, weight = 1.0, np.zeros(logs.shape[1]), logs, 0.0
     for done in range(roads.rounds):
-        report("Learning from the counts", 1 - 0.75**done, now=True)
-        trips = model.trips(logs)
-        response = roads.respond(trips, done)
-        mode, posterior = model.update(response, logs)
+        trips, response = model.trips(logs), None  # the next response needs the last one's room
+        with progress.step("Learning from the counts", max(done / roads.rounds, 1 - 0.8**done)):
+            response = roads.respond(trips, done)
+            mode, posterior = model.update(response, logs)
         step = (mode - logs).sum(axis=0)
         if (trips * step) @ last_move < -0.5 * (trips * last_move) @ last_move:
             pace *= 0.7  # the step undoes the last one
@@ -57,5 +57,7 @@ def calibrate(problem: OdProblem) -> Calibration | None:
         logs, last_move, pace = logs + length * (mode - logs), length * step, min(pace, roads.pace)
         roads.step(model.trips(logs), posterior, roads.pace)
     roads.step(model.trips(logs + longest * (mode - logs)), posterior, 1.0)
+    assert response is not None
     last = LastRound(problem, model, roads, response, posterior, weighed)
-    return last.calibration(np.array([mean.sum(axis=0) - mode[1], mode[1]]))
+    with progress.step("Learning from the counts", 1.0):
+        return last.calibration(np.array([mean.sum(axis=0) - mode[1], mode[1]]))

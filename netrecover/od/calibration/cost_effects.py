@@ -7,14 +7,19 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
-from netrecover.arrays import Array
+from netrecover.arrays import Array, Positions
+from netrecover.inverse.linalg.gram import times_sparse
 from netrecover.od.calibration.road_attributes import road_attributes
+from netrecover.od.calibration.variance_components import VarianceComponents
 from netrecover.od.measurements.places import picker
-from netrecover.routing.choice.equilibrium import RouteChoice, Traffic
+from netrecover.routing.choice.traffic import RouteChoice, Traffic
 
 # An effect changes a link's log time, its log capacity, or the delay at its end in usual links.
 TIME, CAPACITY, JUNCTION = range(3)
 _FELT_DELAY = 0.3  # of a link's time plus a usual one: a longer delay is misjudged no more
+
+# In a response of this many entries, the factors that hold this share of an effect are left out.
+_LARGE, _NEGLIGIBLE = 10_000_000, 0.01
 
 
 class CostEffects:
@@ -84,13 +89,27 @@ class CostEffects:
         size = (self._volumes @ errors + 1e-300) / (self._volumes @ times**2 + 1e-300)
         return errors / size, float(np.sqrt(size))
 
-    def roots(self, by_costs: Array, rates: Array) -> dict[str, Array]:
-        """The measurements' response to each effect's factors, from that to the links' costs."""
-        roots = {}
+    def components(self, by_costs: Array, rates: Array) -> VarianceComponents:
+        """The covariance that each effect gives the measurements, from their response to costs."""
+        components, dropped = VarianceComponents(), _NEGLIGIBLE * (by_costs.size > _LARGE)
+        sizes = np.einsum(
+            "ij,ij,j->i",
+            by_costs,
+            by_costs,
+            rates[TIME] ** 2,
+            dtype=by_costs.dtype,
+            casting="unsafe",
+        )
+        felt = np.einsum(
+            "ij,ij,i->j", by_costs, by_costs, 1 / (sizes + 1e-3 * sizes.mean() + 1e-20)
+        )
         for name, (row, design) in self.designs.items():
-            weighted = sp.csr_array(design.multiply(rates[row, :, None]), dtype=by_costs.dtype)
-            roots[name] = by_costs @ weighted[:, np.unique(weighted.indices[weighted.data != 0])]
-        return roots
+            weighted = sp.csr_array(design.multiply(rates[row, :, None]))
+            weighted = weighted[:, _weighty(felt @ weighted.power(2), dropped)]
+            components |= VarianceComponents(
+                {name: times_sparse(by_costs, weighted)}
+            ).multiplied_out()
+        return components
 
     def mode(self, gradient: Array, rates: Array, variances: dict[str, float]) -> Array:
         """The values at the posterior mode, given the log likelihood's gradient by link cost."""
@@ -102,3 +121,9 @@ class CostEffects:
     def _saving(self, time: Array, values: Array) -> Array:
         relative = self._given.usual * values[JUNCTION] / np.where(self._junction, time, np.inf)
         return np.minimum(relative, 0)
+
+
+def _weighty(weights: Array, dropped: float) -> Positions:
+    """All but the lightest, which hold at most the share `dropped` of the weight."""
+    order = np.argsort(weights, kind="stable")
+    return np.sort(order[np.cumsum(weights[order]) > dropped * weights.sum()])

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask, Positions
+from netrecover.inverse.linalg.gram import times_sparse
 from netrecover.inverse.linalg.positive_definite import Cholesky, conjugate_gradients
 from netrecover.od.calibration.error_sources import (
     FLAT,
@@ -158,8 +159,7 @@ class ErrorModel:
         noises = {name: self._student * part for name, part in noises.items()}
         matrix = self._matrix_errors(response, trips, corrected)
         components = matrix | response.route_errors | VarianceComponents(diagonals=noises)
-        if self._sample.all():
-            components = components.multiplied_out()
+        components = components.multiplied_out()
         for name, whole in response.least.items():
             least = self._share * whole
             self.beliefs[name] = self.beliefs[name]._replace(least=least + 1e-30)
@@ -231,7 +231,7 @@ class ErrorModel:
         self, response: Response, trips: Array, corrected: Array
     ) -> VarianceComponents:
         shared, own = np.hsplit(response.by_columns, [self.effects.features.shape[1]])
-        roots = {n: shared @ part.astype(shared.dtype) for n, part in self.effects.loadings.items()}
+        roots = {n: times_sparse(shared, part) for n, part in self.effects.loadings.items()}
         roots |= {name: self._across * roots[name] for name in roots if name in OF_PAIRS}
         diagonals = {}
         for name, part in self._cells(corrected).items():
@@ -243,7 +243,7 @@ class ErrorModel:
         self, components: VarianceComponents, residuals: Array, known: Array, readings: Array
     ) -> None:
         """Broken counts are screened first, or they would pass for a large variance."""
-        rows, components = self._sample, components.multiplied_out()
+        rows = self._sample
         inverse = Cholesky(components.covariance(self.variances, known[rows])).inverse()
         known = known[rows] + self._screen(inverse, residuals[rows], readings, rows)[0]
         beliefs, start = self.beliefs | {_ENDS: FLAT}, self.variances | {_ENDS: FLAT.expected**2}

@@ -15,8 +15,8 @@ from netrecover.od.calibration.error_sources import STRAY
 from netrecover.od.calibration.posterior import LinearPosterior
 from netrecover.od.calibration.road_attributes import typical_flows
 from netrecover.od.calibration.route_errors import LearnedRoutes
-from netrecover.routing.choice.equilibrium import Traffic
 from netrecover.routing.choice.matching import match_flows
+from netrecover.routing.choice.traffic import Traffic
 
 # How firmly a link is held to its flow: if counted, if like the counted ones, and otherwise.
 _COUNTED, _ALIKE, _OTHER = 30.0, 8.0, 0.02

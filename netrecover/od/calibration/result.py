@@ -19,7 +19,7 @@ from netrecover.od.calibration.random_effects import RandomEffects
 from netrecover.od.calibration.route_errors import GivenRoutes, LearnedRoutes
 from netrecover.od.calibration.variance_components import VarianceComponents
 from netrecover.od.problem import OdProblem
-from netrecover.routing.choice.equilibrium import Traffic
+from netrecover.routing.choice.traffic import Traffic
 from netrecover.routing.linearization import DiversionOperator, Linearization, on_fixed_routes
 from netrecover.routing.network import Network
 

@@ -16,8 +16,9 @@ from netrecover.od.calibration.posterior import LinearPosterior
 from netrecover.od.calibration.stray_traffic import StrayTraffic
 from netrecover.od.calibration.variance_components import VarianceComponents
 from netrecover.od.problem import OdProblem
-from netrecover.routing.choice.equilibrium import RouteChoice, Traffic, route_choice
+from netrecover.routing.choice.equilibrium import JAMMED, equilibrate, foreseen_volumes
 from netrecover.routing.choice.sensitivity import Sensitivity
+from netrecover.routing.choice.traffic import RouteChoice, Traffic, route_choice
 from netrecover.routing.linearization import Linearization
 from netrecover.routing.network import Network
 
@@ -29,7 +30,8 @@ _LEAST_SPREAD, _MOST_SPREAD = 0.002, 1.5
 _FASTEST_FALL, _FASTEST_RISE = 2.5, 2.0
 _LONGEST_COST_STEP = 2.0  # in spreads: further, a logit share is far from linear
 _TOLERANCE = 2e-3
-_FEWEST_ROUNDS, _MOST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 4, 8, 1e9  # zones times links times counts
+_UNTIED = 0.9999  # of Wardrop's volumes, at which rounding would decide among tied routes
+_FEWEST_ROUNDS, _MOST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 3, 8, 1e9  # zones times links times counts
 # A wrong cost makes whole flows switch route, which no linear response foresees, and which fitted
 # costs only seem to explain. So swaps and stray traffic are at least these multiples of the error.
 _SWITCHES = {SWAPS: 3.5, STRAY: 0.7}
@@ -58,10 +60,10 @@ class GivenRoutes:
         choice = choice.rerouted(volumes, effects.errors(model.variances)[0])
         traffic = choice.load(trips, volumes)
         near = Sensitivity(traffic, rows, sp.csr_array((trips.size, 0)))
-        roots = effects.roots(near.by_costs, effects.rates(traffic, np.zeros((3, times.size))))
+        rates = effects.rates(traffic, np.zeros((3, times.size)))
         stray = _stray(model, network, flows, self.linear.readings(trips))[1]
         grams = {STRAY: stray, SWAPS: _bundle(model, choice) * near.swaps}
-        self.errors = VarianceComponents(roots, grams).multiplied_out()
+        self.errors = effects.components(near.by_costs, rates) | VarianceComponents(grams=grams)
 
     def respond(self, trips: Array, done: int) -> Response:
         model, errors = self.model, self.errors
@@ -80,13 +82,17 @@ class LearnedRoutes:
     """A stochastic equilibrium whose costs and spread move towards their posterior mode."""
 
     pace, stable = 0.7, False
+    traffic: Traffic
+    sensitivity: Sensitivity
 
     def __init__(self, problem: OdProblem, model: ErrorModel, trips: Array) -> None:
         self.model, routes = model, problem.routes
         # An ordinary equilibrium is a far better start on a jammed network than free flow.
         # A rough one depends on the order of the nodes, so it is as sharp as its size allows.
         size = len(routes.base.zones) * len(routes.base.links)
-        flows = routes.sharpened().assign(trips, rough=min(1e-18 * size**2, 1e-4)).link_flows(trips)
+        self._routes, self._gap = routes.sharpened(), min(1e-18 * size**2, 3e-3)
+        self._wardrop = self._routes.assign(trips, rough=self._gap)
+        flows = self._wardrop.link_flows(trips)
         hours, turns = problem.period_hours, np.array(model.measurements.turns)
         self.choice: RouteChoice = route_choice(
             routes.base, flows, turns, hours if routes.congested else None, _FIRST_SPREAD
@@ -101,27 +107,31 @@ class LearnedRoutes:
     def respond(self, trips: Array, done: int) -> Response:
         """Find the equilibrium of these trips, and linearise the measurements there."""
         model, choice = self.model, self.choice
+        if done:
+            del self.traffic, self.sensitivity  # on a regional network they take gigabytes
         # Route sets change in jumps, so the last rounds keep theirs and can settle.
         if done < 0.7 * self.rounds:
-            if choice.route_sets and choice.period_hours is not None:
-                # Route sets that were found far from equilibrium would lack whole corridors.
-                self.volumes = choice.equilibrate(trips, self.volumes, 3 * _TOLERANCE).volumes
+            # Wardrop's costs are right on jammed links, where a rough stochastic equilibrium's are
+            # not. Sets that were found at wrong costs would lack a way round, and cause a jam.
+            sharp = self._wardrop_volumes(trips) if done else self.volumes
+            stiffness = choice.stiffness(choice.times(sharp)[1], sharp)
+            self.volumes += stiffness / (stiffness + JAMMED) * (sharp - self.volumes)
             self._errors = self.effects.errors(model.variances)[0]
-            self.choice = choice = choice.rerouted(self.volumes, self._errors)
-        self.traffic = traffic = choice.equilibrate(trips, self.volumes, _TOLERANCE)
-        self.sensitivity = near = Sensitivity(traffic, model.measurements, model.columns(trips))
+            self.choice = choice = choice.rerouted(_UNTIED * sharp, self._errors)
+        self.traffic = traffic = self.settled(trips)
+        wider = replace(choice, spread=1.02 * choice.spread).load(trips, traffic.volumes).flows
+        self._by_spread = (wider - traffic.flows) / (0.02 * choice.spread)
 
-        wider = replace(choice, spread=1.02 * choice.spread).load(trips, traffic.volumes)
-        self._by_spread = (wider.flows - traffic.flows) / (0.02 * choice.spread)
+        self.sensitivity = near = Sensitivity(traffic, model.measurements, model.columns(trips))
         by_spread = near.of_flows(self._by_spread)
         self._bundle = _bundle(model, choice)
         self._rates = self.effects.rates(traffic, self.values)
-        roots = self.effects.roots(near.by_costs, self._rates) | {SPREAD: by_spread[:, None]}
-        errors = VarianceComponents(
-            roots, {STRAY: self._stray[1], SWAPS: self._bundle * near.swaps}
+        errors = self.effects.components(near.by_costs, self._rates) | VarianceComponents(
+            {SPREAD: by_spread[:, None]}, {STRAY: self._stray[1], SWAPS: self._bundle * near.swaps}
         )
         least = _least(self.effects.errors(model.variances)[1])
-        explained = near.by_costs @ self._cost_change(self.values) + by_spread * choice.spread
+        rises = self._cost_change(self.values).astype(near.by_costs.dtype)
+        explained = near.by_costs @ rises + by_spread * choice.spread
         spread = choice.spread, self._spread_limits
         return Response(
             near.response, near.readings, near.by_columns, errors, least, explained, spread
@@ -136,9 +146,9 @@ class LearnedRoutes:
         longest = _LONGEST_COST_STEP * spread * np.sqrt(self._errors) + 1e-300
         step = np.clip(step / np.maximum(abs(self._cost_change(step)) / longest, 1), -1, 1)
         blur = self._by_spread * posterior.spread_change
-        self.foreseen = self.sensitivity.predict(trips, self._cost_change(step), blur)
+        self._unfelt = self.sensitivity.unfelt(trips, self._cost_change(step)) + blur
         before = self.traffic.pcu_flows
-        self.volumes = np.maximum(self.choice.pcu @ self.foreseen, 0.3 * before)
+        self.volumes = foreseen_volumes(self.traffic, self._unfelt)
         self.values = self.values + step
         moved = replace(self.choice, spread=spread + posterior.spread_change)
         self.choice = self.effects.applied(moved, self.values)
@@ -153,29 +163,40 @@ class LearnedRoutes:
         return 1 / (self.choice.spread**2 + miss**2 / 4)
 
     def settled(self, trips: Array) -> Traffic:
-        """The equilibrium after the last step."""
-        return self.choice.equilibrate(trips, self.volumes, _TOLERANCE)
+        """The equilibrium at the present costs."""
+        return equilibrate(self.choice, trips, self.volumes, _TOLERANCE)
 
     def mean_flows(self, posterior: LinearPosterior) -> Array:
         """The posterior mean flows after the last step, with the swaps and the stray traffic."""
         flows, near = self.traffic.flows, self.sensitivity
         swapped = self.model.variances[SWAPS] * self._bundle * near.swapped(posterior.weights)
-        swapped = near.predict(self.traffic.trips, -near.unsettled, swapped) - flows
         rows = self.model.measurements.link_jacobian(self.sensitivity.readings, flows.ravel())
         mean = self.model.variances[STRAY] * self._stray[0].times(posterior.weights @ rows)
-        return np.maximum(self.foreseen + swapped + mean.reshape(flows.shape), 0)
+        return np.maximum(near.settled(self._unfelt + swapped) + mean.reshape(flows.shape), 0)
 
     def network(self) -> Network:
         """The network with the learned costs. Junction delays become part of the links' times."""
         stated, choice = self.effects.network, self.choice
         if not self.sensitivity.by_costs.any():
             return stated
-        times = choice.times(self.volumes)[0]
-        factors = 1 + choice.extra_costs / np.where(times > 0, times, np.inf)
         # A factor on all times changes no route, so the traffic keeps its total free-flow time.
-        learned, used = choice.network.time * factors, self.volumes > 0
+        learned, used = self._free_times(), self.volumes > 0
         before, after = (self.volumes[used] @ each[used] for each in (stated.time, learned))
         return choice.network.with_times(learned * (before / after if after else 1.0))
+
+    def _free_times(self) -> Array:
+        """Free-flow times that give the present times with the junction delays."""
+        times = self.choice.times(self.volumes)[0]
+        factors = 1 + self.choice.extra_costs / np.where(times > 0, times, np.inf)
+        return self.choice.network.time * factors
+
+    def _wardrop_volumes(self, trips: Array) -> Array:
+        """The volumes if nobody misjudged the learned costs."""
+        if self.choice.period_hours is None:
+            return self.volumes
+        routes = self._routes.with_network(self.choice.network.with_times(self._free_times()))
+        self._wardrop = routes.assign(trips, self._wardrop, self._gap)
+        return self.choice.pcu @ self._wardrop.link_flows(trips).reshape(self.choice.pcu.size, -1)
 
     @cached_property
     def _stray(self) -> tuple[StrayTraffic, Array]:

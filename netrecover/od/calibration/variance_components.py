@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from netrecover.arrays import Array, Mask
+from netrecover.inverse.linalg.blas import one_blas_thread
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.inverse.solver.newton import Objective, Point, minimize
 
@@ -105,7 +106,8 @@ class VarianceComponents:
 
 
 def _outer(root: Array) -> Array:
-    gram = (root @ root.T).astype(float, copy=False)
+    with one_blas_thread.unless_long(len(root) * root.size):
+        gram = (root @ root.T).astype(float, copy=False)
     if root.dtype == np.float32:  # rounding must not leave a negative variance
         gram[np.diag_indices_from(gram)] *= 1 + _SINGLE_PRECISION
     return gram

@@ -22,7 +22,6 @@ from netrecover.routing.pairs import pair_index
 
 _LEAST_SHARE = 0.1  # of a zone's trips, that a count must see to speak for or against it
 _MAX_OVERSHOOT = 4.0
-_ROUGH_GAP = 1e-3
 _LEAST_GAIN = 3.0  # in the log likelihood of held-out counts
 _FREEDOM = 4.0  # of Student's t, which the held-out misses are taken to follow
 
@@ -56,14 +55,7 @@ def suspected_zones(fit: CountFit, wider: OdProblem) -> NeededZones | None:
     """The empty zones that could explain counts. `wider` is the problem with `empty_pairs` too."""
     rows, patterns = fit.rows, _patterns(fit.solved.problem, wider)
     new = np.diff(patterns.indptr) > 0
-    # The routes are those of the estimate's congestion, with one usual zone's trips added.
-    estimated = pd.Series(fit.solved.trips, fit.solved.problem.demand.labels)
-    trips, spread = (
-        estimated.reindex(wider.demand.labels, fill_value=0).to_numpy(),
-        patterns.sum(axis=1),
-    )
-    trips = trips + spread * 2 * trips.sum() / len(wider.demand.zones) / (spread.sum() or 1.0)
-    routing = wider.routes.assign(trips, rough=_ROUGH_GAP)
+    routing = wider.routes.at_times(fit.solved.assignment.link_times)
     operator = wider.measurements.operator(routing).take(
         np.ones(len(wider.measurements), bool), new
     )

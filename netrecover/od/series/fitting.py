@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -18,7 +18,8 @@ from netrecover.od.series.loads import Filled, Loads, Rows
 from netrecover.od.series.periods import Period
 from netrecover.od.series.projection import Noise, SeriesBatch, Trust, scaled
 from netrecover.od.series.slices import SliceWindow
-from netrecover.parallel import Progress, parallel_map
+from netrecover.parallel import parallel_map
+from netrecover.progress import counted
 
 Answer = TypeVar("Answer")
 
@@ -191,9 +192,7 @@ class SeriesFit:
         return values
 
 
-def solve_pieces(
-    pieces: Sequence[Piece], divergence: Divergence, progress: Progress | None = None
-) -> SeriesFit:
+def solve_pieces(pieces: Sequence[Piece], divergence: Divergence) -> SeriesFit:
     """Fit pieces that cover the times from 0 on."""
     count, (rows, pairs) = sum(p.rows.size for p in pieces), pieces[0].period.operator.shape
     owner, fitted, totals = np.empty(count, np.intp), np.empty((count, rows)), np.empty(count)
@@ -202,7 +201,7 @@ def solve_pieces(
     job = partial(SeriesBatch.solve, divergence=divergence)
     answers = parallel_map(job, (piece.batch() for piece in pieces))
     for index, (unknowns, multipliers, trust) in enumerate(
-        reported(answers, len(pieces), progress)
+        counted("Fitting the times", answers, len(pieces))
     ):
         piece = pieces[index].solved(unknowns, multipliers, trust)
         flows, prior, fitted[piece.rows] = piece.unpack(unknowns)
@@ -216,17 +215,3 @@ def solve_pieces(
         if count * pairs <= _HELD_CELLS or isinstance(piece, SlicedPiece):
             held[index] = flows, prior
     return SeriesFit(divergence, solved, owner, fitted, totals, by_pair, held)
-
-
-def reported(
-    answers: Iterator[Answer],
-    count: int,
-    progress: Progress | None,
-    doing: str = "Fitting the times",
-) -> Iterator[Answer]:
-    """The answers, with a report after each."""
-    report = progress or (lambda doing, share: None)
-    report(doing, 0.0)
-    for done, answer in enumerate(answers, 1):
-        report(doing, done / count)
-        yield answer

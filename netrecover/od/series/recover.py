@@ -16,7 +16,7 @@ from netrecover.od.demand_index import ByPair
 from netrecover.od.inputs import NetworkOrRoutes
 from netrecover.od.measurements.measurements import check_total
 from netrecover.od.series.counters import InterfacesLike, to_loads
-from netrecover.od.series.fitting import Piece, reported, solve_pieces
+from netrecover.od.series.fitting import Piece, solve_pieces
 from netrecover.od.series.inputs import (
     mean_prior,
     read_series,
@@ -30,7 +30,7 @@ from netrecover.od.series.online import OnlineFit
 from netrecover.od.series.periods import Period, group_times, typical_counts
 from netrecover.od.series.posing import Poser, Record, SpanModel, find_shifts, learn_span
 from netrecover.od.series.result import FlowSeries
-from netrecover.parallel import Progress
+from netrecover.progress import counted
 
 _LONGEST_SPAN = 4096
 
@@ -46,7 +46,6 @@ def recover_series(
     training: ByPair | None = None,
     interfaces: InterfacesLike | None = None,
     cumulative: bool | None = None,
-    progress: Progress | None = None,
     **options: object,
 ) -> FlowSeries:
     """The flows at each time of a standard table of counts, long or wide. See `recover_od`."""
@@ -58,7 +57,7 @@ def recover_series(
     if timed is not None:
         prior = timed.as_demand(slice(1) if causal else slice(None))
     trained = None if training is None else read_training(training)
-    given: dict[str, Any] = options | {"causal": causal, "progress": progress}
+    given: dict[str, Any] = options | {"causal": causal}
     model = open_model(network, readings.places, times[:1], prior, trained, **given)
     model.schedule.check(times)
     problem = model.problem
@@ -84,12 +83,10 @@ def recover_series(
         model = model.with_times(times)
         record = Record.of(times, loads, model.schedule.at(times))
         periods = _find_periods(model, record)
-        pieces, learned = _pose_spans(model, periods, record, progress)
+        pieces, learned = _pose_spans(model, periods, record)
 
     def fit(chosen: Divergence) -> FlowSeries:
-        return FlowSeries._of(
-            model, periods, record, learned, solve_pieces(pieces, chosen, progress)
-        )
+        return FlowSeries._of(model, periods, record, learned, solve_pieces(pieces, chosen))
 
     return fit_or_choose(fit, divergence)
 
@@ -116,12 +113,12 @@ def _find_periods(model: SeriesModel, record: Record) -> list[Period]:
 
 
 def _pose_spans(
-    model: SeriesModel, periods: list[Period], record: Record, progress: Progress | None
+    model: SeriesModel, periods: list[Period], record: Record
 ) -> tuple[list[Piece], SpanModel]:
     """The pieces of all spans, and what the last one taught. This fills in the `faults`."""
     spans, lessons = even_runs(len(record), -(-len(record) // _LONGEST_SPAN)), []
     jobs = (learn_span(model, periods, record[span]) for span in spans)
-    answers = reported(jobs, len(spans), progress, "Learning from the loads")
+    answers = counted("Learning from the loads", jobs, len(spans))
     for span, (learned, faults) in zip(spans, answers, strict=True):
         record.faults[span] = faults
         lessons.append(learned)

@@ -99,7 +99,7 @@ def route_schedule(
         if isinstance(one, pd.DataFrame) and not isinstance(network, Routing | pd.DataFrame):
             one = Routing.from_frame(one, network)
         fixed = isinstance(one, Routing | pd.DataFrame)
-        kept = {n: v for n, v in options.items() if not fixed or n in ("period_hours", "progress")}
+        kept = {n: v for n, v in options.items() if not fixed or n == "period_hours"}
         return route_inputs(one, demand, **kept)
 
     if not isinstance(routing, Mapping):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from itertools import count
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from netrecover.arrays import Array, Mask, Positions
 from netrecover.compiled import kernel
 from netrecover.inverse.linalg.gram import unsigned
 from netrecover.limits import check_size
-from netrecover.parallel import Progress, in_threads
+from netrecover.parallel import in_threads
 from netrecover.routing.bushes.routing import NO_BUSH, Bushes
 from netrecover.routing.bushes.shortest_paths import (
     SEARCHES_PER_BUSH,
@@ -36,7 +35,6 @@ def grow_bushes(
     zones: Positions,
     pairs: pd.MultiIndex,
     theta: float | None = None,
-    progress: Progress | None = None,
     known: list[tuple[Ids, Array]] | None = None,
 ) -> Bushes:
     """The bushes of shortest routes at these arc costs, or of logit routes if `theta` is given.
@@ -52,18 +50,15 @@ def grow_bushes(
     dial = Dial(graph, costs, theta, served.size * (1 if known is None else SEARCHES_PER_BUSH))
     parts = [NO_BUSH] * zones.size if known is None else list(known)
     batches = in_batches(served, graph)
-    finished = count(1)
 
     def grow(batch: Positions) -> None:
         for zone, distance in zip(batch, dial.paths.table(zones[batch]), strict=True):
             parts[zone] = dial.bush(zones[zone], origins[zone], distance, parts[zone])
-        if (done := next(finished)) == 1:
+        if batch is batches[0]:
             check_bush_memory(served.size * np.mean([parts[zone][0].size for zone in batch]))
-        if progress:
-            progress("Finding routes", done / len(batches))
 
     in_threads(grow, batches[:1])
-    in_threads(grow, batches[1:])
+    in_threads(grow, batches[1:], "Finding routes" if known is None else None)
     return Bushes.joined(parts)
 
 

@@ -1,199 +1,125 @@
-"""Stochastic user equilibrium of several classes, by Newton's method on the link flows."""
+"""Stochastic user equilibrium, by Newton's method with a trust region for each link."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
-from netrecover.arrays import Array, Positions
+from netrecover.arrays import Array
 from netrecover.inverse.linalg.positive_definite import conjugate_gradients
-from netrecover.inverse.progress import report
-from netrecover.routing.choice.logit import LogitLoading, Travellers
-from netrecover.routing.choice.route_sets import RouteSets
-from netrecover.routing.class_routing import ClassRouting
-from netrecover.routing.delay_curves import Delays
-from netrecover.routing.network import Network
-from netrecover.routing.routing import Routing
+from netrecover.routing.choice.traffic import RouteChoice, Traffic
 
 _MAX_ITER = 20
 _MAX_SHORTENINGS = 8
-_DAMPING = 0.3
-# Route sets reach this many spreads, and a little more for the change in costs while solving.
-_REACH, _MARGIN = 4.0, 0.02
+# A step changes a link's cost by about this many spreads of a usual link, at first. That trust
+# radius grows by `_GROWTH` where it held the link back, and shrinks where the link overshot.
+_RADIUS, _GROWTH = 8.0, 4.0
+_SLACK = 1.2  # in the same unit: how far a link's cost may pass what its slope foretells
+_LEAST_KEPT = 0.2  # of a link's volume, in one step
+_MAX_PRODUCTS, _PROBES = 40, 3
+
+JAMMED = 500.0
+"""At this stiffness a link's volume hardly depends on the spread of route choice."""
 
 
-@dataclass(frozen=True, eq=False)
-class RouteChoice:
-    """Travellers who take the route that they think cheapest, and misjudge the links' costs.
+def equilibrate(choice: RouteChoice, trips: Array, volumes: Array, tolerance: float) -> Traffic:
+    """Approach the flows that cause the costs at which they are chosen, from `volumes`.
 
-    Attributes
-    ----------
-    method
-        That of the model which this one refines: "shortest" or "equilibrium".
-    classes
-        By name, or one under None.
-    period_hours
-        The hours that the trips cover, or None if traffic slows no link.
-    extra_costs
-        What is added to the time of each link; or of each class and link.
-    spread
-        The travellers' error, as a multiple of the standard deviations in `route_sets`.
-    usual
-        The cost of a usual link.
+    Callers go on from `Traffic.excess`, so a solve that stops short is only a shorter step.
     """
-
-    method: str
-    classes: Mapping[Hashable, Travellers]
-    network: Network
-    period_hours: float | None
-    extra_costs: Array
-    spread: float
-    usual: float
-    route_sets: tuple[RouteSets, ...] = ()
-
-    @cached_property
-    def pcu(self) -> Array:
-        return np.array([each.network.pcu for each in self.classes.values()])
-
-    def times(self, volumes: Array) -> tuple[Array, Array]:
-        """Each link's time at these flows in passenger car units, and its derivative."""
-        if self.period_hours is None:
-            return self.network.time, np.zeros(volumes.size)
-        return self._delays.at(volumes)
-
-    def rerouted(self, volumes: Array, variances: Array, reach: float = _REACH) -> Self:
-        """With the route sets for the costs at these flows, whose errors have these variances."""
-        costs, reach = self._costs(self.times(volumes)[0]), reach * self.spread + _MARGIN
-        each = zip(self.classes.values(), costs, strict=True)
-        return replace(self, route_sets=tuple(t.route_sets(c, variances, reach) for t, c in each))
-
-    def load(self, trips: Array, volumes: Array) -> Traffic:
-        """The trips on the routes that they choose at the costs of these flows."""
-        times, slopes = self.times(volumes)
-        by_class = np.split(trips, len(self.classes))
-        each = zip(
-            self.classes.values(), self.route_sets, self._costs(times), by_class, strict=True
-        )
-        loadings = [who.load(sets, costs, own, self.spread) for who, sets, costs, own in each]
-        report()
-        return Traffic(self, trips, volumes, times, slopes, loadings)
-
-    def equilibrate(self, trips: Array, volumes: Array, tolerance: float) -> Traffic:
-        """Approach the flows that cause the costs at which they are chosen, from `volumes`.
-
-        Callers go on from `Traffic.excess`, so a solve that stops short is only a shorter step.
-        """
-        traffic = self.load(trips, volumes)
-        if self.period_hours is None:
-            return replace(traffic, volumes=traffic.pcu_flows)
-        for _ in range(_MAX_ITER):
-            larger = np.maximum(traffic.pcu_flows, traffic.volumes)
-            felt = np.minimum(self.stiffness(self.times(larger)[1], larger), 1) ** 0.5
-            if abs(traffic.excess) @ felt <= tolerance * traffic.pcu_flows.sum():
-                break
-            traffic = self._step(traffic)
-        return traffic
-
-    def stiffness(self, slopes: Array, volumes: Array) -> Array:
-        """About the share of a change in each link's flow that its delay would drive away."""
-        return slopes * volumes / (1.5 * self.spread * self.usual)
-
-    def _step(self, traffic: Traffic) -> Traffic:
-        """A Newton step, shortened until Sheffi and Powell's objective nearly stops falling."""
-        root, excess = np.sqrt(traffic.slopes), traffic.excess
+    traffic = choice.load(trips, volumes)
+    if choice.period_hours is None:
+        return replace(traffic, volumes=traffic.pcu_flows)
+    radius = np.full(volumes.size, first := _RADIUS * choice.spread * choice.usual)
+    for _ in range(_MAX_ITER):
+        excess, larger = traffic.excess, np.maximum(traffic.pcu_flows, traffic.volumes)
+        felt = np.minimum(choice.stiffness(choice.times(larger)[1], larger), 1) ** 0.5
+        if abs(excess) @ felt <= tolerance * traffic.pcu_flows.sum():
+            break
         # Logit shares level off, so a link far from equilibrium is damped as by Levenberg.
-        damped = 1 + _DAMPING * self.stiffness(traffic.slopes, abs(excess))
-        diagonal = damped + 0.3 * self.stiffness(traffic.slopes, traffic.pcu_flows)
-        scaled, *_ = conjugate_gradients(
-            lambda u: damped * u + root * (self.pcu @ traffic.diverted(root * u)),
-            root * excess,
-            lambda u: u / diagonal,
-            0.05,
-            40,
-        )
-        # Each of two equal expressions is used where it does not magnify the solver's error.
-        step = (excess - self.pcu @ traffic.diverted(root * scaled)) / damped
-        np.divide(scaled, root, out=step, where=diagonal > 1.3)
-        descent, length = (traffic.slopes * excess) @ step, 1.0
-        for _ in range(_MAX_SHORTENINGS):
-            volumes = np.maximum(traffic.volumes + length * step, 0.2 * traffic.volumes)
-            moved = self.load(traffic.trips, volumes)
-            left = (moved.slopes * moved.excess) @ step
-            if left > -0.5 * descent or abs(moved.excess).sum() < 0.7 * abs(excess).sum():
-                break
-            length *= float(np.clip(descent / (descent - left), 0.2, 0.6))
-        return moved
-
-    @cached_property
-    def _delays(self) -> Delays:
-        return Delays(self.network, self.period_hours or 1.0)
-
-    def _costs(self, times: Array) -> Array:
-        fixed = [each.network.fixed_cost for each in self.classes.values()]
-        return times + self.extra_costs + np.array(fixed)
+        damped = 1 + abs(traffic.unsettled) / radius
+        traffic = _line_search(traffic, _after_diversion(traffic, excess, damped, 0.05))
+        kept, half = traffic.excess * excess, excess**2 / 2
+        radius[(damped > 1.5) & (kept > half)] *= _GROWTH
+        radius[kept < -half] = np.maximum(radius[kept < -half], first) / _GROWTH
+    return traffic
 
 
-def route_choice(
-    base: Routing, flows: Array, turns: Positions, period_hours: float | None, spread: float
-) -> RouteChoice:
-    """The choice among the routes of `base`'s network and pairs, with these `turns` told apart.
+def foreseen_volumes(traffic: Traffic, flows: Array) -> Array:
+    """The volumes at equilibrium, to first order, if the flows by class changed to these."""
+    change = traffic.choice.pcu @ flows - traffic.pcu_flows
+    step = traffic.excess + _after_diversion(traffic, change, 1.0, 0.15)
+    return _stepped(traffic, step)
 
-    `flows` are rough ones on its links, and show what a usual link costs.
+
+def _after_diversion(
+    traffic: Traffic, change: Array, damped: Array | float, accuracy: float
+) -> Array:
+    """What is left of a change in flows once its delays have diverted some traffic.
+
+    This solves `(damped + K D) x = change` by conjugate gradients; `sensitivity` has the terms.
     """
-    network = base.network
-    assert network is not None
-    parts = base.by_class if isinstance(base, ClassRouting) else {None: base}
-    roads = network.through[network.tail] & network.through[network.head]
-    timed = (network.time > 0) & (network.time < np.inf)
-    weights = (flows.reshape(len(parts), -1).sum(axis=0) / (flows.max() or 1.0) + 1e-9) * (
-        roads + 1e-9
+    root, diagonal = np.sqrt(traffic.slopes), damped + 0.3 * _feedback(traffic)
+    scaled, *_ = conjugate_gradients(
+        lambda u: damped * u + root * _lost(traffic, root * u),
+        root * change,
+        lambda u: u / diagonal,
+        accuracy,
+        _MAX_PRODUCTS,
     )
-    logs = np.log(network.time[timed])
-    usual = float(np.exp(np.average(logs, weights=weights[timed]))) if timed.any() else 1.0
-    classes = {
-        name: Travellers(part.network or network, part.pairs, usual, turns % timed.size)
-        for name, part in parts.items()
-    }
-    method = "shortest" if period_hours is None else "equilibrium"
-    return RouteChoice(method, classes, network, period_hours, np.zeros(timed.size), spread, usual)
+    # Each of two equal expressions is used where it does not magnify the solver's error.
+    left = (change - _lost(traffic, root * scaled)) / damped
+    return np.divide(scaled, root, out=left, where=diagonal > 1.3)
 
 
-@dataclass(frozen=True, eq=False)
-class Traffic:
-    """Trips on the routes that they choose at the `times` of some link `volumes`."""
+def _feedback(traffic: Traffic) -> Array:
+    """The size of each row of `K D`, for the preconditioner.
 
-    choice: RouteChoice
-    trips: Array
-    volumes: Array
-    times: Array
-    slopes: Array
-    loadings: list[LogitLoading]
+    The links' stiffness is a fair guess. But a jammed link may have no way round, and then the
+    guess is out by all of its stiffness. So with such links the rows are probed at random.
+    """
+    flows = traffic.pcu_flows
+    if (guess := traffic.choice.stiffness(traffic.slopes, flows)).max() < JAMMED:
+        return guess
+    scale = 1 / np.sqrt(flows + 0.01 * flows.mean())
+    probes = np.random.default_rng(0).standard_normal((_PROBES, flows.size))
+    squares = np.mean([(_lost(traffic, scale * probe) / scale) ** 2 for probe in probes], axis=0)
+    return traffic.slopes * np.sqrt(squares)
 
-    @cached_property
-    def flows(self) -> Array:
-        """Vehicles by class and link."""
-        return np.array([loading.flows for loading in self.loadings])
 
-    @property
-    def pcu_flows(self) -> Array:
-        return self.choice.pcu @ self.flows
+def _lost(traffic: Traffic, rises: Array) -> Array:
+    return traffic.choice.pcu @ traffic.diverted(rises)
 
-    @property
-    def excess(self) -> Array:
-        """How far the chosen flows exceed `volumes`. It is zero at equilibrium."""
-        return self.pcu_flows - self.volumes
 
-    def diverted(self, rises: Array) -> Array:
-        """The vehicles that each class and link loses when costs rise, by link or by both."""
-        by_class = zip(self.loadings, np.broadcast_to(rises, self.flows.shape), strict=True)
-        return np.array([loading.diverted(own) for loading, own in by_class])
+def _line_search(traffic: Traffic, step: Array) -> Traffic:
+    """The step, shortened until Sheffi and Powell's objective nearly stops falling."""
+    length, is_open = 1.0, traffic.times < np.inf
+    for _ in range(_MAX_SHORTENINGS):
+        volumes = _stepped(traffic, length * step)
+        moved = traffic.choice.load(traffic.trips, volumes)
+        rises = np.subtract(moved.times, traffic.times, out=np.zeros(step.size), where=is_open)
+        descent, left = traffic.excess @ rises, moved.excess @ rises
+        if left >= -0.5 * abs(descent) or abs(moved.excess).sum() < 0.7 * abs(traffic.excess).sum():
+            break
+        length *= float(np.clip(abs(descent) / (abs(descent) - left), 0.2, 0.6))
+    return moved
 
-    @cached_property
-    def routing(self) -> Routing:
-        each = zip(self.choice.classes, self.loadings, strict=True)
-        parts = {name: loading.routing(self.choice.method) for name, loading in each}
-        return parts[None] if None in parts else ClassRouting.of(self.choice.network, parts)
+
+def _stepped(traffic: Traffic, step: Array) -> Array:
+    """The volumes after a step, but no higher than makes each time change as its slope foretold.
+
+    An empty link has no slope, and a full step could jam it far beyond what later ones undo.
+    """
+    choice, least = traffic.choice, _LEAST_KEPT * traffic.volumes
+    slack = _SLACK * choice.spread * choice.usual
+    volumes, free = np.maximum(traffic.volumes + step, least), choice.network.time
+    goal = np.maximum(traffic.times + traffic.slopes * step + slack, choice.times(least)[0])
+    for _ in range(4):  # of Newton's method in logarithms, which is exact for a power
+        times, slopes = choice.times(volumes)
+        if not (over := np.flatnonzero(times > goal + 0.1 * slack)).size:
+            break
+        delays = times[over] - free[over]
+        power = slopes[over] * volumes[over] / delays
+        volumes[over] *= ((goal[over] - free[over]) / delays) ** (1 / power)
+    return volumes

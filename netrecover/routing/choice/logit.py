@@ -27,6 +27,7 @@ _LOGISTIC_SCALE = 0.59
 # (by its zones times links) gets less of it.
 _SHORT_ROAD, _SHORT_REGIONAL_ROAD, _REGIONAL = 3.0, 1.0, 5e6
 _ARCS_PER_THREAD = 100_000
+_WORTH_SINGLE_PRECISION = 2_000_000  # arcs of all bushes
 
 
 class Travellers:
@@ -59,14 +60,15 @@ class Travellers:
     def load(self, sets: RouteSets, costs: Array, trips: Array, spread: float) -> LogitLoading:
         """The trips on these routes, if they misjudge costs by `spread` times the sets' scales."""
         size = sets.arcs.size
-        bushes = sets.starts, sets.arcs, np.empty(size), np.empty(size)
+        real = np.float32 if size > _WORTH_SINGLE_PRECISION else np.float64
+        bushes = sets.starts, sets.arcs, np.empty(size, real), np.empty(size, real)
         arrays = bushes, sets.scales, self.graph_arrays, self.pair_arrays
         values = np.array(trips, float), self.network.searched.arc_costs(costs)
         load, scale = sweeps.load.sized(3 * size), _LOGISTIC_SCALE * spread
         parts = in_threads(
             lambda zones: load(*arrays, zones, *values, scale), _batches(sets.starts)
         )
-        return LogitLoading(self, bushes, costs, np.sum(parts, axis=0)[: costs.size])
+        return LogitLoading(self, bushes, np.sum(parts, axis=0)[: costs.size])
 
     @cached_property
     def arc_ranks(self) -> Array:
@@ -82,11 +84,10 @@ class Travellers:
 
 @dataclass(frozen=True, eq=False)
 class LogitLoading:
-    """Trips on their routes. `bushes` is as `sweeps` takes it; the rest is by link."""
+    """Trips on their routes. `bushes` is as `sweeps` takes it; `flows` are by link."""
 
     travellers: Travellers
-    bushes: tuple[NDArray, NDArray, Array, NDArray]
-    costs: Array
+    bushes: tuple[NDArray, NDArray, NDArray, NDArray]
     flows: Array
 
     def diverted(self, rises: Array) -> Array:
@@ -122,13 +123,15 @@ class LogitLoading:
 
         in_threads(add_block, blocks)
 
-    def routing(self, method: str) -> BushRouting:
+    def routing(self, method: str, costs: Array) -> BushRouting:
         """The same routes, without the arcs that nobody takes."""
         (starts, arcs, shares, _), travellers = self.bushes, self.travellers
-        used = np.flatnonzero(shares)
-        bushes = Bushes(np.searchsorted(used, starts), arcs[used].view(np.int32), shares[used])
+        size = np.count_nonzero(shares)
+        bushes = Bushes(np.zeros_like(starts), np.empty(size, np.int32), np.empty(size))
+        tails = travellers.graph_arrays[0]
+        sweeps.list_used.sized(arcs.size)((starts, arcs, shares), tails, tuple(bushes))
         network, pairs = travellers.network, travellers.pairs
-        return BushRouting.from_bushes(network, pairs, bushes, self.costs, method)
+        return BushRouting.from_bushes(network, pairs, bushes, costs, method)
 
 
 def _u_turns(network: Network, longest: float) -> tuple[Positions, Positions]:
@@ -146,9 +149,10 @@ def _u_turns(network: Network, longest: float) -> tuple[Positions, Positions]:
 
 
 def _batches(starts: NDArray) -> list[Positions]:
-    """The destinations in a number of batches that does not depend on the machine's cores."""
-    count = 1 if starts[-1] < _ARCS_PER_THREAD else min(2 * -(-starts[-1] // 4_000_000), 16)
-    return np.array_split(np.arange(starts.size - 1), count)
+    """The destinations in batches of equal work, whose number does not depend on the cores."""
+    count = 1 if starts[-1] < _ARCS_PER_THREAD else min(2 * -(-starts[-1] // 1_000_000), 16)
+    cuts = np.searchsorted(starts, np.arange(1, count) * starts[-1] / count)
+    return np.split(np.arange(starts.size - 1), cuts)
 
 
 def _entries(

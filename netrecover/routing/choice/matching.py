@@ -13,7 +13,7 @@ import numpy as np
 
 from netrecover.arrays import Array
 from netrecover.inverse.linalg.positive_definite import conjugate_gradients
-from netrecover.routing.choice.equilibrium import Traffic
+from netrecover.routing.choice.traffic import Traffic
 
 _MAX_ITER = 12
 _MAX_SHORTENINGS = 6
@@ -42,7 +42,7 @@ def match_flows(start: Traffic, targets: Array, variances: Array, elasticity: Ar
             trips = trips * np.exp(np.clip(log_change(traffic, step), -2, 2))
             trips = np.clip(trips, start.trips / widest, start.trips * widest)
             trips -= elasticity * trips * (trips.sum() - start.trips.sum()) / (elasticity @ trips)
-        charged = replace(choice, extra_costs=traffic.choice.extra_costs + unit * step)
+        charged = replace(choice, charges=traffic.choice.charges + unit * step)
         return charged.load(trips, start.volumes)
 
     def curvature(direction: Array) -> Array:
@@ -73,5 +73,5 @@ def match_flows(start: Traffic, targets: Array, variances: Array, elasticity: Ar
     # The costs that the travellers met are restated as those of their own flows.
     times, slopes = choice.times(traffic.pcu_flows)
     delays = np.subtract(start.times, times, out=np.zeros(times.size), where=times < np.inf)
-    settled = replace(choice, extra_costs=traffic.choice.extra_costs + delays)
+    settled = replace(choice, charges=traffic.choice.charges + delays)
     return Traffic(settled, traffic.trips, traffic.pcu_flows, times, slopes, traffic.loadings)

@@ -13,13 +13,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from netrecover.arrays import Array, Positions
+from netrecover.inverse.linalg.blas import one_blas_thread
+from netrecover.inverse.linalg.gram import times_sparse
 from netrecover.inverse.linalg.positive_definite import Cholesky
 from netrecover.limits import check_memory
-from netrecover.routing.choice.equilibrium import Traffic
+from netrecover.routing.choice.bottlenecks import find_bottlenecks
+from netrecover.routing.choice.traffic import Traffic
 from netrecover.routing.linearization import DiversionOperator, Linearization, MeasurementRows
 
-_MAX_BOTTLENECKS = 1200
-_LEAST_STIFFNESS = 0.1
+_MAX_BOTTLENECKS = 2400
 _WORTH_SINGLE_PRECISION = 200_000  # entries of the dense sensitivities
 _ROUNDING = 1e-5
 _BYTES_PER_ENTRY = 40  # with the copies that the cost effects make
@@ -58,63 +60,65 @@ class Sensitivity:
     def __init__(
         self, traffic: Traffic, measurements: LinkMeasurements, columns: sp.csr_array
     ) -> None:
-        self._traffic, pcu, size = traffic, traffic.choice.pcu, traffic.volumes.size
-        stiffness = traffic.choice.stiffness(traffic.slopes, traffic.pcu_flows)
-        links = np.argsort(-stiffness, kind="stable")[:_MAX_BOTTLENECKS]
-        self._bottlenecks = links = np.sort(links[stiffness[links] > _LEAST_STIFFNESS])
-        volumes = sp.csr_array(sp.kron(pcu[None], sp.eye_array(size, format="csr")[links]))
+        self._traffic, pcu = traffic, traffic.choice.pcu
+        self._bottlenecks, slopes = find_bottlenecks(traffic, _MAX_BOTTLENECKS)
+        volumes, cut = sp.csr_array(sp.kron(pcu[None], self._bottlenecks)), slopes.size
 
         self._measurements = measurements
         self._link_rows = sp.vstack([volumes, measurements.link_rows], format="csc")
         lost, products, between = self._sweep(columns)
-        self._lost, inner = lost[: links.size], lost[: links.size, links].astype(float)
+        on_bottlenecks = times_sparse(lost, self._bottlenecks.T)
+        inner = on_bottlenecks[:cut].astype(float)
         inner = (inner + inner.T) / 2
-        inner += np.diag(1 / traffic.slopes[links] + _ROUNDING * abs(inner.diagonal()))
-        self._feedback = Cholesky(inner)
-        self._diversion = self._feedback(lost[links.size :, links].T.astype(float)).T
-        diversion = self._diversion.astype(lost.dtype)
-        self.by_costs = diversion @ self._lost - lost[links.size :]
-        self.by_columns = products[links.size :] - diversion @ products[: links.size]
-        half = between[links.size :] - diversion @ between[: links.size]
-        swaps = (half[:, links.size :] - half[:, : links.size] @ diversion.T).astype(float)
-        self.swaps = (swaps + swaps.T) / 2 + np.diag(_ROUNDING * between.diagonal()[links.size :])
+        inner += np.diag(1 / slopes + _ROUNDING * abs(inner.diagonal()))
+        with one_blas_thread.unless_long(cut * lost.size):
+            self._feedback = Cholesky(inner)
+            self._diversion = self._feedback(on_bottlenecks[cut:].T.astype(float)).T
+            diversion = self._diversion.astype(lost.dtype)
+            self.by_costs = diversion @ lost[:cut]
+            self.by_costs -= lost[cut:]
+            self.by_columns = products[cut:] - diversion @ products[:cut]
+            half = between[cut:] - diversion @ between[:cut]
+            swaps = (half[:, cut:] - half[:, :cut] @ diversion.T).astype(float)
+        del lost, products  # the operator needs their room
+        self.swaps = (swaps + swaps.T) / 2 + np.diag(_ROUNDING * between.diagonal()[cut:])
 
         fixed = measurements.operator(traffic.routing, volumes)
-        loads, readings = np.split(fixed.forward(traffic.trips), [links.size])
-        operator = DiversionOperator(fixed, self._diversion) if links.size else fixed
+        loads, readings = np.split(fixed.forward(traffic.trips), [cut])
+        operator = DiversionOperator(fixed, self._diversion) if cut else fixed
         offset = self._diversion @ loads
         self.response = Linearization(traffic.routing, operator, offset, traffic.trips)
-        self.readings = np.maximum(readings + self.by_costs @ self.unsettled, 0)
+        self.readings = np.maximum(
+            readings + self.by_costs @ traffic.unsettled.astype(self.by_costs.dtype), 0
+        )
 
     def of_flows(self, change: Array) -> Array:
         """The response to a change in the flows of each class and link that is yet to settle."""
         traffic, rows = self._traffic, self._measurements
         direct = rows.link_jacobian(self.readings, traffic.flows.ravel()) @ change.ravel()
-        return direct - self._diversion @ (traffic.choice.pcu @ change)[self._bottlenecks]
+        return direct - self._diversion @ (self._bottlenecks @ (traffic.choice.pcu @ change))
 
     def swapped(self, weights: Array) -> Array:
         """The change in flows, yet to settle, that moves the measurements by `swaps @ weights`."""
         values = np.append(-weights @ self._diversion, weights)[: self._link_rows.shape[0]]
         return self._traffic.diverted((values @ self._link_rows).reshape(self._traffic.flows.shape))
 
-    def predict(self, trips: Array, rises: Array, change: Array) -> Array:
-        """The flows by class and link for other trips, a rise in costs and a `change` as above."""
-        traffic, links = self._traffic, self._bottlenecks
-        flows = traffic.routing.link_flows(trips).reshape(traffic.flows.shape) + change
-        flows -= traffic.diverted(rises + self.unsettled)
-        delays = np.zeros(rises.size)
-        delays[links] = self._feedback((traffic.choice.pcu @ (flows - traffic.flows))[links])
-        return flows - traffic.diverted(delays) if links.size else flows
+    def unfelt(self, trips: Array, rises: Array) -> Array:
+        """The flows by class and link for other trips and costs, before their delays are felt."""
+        traffic = self._traffic
+        flows = traffic.routing.link_flows(trips).reshape(traffic.flows.shape)
+        return flows - traffic.diverted(rises + traffic.unsettled)
 
-    @property
-    def unsettled(self) -> Array:
-        """The rise in costs that the traffic has yet to cause."""
-        return self._traffic.slopes * self._traffic.excess
+    def settled(self, flows: Array) -> Array:
+        """What the delays at the bottlenecks make of such flows."""
+        traffic, bottlenecks = self._traffic, self._bottlenecks
+        delays = self._feedback(bottlenecks @ (traffic.choice.pcu @ (flows - traffic.flows)))
+        return flows - traffic.diverted(delays @ bottlenecks) if delays.size else flows
 
     def _sweep(self, columns: sp.csr_array) -> tuple[Array, Array, Array]:
         """`K`, `P columns` and `K` between the rows, for the bottlenecks and the measurements."""
         traffic, size, rows = self._traffic, self._traffic.volumes.size, self._measurements
-        summed, count = self._link_rows.shape[0], self._bottlenecks.size + len(rows)
+        summed, count = self._link_rows.shape[0], self._bottlenecks.shape[0] + len(rows)
         pairs = columns.shape[0] // len(traffic.loadings)
         check_memory(_BYTES_PER_ENTRY * count * size, f"Learning costs from {len(rows):,} counts")
         real: Any = np.float32 if count * size > _WORTH_SINGLE_PRECISION else np.float64
@@ -129,15 +133,10 @@ class Sensitivity:
             own = np.flatnonzero((owner == number) & (arcs >= 0))
             turns = rows.turn_sums[:, own] @ sp.eye_array(graph.link.size, format="csr")[arcs[own]]
             by_arc = sp.vstack([links[:, graph.link], turns], format="csr")
-            diverted = np.zeros((count, size), real)
+            diverted = np.zeros_like(lost) if number else lost
             loading.add_rows(by_arc, columns[number * pairs :][:pairs], diverted, products)
-            between[:summed, :summed] += _sums(diverted[:summed], links.tocsr())
-            lost += diverted
+            between[:summed, :summed] += times_sparse(diverted[:summed], links.T)
+            if number:
+                lost += diverted
         products[summed:] += (rows.pair_rows @ columns).toarray()
         return lost, products, between
-
-
-def _sums(values: Array, rows: sp.csr_array) -> Array:
-    """`values @ rows.T`, which is quicker from the few columns that the rows use."""
-    used = np.unique(rows.indices)
-    return values[:, used] @ rows[:, used].T.astype(values.dtype)

@@ -9,7 +9,8 @@ import numpy as np
 from netrecover.arrays import Array
 from netrecover.errors import ConvergenceError
 from netrecover.inverse.solver.newton import StallMonitor
-from netrecover.parallel import Progress, in_threads
+from netrecover.parallel import in_threads
+from netrecover.progress import report, step
 from netrecover.routing.delay_curves import FLOW, TIME, Delays
 from netrecover.routing.equilibrium.bush_update import Batch
 from netrecover.routing.equilibrium.choices import Choices
@@ -44,9 +45,9 @@ class Assignment:
 
     table: Array
 
-    def __init__(self, classes: list[Traffic], delays: Delays, progress: Progress | None) -> None:
+    def __init__(self, classes: list[Traffic], delays: Delays) -> None:
         self.classes, self.delays, self.iterations = classes, delays, 0
-        self._progress, self._stage, self._done = progress, "Finding the equilibrium", 0.0
+        self._done = 0.0
         count = min(_STAGES, max(len(traffic.batches) for traffic in classes))
         self._stages = [slice(first, None, count) for first in range(count)]
         self._link, self._fixed, self._priced = priced_links(classes)
@@ -68,8 +69,9 @@ class Assignment:
         else:
             self._rough_out(target)
         gap = self._iterate(target, _MARGIN * target)
-        self._report("Sharing routes in proportion", 1.0)
-        self._make_proportional(gap, target)
+        self._done = 1.0
+        with step("Sharing routes in proportion", self._done):
+            self._make_proportional(gap, target)
         self._monitor = StallMonitor(_PATIENCE, 0.9)
         while max(gaps := self._gaps()) > target:
             self._equalise(gaps)
@@ -126,12 +128,11 @@ class Assignment:
         """Shift flow within the bushes until their excess cost is small beside these gaps."""
         choices, enough = self._choices(), _ENOUGH * float(np.dot(gaps, self._total_costs()))
         sweep = sweeper(choices, (self._link, self._fixed), self.table, enough, _SWEEPS)
-        self._report()
         excess = sweep()
         for _ in range(_EXTRAPOLATIONS):
             if excess <= enough:
                 break
-            self._report()
+            report()
             before, earlier = choices.flows.copy(), excess
             if (excess := sweep()) > max(enough, _SLOW * earlier):
                 excess = self._extrapolate(choices, choices.flows - before, sweep, excess)
@@ -175,9 +176,7 @@ class Assignment:
             costs = self.table[self._link, TIME] + self._fixed
             # A link need keep its flow only as closely as its cost depends on it.
             give = self.delays.room(self.table[:, FLOW], 0.01 * target * trip_cost)[self._link]
-            flows = likeliest_flows(
-                choices, costs * (2 / slack), give, max(20 * target, 1e-8), self._report
-            )
+            flows = likeliest_flows(choices, costs * (2 / slack), give, max(20 * target, 1e-8))
             # The fit is not exact, so a few small shifts restore the gap.
             flows = choices.loaded(choices.shares(flows, _LEAST_SHARE))
             moved = np.bincount(self._link[choices.links], flows - choices.flows, len(self.table))
@@ -216,8 +215,6 @@ class Assignment:
     def _total_costs(self) -> list[float]:
         return [own.total_cost(own.arc_costs(self.table[:, TIME])) for own in self.classes]
 
-    def _report(self, stage: str = "", done: float = 0.0) -> None:
-        """Tell of progress. Without arguments, say the same again, to show that work goes on."""
-        self._stage, self._done = stage or self._stage, max(self._done, done)
-        if self._progress:
-            self._progress(self._stage, self._done)
+    def _report(self, doing: str, done: float = 0.0) -> None:
+        self._done = max(self._done, done)
+        report(doing, self._done, now=True)

@@ -7,14 +7,13 @@ pairs. The logarithms of the weights are the multipliers of the link flows.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from numpy.typing import NDArray
 
 from netrecover.arrays import Array
 from netrecover.compiled import kernel
 from netrecover.inverse.solver.newton import Objective, Point, minimize
+from netrecover.progress import report
 from netrecover.routing.equilibrium.choices import Choices
 
 # The fit may take as many products with the Hessian as visit this many entries, within limits.
@@ -57,6 +56,7 @@ class _EntropyDual(Objective):
         shape, diagonal = (ridge.size, ridge.size), totals + ridge
 
         def product(values: Array) -> Array:
+            report()
             total, self.products = ridge * values, self.products + 1
             _covariance.sized(flows.size)(*self.graph, shares, flows, values, *self._scratch, total)
             return total
@@ -71,9 +71,7 @@ class _EntropyDual(Objective):
         return min(1.0, _LONGEST_STEP / np.abs(direction).max())
 
 
-def likeliest_flows(
-    choices: Choices, costs: Array, give: Array, tolerance: float, on_step: Callable[[], None]
-) -> Array:
+def likeliest_flows(choices: Choices, costs: Array, give: Array, tolerance: float) -> Array:
     """Flows on the entries that are in proportion, and add up to nearly the same link flows.
 
     The fit starts from logit shares at `costs`. It may stop short of `tolerance`: the shares
@@ -83,7 +81,6 @@ def likeliest_flows(
     budget = np.clip(_WORK // choices.flows.size, _LEAST_PRODUCTS, _MAX_PRODUCTS)
 
     def spent(point: Point) -> bool:
-        on_step()
         return bool(dual.products >= budget)
 
     return minimize(dual, np.zeros(costs.size), tolerance, _MAX_STEPS, spent).point.state[1]

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from netrecover.arrays import Array, Positions
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.gram import unsigned
-from netrecover.parallel import Progress, in_threads
+from netrecover.parallel import in_threads
 from netrecover.routing.attributes import check_number
 from netrecover.routing.bushes.dial import check_bush_memory, grow_bushes
 from netrecover.routing.bushes.routing import NO_BUSH, BushRouting
@@ -187,7 +187,6 @@ class AssignOptions(TypedDict, total=False):
     gap: float
     period_hours: float
     start: Routing | None
-    progress: Progress | None
 
 
 def assign(
@@ -216,7 +215,6 @@ def _assign(
     gap: float = 1e-6,
     period_hours: float = 1.0,
     start: Routing | None = None,
-    progress: Progress | None = None,
 ) -> dict[Hashable, Equilibrium]:
     if not (isinstance(gap, Real) and LEAST_GAP <= gap < 1):
         raise InputError(f"gap must be a number from {LEAST_GAP:g} to below 1, not {gap!r}.")
@@ -236,7 +234,7 @@ def _assign(
         if earlier and np.array_equal(earlier.network.searched.penalty, network.searched.penalty):
             network = replace(network, searched=earlier.network.searched)  # with its shortcuts
         classes.append(Traffic.of(network, nodes[zones], trips, _bushes_to(earlier, nodes[zones])))
-    assignment = Assignment(classes, delays, progress)
+    assignment = Assignment(classes, delays)
     first_times = None if start is None else start.link_times[: shared.tail.size]
     gaps = assignment.solve(float(gap), first_times)
 
