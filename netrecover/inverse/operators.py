@@ -46,6 +46,10 @@ class Operator(ABC):
         """`A diag(weights) A'` in a new dense array, for non-negative weights."""
         return self._explicit.gram(weights)
 
+    def thinned(self, weights: Array) -> sp.csr_array:
+        """The entries or, if they are too many, an unbiased sample that favours weighty columns."""
+        return self.tosparse()
+
     def gram_estimate(self, weights: Array) -> Array | None:
         """A cheap stand-in for a costly `gram`, to precondition with; or None."""
         return None

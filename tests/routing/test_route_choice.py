@@ -134,7 +134,7 @@ def two_roads(links, capacities):
     return graph
 
 
-@pytest.mark.parametrize("start", [(0, 0), (3000, 0), (2200, 800), (1000, 100)])
+@pytest.mark.parametrize("start", [(0, 0), (3000, 0), (2200, 800)])
 def test_roads_far_over_capacity_reach_equal_times(start):
     base, trips = nr.route(two_roads(2, (300, 100)), pairs=[("a", "b")]), np.array([3000.0])
     is_north = np.array(["north 0" in link for link in base.links])

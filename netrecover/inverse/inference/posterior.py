@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from netrecover.arrays import Array, Mask
-from netrecover.inverse.linalg.gram import dense_product, quadratic_forms
+from netrecover.inverse.linalg.blas import one_blas_thread
+from netrecover.inverse.linalg.gram import bilinear_forms, dense_product
 from netrecover.inverse.linalg.positive_definite import Cholesky, check_inverse
 from netrecover.inverse.linalg.rank import invert_independent
 from netrecover.inverse.operators import as_operator
@@ -17,6 +18,7 @@ from netrecover.inverse.problem import Problem, Solution
 from netrecover.progress import report
 
 _BLOCK_CELLS = 4_000_000
+_BAND_WORK = 1e11
 _TELLS_APART = 1e-9  # with this share of noise, no row is a combination of the others
 
 
@@ -46,12 +48,16 @@ class Posterior:
         rows: Mask = np.isfinite(noise)
         self.own = dispersion * flexibility(problem, solution, at_limit=1.0)
         self.shared = sp.csr_array((self.own.size, 0) if shared is None else shared, dtype=float)
-        check_inverse(int(rows.sum()), "intervals", copies=2 if self.shared.nnz else 1)
-        matrix = problem.operator.tosparse()[rows]
+        check_inverse(
+            int(rows.sum()), "intervals", copies=1 + 2 * self.shared.shape[1] / max(rows.sum(), 1)
+        )
+        matrix = problem.operator.thinned(self.own)
+        matrix = matrix if rows.all() else matrix[rows]
         loadings = dense_product(matrix, self.shared)
         hessian = as_operator(matrix).gram(self.own)
         if self.shared.nnz:
-            hessian += loadings @ loadings.T
+            for band in _bands(len(hessian), loadings.size):
+                hessian[band] += loadings[band] @ loadings.T
         np.fill_diagonal(hessian, hessian.diagonal() + noise[rows])
         if (noise[rows] > _TELLS_APART * hessian.diagonal()).all():
             self.inverse = Cholesky(hessian).inverse(overwrite=True)
@@ -64,14 +70,18 @@ class Posterior:
     def variances(self) -> Array:
         """Of every unknown."""
         before = self.own + self.shared.power(2).sum(axis=1)
-        # Each unknown's covariance with the rows is `[I, loadings]` times its column of this.
-        columns = sp.hstack(
-            [sp.diags_array(self.own, format="csr") @ self._transposed, self.shared], "csr"
-        ).T
-        middle, side = self.inverse, self.inverse @ self.loadings
-        if side.size:
-            middle = np.block([[middle, side], [side.T, self.loadings.T @ side]])
-        return _remaining(before, quadratic_forms(columns, middle))
+        # An unknown's covariance with the rows is `own` times its column, plus `loadings` times
+        # its row of `shared`.
+        columns, shared = self._transposed, self.shared
+        explained = self.own**2 * bilinear_forms(columns, self.inverse, columns)
+        if shared.nnz:
+            side, inner = np.empty(self.loadings.shape), np.zeros((shared.shape[1],) * 2)
+            for band in _bands(len(side), side.size + inner.size):
+                side[band] = self.inverse[band] @ self.loadings
+                inner += self.loadings[band].T @ side[band]
+            explained += 2 * self.own * bilinear_forms(columns, side, shared)
+            explained += bilinear_forms(shared, inner, shared)
+        return _remaining(before, explained)
 
     def variances_of(self, sums: sp.csr_array) -> Array:
         """Of each row of `sums @ x`."""
@@ -184,6 +194,15 @@ def interval_ends(
     return np.clip(np.minimum(low, centre), least, most), np.clip(
         np.maximum(high, centre), least, most
     )
+
+
+def _bands(rows: int, work_each: int) -> Iterator[slice]:
+    """Bands of rows for a dense product, of which each takes a second or two and is reported."""
+    height = max(int(_BAND_WORK / (work_each + 1)), 1)
+    with one_blas_thread.unless_long(rows * work_each):
+        for top in range(0, rows, height):
+            report("Finding variances", top / rows)
+            yield slice(top, top + height)
 
 
 def _remaining(before: Array, explained: Array) -> Array:

@@ -25,12 +25,14 @@ def sparse_gram(matrix: sp.csc_array, weights: Array, products: float) -> Array:
     # Each thread sums its own columns into its own copy, which pays while the copies are small.
     pieces = int(np.clip(products / (4 * size**2 + 2e5), 1, min(cores(), 4)))
 
-    def lower_triangle(span: tuple[int, int]) -> Array:
-        gram = np.zeros((size, size))
+    def add(job: tuple[tuple[int, int], Array]) -> None:
+        span, gram = job
         _add_columns(*arrays(matrix), weights, *span, gram)
-        return gram
 
-    gram, *others = in_threads(lower_triangle, _spans(matrix, pieces))
+    spans = _spans(matrix, pieces * (1 + int(products / 2e9)))
+    gram, *others = grams = [np.zeros((size, size)) for _ in range(pieces)]
+    for done in range(0, len(spans), pieces):
+        in_threads(add, zip(spans[done:], grams, strict=False))
     for other in others:
         gram += other
     mirror(gram)
@@ -73,10 +75,10 @@ def arrays(matrix: sp.csc_array | sp.csr_array) -> tuple[NDArray, NDArray, Array
     return unsigned(matrix.indptr), unsigned(matrix.indices), matrix.data
 
 
-def _spans(matrix: sp.csc_array, pieces: int) -> list[tuple[int, int]]:
-    """Ranges of columns with equal numbers of entries."""
+def _spans(matrix: sp.csc_array | sp.csr_array, pieces: int) -> list[tuple[int, int]]:
+    """Ranges of columns, or of rows if it is stored by those, with equal numbers of entries."""
     cuts = np.searchsorted(matrix.indptr, np.arange(pieces) * (matrix.nnz // pieces)).tolist()
-    return list(zip(cuts, [*cuts[1:], matrix.shape[1]], strict=True))
+    return list(zip(cuts, [*cuts[1:], matrix.indptr.size - 1], strict=True))
 
 
 def unsigned(indices: NDArray[np.integer]) -> NDArray[np.unsignedinteger]:
@@ -130,38 +132,52 @@ def dense_product(left: sp.csr_array, right: sp.csr_array, weights: Array | None
     if not kernel.worthwhile(left.nnz * right.nnz / (100 * right.shape[0] + 1)):
         return (left @ sp.diags_array(weights) @ right).toarray()
     product = np.zeros((left.shape[0], right.shape[1]))
-    _add_products(arrays(left), arrays(right), weights, product)
+    operands = arrays(left), arrays(right), weights, product
+    work = left.nnz * right.nnz / (right.shape[0] + 1)
+    in_threads(lambda span: _add_products(*operands, *span), _spans(left, _pieces(work)))
     return product
 
 
 @kernel
-def _add_products(left: tuple, right: tuple, weights: Array, product: Array) -> None:
+def _add_products(
+    left: tuple, right: tuple, weights: Array, product: Array, first: int, last: int
+) -> None:
     (left_starts, inner, left_data), (starts, columns, data) = left, right
-    for row in range(product.shape[0]):
+    for row in range(first, last):
         for a in range(left_starts[row], left_starts[row + 1]):
             scaled = left_data[a] * weights[inner[a]]
             for b in range(starts[inner[a]], starts[inner[a] + 1]):
                 product[row, columns[b]] += scaled * data[b]
 
 
-def quadratic_forms(matrix: sp.csc_array, middle: Array) -> Array:
-    """The diagonal of `matrix' middle matrix`."""
-    rows, columns = matrix.shape
-    if matrix.nnz > 0.2 * rows * columns or not kernel.worthwhile(matrix.nnz * rows / 500):
-        return (matrix.T * (matrix.T @ middle)).sum(axis=1)
-    forms = np.zeros(columns)
-    _add_forms(*arrays(matrix), np.ascontiguousarray(middle), forms)
+def bilinear_forms(left: sp.csr_array, middle: Array, right: sp.csr_array) -> Array:
+    """The diagonal of `left middle right'`."""
+    count, work = left.shape[0], left.nnz * middle.shape[1]
+    if right.nnz > 0.2 * count * middle.shape[1] or not kernel.worthwhile(work / 500):
+        return (right * (left @ middle)).sum(axis=1)
+    forms = np.zeros(count)
+    operands = arrays(left), np.ascontiguousarray(middle), arrays(right), forms
+    pieces = _pieces(left.nnz * right.nnz / count)
+    in_threads(lambda span: _add_forms(*operands, *span), _spans(left, pieces))
     return forms
 
 
 @kernel
-def _add_forms(starts: NDArray, rows: NDArray, data: Array, middle: Array, forms: Array) -> None:
-    for column in range(forms.size):
-        for a in range(starts[column], starts[column + 1]):
+def _add_forms(
+    left: tuple, middle: Array, right: tuple, forms: Array, first: int, last: int
+) -> None:
+    (left_starts, rows, left_data), (starts, columns, data) = left, right
+    for form in range(first, last):
+        for a in range(left_starts[form], left_starts[form + 1]):
             row, total = middle[rows[a]], 0.0
-            for b in range(starts[column], starts[column + 1]):
-                total += row[rows[b]] * data[b]
-            forms[column] += data[a] * total
+            for b in range(starts[form], starts[form + 1]):
+                total += row[columns[b]] * data[b]
+            forms[form] += left_data[a] * total
+
+
+def _pieces(work: float) -> int:
+    """How many pieces keep the cores busy, and take well under a second each."""
+    return 1 if work < 1e6 else max(2 * cores(), int(work / 1e8))
 
 
 @kernel

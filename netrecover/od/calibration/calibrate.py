@@ -39,7 +39,7 @@ def calibrate(problem: OdProblem) -> Calibration | None:
     pace, last_move, mean, weight = 1.0, np.zeros(logs.shape[1]), logs, 0.0
     for done in range(roads.rounds):
         trips, response = model.trips(logs), None  # the next response needs the last one's room
-        with progress.step("Learning from the counts", max(done / roads.rounds, 1 - 0.8**done)):
+        with progress.step("Learning from the counts", 1 - 0.75**done):
             response = roads.respond(trips, done)
             mode, posterior = model.update(response, logs)
         step = (mode - logs).sum(axis=0)
@@ -51,7 +51,7 @@ def calibrate(problem: OdProblem) -> Calibration | None:
         own = roads.precision(done)
         mean = mean + own / (weight := weight + own) * (logs + longest * (mode - logs) - mean)
         stable = done > 1 and abs(trips * step).sum() < _STABLE * trips.sum() and roads.stable
-        if stable or done + 1 == roads.rounds:
+        if stable or roads.stalled or done + 1 == roads.rounds:
             break
         length = min(longest, pace)
         logs, last_move, pace = logs + length * (mode - logs), length * step, min(pace, roads.pace)

@@ -31,7 +31,8 @@ _FASTEST_FALL, _FASTEST_RISE = 2.5, 2.0
 _LONGEST_COST_STEP = 2.0  # in spreads: further, a logit share is far from linear
 _TOLERANCE = 2e-3
 _UNTIED = 0.9999  # of Wardrop's volumes, at which rounding would decide among tied routes
-_FEWEST_ROUNDS, _MOST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 3, 8, 1e9  # zones times links times counts
+_FEWEST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 3, 1e9  # zones times links times counts
+_WORTH_A_ROUND = 0.03  # of the counts: the fall in their misfit for which a large job goes on
 # A wrong cost makes whole flows switch route, which no linear response foresees, and which fitted
 # costs only seem to explain. So swaps and stray traffic are at least these multiples of the error.
 _SWITCHES = {SWAPS: 3.5, STRAY: 0.7}
@@ -43,7 +44,7 @@ _QUIET_ROAD = 0.3  # of a usual count: stray traffic is in proportion to the flo
 class GivenRoutes:
     """Routes that are kept as they are. What wrong costs would move is still not the matrix's."""
 
-    pace, stable, rounds = 1.0, True, 25
+    pace, stable, stalled, rounds = 1.0, True, False, 25
 
     def __init__(self, problem: OdProblem, model: ErrorModel, trips: Array) -> None:
         self.model, self.routing = model, problem.routes.base
@@ -81,7 +82,7 @@ class GivenRoutes:
 class LearnedRoutes:
     """A stochastic equilibrium whose costs and spread move towards their posterior mode."""
 
-    pace, stable = 0.7, False
+    pace, stable, rounds = 0.7, False, 8
     traffic: Traffic
     sensitivity: Sensitivity
 
@@ -100,9 +101,15 @@ class LearnedRoutes:
         self.volumes = self.choice.pcu @ flows.reshape(self.choice.pcu.size, -1)
         self.effects = CostEffects(self.choice, self.volumes)
         self.values = np.zeros((3, self.volumes.size))
-        # Most of the gain comes in the first rounds, so a large job stops after those.
         work = size * model.counts.size / _WORK_FOR_ALL_ROUNDS
-        self.rounds = round(float(np.clip(_MOST_ROUNDS / work**0.25, _FEWEST_ROUNDS, _MOST_ROUNDS)))
+        self._fewest = max(round(self.rounds / work**0.25), _FEWEST_ROUNDS)
+        self._misses: list[float] = []
+
+    @property
+    def stalled(self) -> bool:
+        """Whether a large job should stop. Most of the gain comes in the first rounds."""
+        misses = self._misses
+        return len(misses) >= self._fewest and misses[-2] - misses[-1] < _WORTH_A_ROUND
 
     def respond(self, trips: Array, done: int) -> Response:
         """Find the equilibrium of these trips, and linearise the measurements there."""
@@ -123,6 +130,9 @@ class LearnedRoutes:
         self._by_spread = (wider - traffic.flows) / (0.02 * choice.spread)
 
         self.sensitivity = near = Sensitivity(traffic, model.measurements, model.columns(trips))
+        self._misses.append(
+            abs(model.counts - near.readings).sum() / (model.counts.sum() + model.usual)
+        )
         by_spread = near.of_flows(self._by_spread)
         self._bundle = _bundle(model, choice)
         self._rates = self.effects.rates(traffic, self.values)
@@ -156,11 +166,9 @@ class LearnedRoutes:
 
     def precision(self, done: int) -> float:
         """The weight of this round's estimate: its routes' blur, and how near it had come."""
-        counts, near = self.model.counts, self.sensitivity
-        if not near.by_costs.any():
+        if not self.sensitivity.by_costs.any():
             return _SUPERSEDING**done
-        miss = abs(counts - near.readings).sum() / (counts.sum() + self.model.usual)
-        return 1 / (self.choice.spread**2 + miss**2 / 4)
+        return 1 / (self.choice.spread**2 + self._misses[-1] ** 2 / 4)
 
     def settled(self, trips: Array) -> Traffic:
         """The equilibrium at the present costs."""

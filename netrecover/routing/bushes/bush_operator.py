@@ -21,6 +21,8 @@ _LINKS_PER_PIECE = 1_000_000
 _PROBES = 100
 _SAMPLES_PER_ROW = 30
 _SLIGHT = 1e-3
+_BYTES_PER_LISTED = 40  # with the copies that change its layout
+_MAX_LISTED, _ENTRIES_AT_ONCE = 60_000_000, 5_000_000
 _ESTIMATE_COST = 2e5  # rough nanoseconds per row
 
 
@@ -52,11 +54,29 @@ class Piece:
         bounds, rows, values = compressed.list_columns.sized(work)(*self.arrays, self.rows)
         return sp.csc_array((values, rows, bounds.astype(np.int32)), shape=(self.rows, columns))
 
-    def probe(self) -> tuple[Positions, Array]:
-        """Some columns from all over the piece, and how many entries each has."""
+    @cached_property
+    def sample(self) -> tuple[Positions, sp.csc_array]:
+        """Some columns from all over the piece, and their entries."""
         count = self.ends.slots.size
         chosen = np.sort(np.random.default_rng(0).choice(count, min(count, _PROBES), replace=False))
-        return chosen, np.diff(self.only(chosen).listed().indptr).astype(float)
+        return chosen, self.only(chosen).listed()
+
+    def probe(self) -> tuple[Positions, Array]:
+        """Those columns, and how many entries each has."""
+        return self.sample[0], np.diff(self.sample[1].indptr).astype(float)
+
+    def thinned(self, least: Array) -> sp.csc_array:
+        """Russian roulette: an entry below its column's `least` is raised to that, or dropped."""
+        parts, rng = [], np.random.default_rng(least.size)
+        runs = 1 + int(self.probe()[1].mean() * least.size / _ENTRIES_AT_ONCE)
+        for run in np.array_split(np.arange(least.size), runs):
+            part = self.only(run).listed()
+            floor = np.repeat(least[run], np.diff(part.indptr))
+            kept = part.data >= floor * rng.random(floor.size)
+            part.data = np.maximum(part.data, floor) * kept
+            part.eliminate_zeros()
+            parts.append(part.copy())
+        return sp.hstack(parts, format="csc")
 
     def add_gram(self, weights: Array, gram: Array) -> None:
         """Add the weighted Gram matrix to the lower triangle of `gram`."""
@@ -97,18 +117,20 @@ class SweepOperator(Operator):
 
     def forward(self, x: Array) -> Array:
         sweep = compressed.sweep_down.sized(self._work)
-        parts = in_threads(lambda job: sweep(*job[0].arrays, self.shape[0], job[1]), self._share(x))
+        parts = in_threads(
+            lambda job: sweep(*job[0].arrays, self.shape[0], job[1]), self.by_piece(x)
+        )
         return np.sum(parts, axis=0)
 
     def adjoint(self, multipliers: Array) -> Array:
         sweep, sums = compressed.sweep_up.sized(self._work), np.empty(self.shape[1])
         multipliers = np.array(multipliers, dtype=float)
-        in_threads(lambda job: sweep(*job[0].arrays, multipliers, job[1]), self._share(sums))
+        in_threads(lambda job: sweep(*job[0].arrays, multipliers, job[1]), self.by_piece(sums))
         return sums
 
     def gram(self, weights: Array) -> Array:
         gram = np.zeros((self.shape[0],) * 2)
-        for piece, part in self._share(weights):
+        for piece, part in self.by_piece(weights):
             piece.add_gram(part, gram)
         mirror.sized(gram.size / 2)(gram)
         return gram
@@ -128,7 +150,7 @@ class SweepOperator(Operator):
         merit = leverage / (1 + self.adjoint(_reciprocal(self.largest))) ** 2
         chance = np.minimum(_SAMPLES_PER_ROW * rows * merit * _reciprocal(merit.sum()), 1)
         drawn = np.random.default_rng(0).random(chance.size) < chance
-        parts = [piece.only(np.flatnonzero(part)) for piece, part in self._share(drawn)]
+        parts = [piece.only(np.flatnonzero(part)) for piece, part in self.by_piece(drawn)]
         sample = _pruned(sp.hstack(in_threads(Piece.listed, parts), format="csc"))
         gram = SparseOperator(sample).gram(weights[drawn] / chance[drawn])
         diagonal = gram.diagonal()
@@ -148,17 +170,41 @@ class SweepOperator(Operator):
         """The entries, unless `copies` of them would pass the limit on size."""
         if self.shape[0] * self.shape[1] * copies > 1e8:
             sizes = [piece.probe()[1].mean() * piece.ends.slots.size for piece in self.pieces]
-            check_size("table cells", copies * sum(sizes), "The listed routing matrix")
+            check_size(
+                "table cells", copies * sum(sizes), "The listed routing matrix", _BYTES_PER_LISTED
+            )
         return sp.hstack(in_threads(Piece.listed, self.pieces), format="csc")
 
     def tosparse(self) -> sp.csr_array:
         return self.columns().tocsr()
 
+    def roulette_levels(self, sizes: Array, copies: Positions) -> Array:
+        """A `least` entry per column, in inverse proportion to its size, that leaves few enough.
+
+        Each column is to be listed in so many `copies`. At the most, one route stands for all.
+        """
+        values, columns, stands_for = [], [], []
+        for piece, first in zip(self.pieces, self.bounds, strict=False):
+            chosen, entries = piece.sample
+            values.append(entries.data)
+            columns.append(first + np.repeat(chosen, np.diff(entries.indptr)))
+            stands_for.append(np.full(entries.nnz, piece.ends.slots.size / chosen.size))
+        shares, column, count = map(np.concatenate, (values, columns, stands_for))
+        count, sizes = count * copies[column], sizes / sizes.max() + 1e-12
+        if count.sum() <= _MAX_LISTED:
+            return np.zeros(sizes.size)
+        for level in np.geomspace(1e-9, 0.01, 30):
+            entries = count @ np.minimum(shares / np.minimum(level / sizes[column], 1), 1)
+            if entries <= _MAX_LISTED:
+                break
+        check_size("table cells", entries, "The listed routing matrix", _BYTES_PER_LISTED)
+        return np.minimum(level / sizes, 1)
+
     @property
     def _work(self) -> int:
         return sum(piece.work for piece in self.pieces)
 
-    def _share(self, values: NDArray) -> list[tuple[Piece, Array]]:
+    def by_piece(self, values: NDArray) -> list[tuple[Piece, Array]]:
         values = np.require(values, float, ["C", "W"])
         return list(zip(self.pieces, np.split(values, self.bounds[1:-1]), strict=True))
 
@@ -210,6 +256,17 @@ class PairOperator(Operator):
 
     def tosparse(self) -> sp.csr_array:
         return self.columns().tocsr()
+
+    def thinned(self, weights: Array) -> sp.csr_array:
+        distinct = self.distinct
+        if not self.nonnegative or self.shape[0] * self.shape[1] <= _MAX_LISTED:
+            return self.tosparse()
+        copies = np.bincount(self.column_of, minlength=distinct.shape[1])
+        least = distinct.roulette_levels(np.sqrt(self._summed(weights)), copies)
+        if not least.any():
+            return self.tosparse()
+        parts = in_threads(lambda job: job[0].thinned(job[1]), distinct.by_piece(least))
+        return sp.hstack(parts, format="csc")[:, self.column_of].tocsr()
 
     def _summed(self, values: Array) -> NDArray:
         return np.bincount(self.column_of, values, self.distinct.shape[1])
