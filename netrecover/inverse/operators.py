@@ -281,7 +281,7 @@ class PartOfOperator(Operator):
         return self.whole.costs()
 
     def _block(self, gram: Array) -> Array:
-        return gram if self.rows.all() else gram[np.ix_(self.rows, self.rows)]
+        return gram if self.rows.all() else gram[self.rows].compress(self.rows, axis=1)
 
 
 def scatter(values: Array, where: Mask) -> Array:

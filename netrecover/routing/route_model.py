@@ -27,6 +27,7 @@ from netrecover.routing.routing import Routing
 
 _USUAL_GAP = 1e-6
 _SHARP_GAP = 1e-10
+_FLOWS_ONLY = 1e-4  # so rough an assignment only shows the costs, and not each pair's routes
 
 
 class RouteOptions(TypedDict, total=False):
@@ -128,7 +129,7 @@ class EquilibriumRoutes(FreeFlowRoutes):
         assert network is not None
         gap = _USUAL_GAP if self.gap is None else self.gap
         options: AssignOptions = {"period_hours": self.period_hours, "start": start}
-        options["gap"] = max(gap, rough) if rough else gap
+        options["gap"], options["proportional"] = max(gap, rough), rough < _FLOWS_ONLY
         if self.classes is None:
             return assign(network, demand, pairs, **options)
         pairs = pairs[: len(pairs) // len(self.classes)].droplevel("class")

@@ -128,14 +128,21 @@ def test_two_counts_teach_which_of_two_routes_is_quicker():
     assert nx.shortest_path(od.network, "a", "b", "weight")[1] == "south"
 
 
-def test_labels_and_the_priors_units_do_not_matter():
-    world, plain = city(0.25), estimate(0.25, "zone").x
+def test_labels_hardly_matter():
     new = dict(enumerate(np.random.default_rng(0).permutation(64).tolist()))
-    counts = world.counts.assign(**{end: world.counts[end].map(new) for end in ENDS})
-    moved = nr.recover_od(
-        nx.relabel_nodes(world.graph, new), counts, world.priors["zone"].rename(new)
-    )
-    assert apart(moved.x.rename({v: k for k, v in new.items()}), plain) < 0.004
+    old, changes = {label: node for node, label in new.items()}, []
+    for seed in range(3):
+        world = city(0.25, True, seed)
+        counts = world.counts.assign(**{end: world.counts[end].map(new) for end in ENDS})
+        graph, prior = nx.relabel_nodes(world.graph, new), world.priors["zone"].rename(new)
+        moved = nr.recover_od(graph, counts, prior).x.rename(old)
+        changes.append(apart(moved, estimate(0.25, "zone", True, seed).x))
+    assert np.median(changes) < 1e-3
+    assert max(changes) < 0.02  # rounding can tip an arc into a route set
+
+
+def test_the_priors_units_hardly_matter():
+    world, plain = city(0.25), estimate(0.25, "zone").x
     small, large = (
         nr.recover_od(world.graph, world.counts, unit * world.priors["zone"]).x
         for unit in (1 / 12, 1e3)

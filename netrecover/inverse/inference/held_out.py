@@ -23,6 +23,7 @@ from netrecover.inverse.problem import Problem, Solution
 from netrecover.inverse.selection import Score
 from netrecover.inverse.solve import solve
 from netrecover.parallel import parallel_map
+from netrecover.progress import counted, report
 
 Repose = Callable[[Problem, Positions], Problem]
 
@@ -119,7 +120,7 @@ def predict_held_out(
     start = None if solution is None else solution.multipliers
     predicted = np.full(len(problem.target), np.nan)
     refits = parallel_map(partial(_fit_without, problem, start, repose), folds)
-    for rows, fitted in zip(folds, refits, strict=True):
+    for rows, fitted in zip(folds, counted("Holding out", refits, len(folds)), strict=True):
         predicted[rows] = fitted[rows]
     return predicted
 
@@ -187,4 +188,5 @@ def _alike(
         if together is not None:
             linked |= together[free[block], None] == together[free]
         links.append(sp.csr_array(linked))
+        report()
     return connected_components(sp.vstack(links), directed=False)[1]

@@ -29,7 +29,7 @@ def sparse_gram(matrix: sp.csc_array, weights: Array, products: float) -> Array:
         span, gram = job
         _add_columns(*arrays(matrix), weights, *span, gram)
 
-    spans = _spans(matrix, pieces * (1 + int(products / 2e9)))
+    spans = _spans(matrix, pieces * (1 + int(products / 3e8)))
     gram, *others = grams = [np.zeros((size, size)) for _ in range(pieces)]
     for done in range(0, len(spans), pieces):
         in_threads(add, zip(spans[done:], grams, strict=False))

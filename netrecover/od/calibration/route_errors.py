@@ -31,7 +31,7 @@ _FASTEST_FALL, _FASTEST_RISE = 2.5, 2.0
 _LONGEST_COST_STEP = 2.0  # in spreads: further, a logit share is far from linear
 _TOLERANCE = 2e-3
 _UNTIED = 0.9999  # of Wardrop's volumes, at which rounding would decide among tied routes
-_FEWEST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 3, 1e9  # zones times links times counts
+_FEWEST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 3, 1e9  # (zones * links + counts^2) * counts
 _WORTH_A_ROUND = 0.03  # of the counts: the fall in their misfit for which a large job goes on
 # A wrong cost makes whole flows switch route, which no linear response foresees, and which fitted
 # costs only seem to explain. So swaps and stray traffic are at least these multiples of the error.
@@ -101,7 +101,7 @@ class LearnedRoutes:
         self.volumes = self.choice.pcu @ flows.reshape(self.choice.pcu.size, -1)
         self.effects = CostEffects(self.choice, self.volumes)
         self.values = np.zeros((3, self.volumes.size))
-        work = size * model.counts.size / _WORK_FOR_ALL_ROUNDS
+        work = (size + model.counts.size**2) * model.counts.size / _WORK_FOR_ALL_ROUNDS
         self._fewest = max(round(self.rounds / work**0.25), _FEWEST_ROUNDS)
         self._misses: list[float] = []
 

@@ -56,12 +56,13 @@ class VarianceComponents:
         return list(self.roots | self.grams | self.diagonals)
 
     def take(self, rows: Mask) -> VarianceComponents:
-        """The same for some measurements only."""
-        if rows.all():
-            return self
+        """The same for some measurements only, with its grams in double precision."""
         return VarianceComponents(
             {name: root[rows] for name, root in self.roots.items()},
-            {name: gram[np.ix_(rows, rows)] for name, gram in self.grams.items()},
+            {
+                name: gram[rows][:, rows].astype(float, order="C")
+                for name, gram in self.grams.items()
+            },
             {name: diagonal[rows] for name, diagonal in self.diagonals.items()},
         )
 
@@ -81,7 +82,8 @@ class VarianceComponents:
             else:
                 total += variances[name] * _outer(root)
         total += _outer(np.hstack(thin))
-        total += self._sum(self.grams, variances)
+        for name in filter(variances.__contains__, self.grams):
+            total += float(variances[name]) * self.grams[name]
         return total
 
     def times(self, weights: Array) -> dict[str, Array]:
@@ -107,7 +109,7 @@ class VarianceComponents:
 
 def _outer(root: Array) -> Array:
     with one_blas_thread.unless_long(len(root) * root.size):
-        gram = (root @ root.T).astype(float, copy=False)
+        gram = root @ root.T
     if root.dtype == np.float32:  # rounding must not leave a negative variance
         gram[np.diag_indices_from(gram)] *= 1 + _SINGLE_PRECISION
     return gram

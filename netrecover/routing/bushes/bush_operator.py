@@ -14,6 +14,7 @@ from netrecover.inverse.linalg.gram import mirror, unsigned
 from netrecover.inverse.operators import Operator, SparseOperator
 from netrecover.limits import check_size
 from netrecover.parallel import in_threads
+from netrecover.progress import report
 from netrecover.routing.bushes import compressed_bushes as compressed
 from netrecover.routing.bushes.compressed_bushes import Ends, Steps
 
@@ -132,6 +133,7 @@ class SweepOperator(Operator):
         gram = np.zeros((self.shape[0],) * 2)
         for piece, part in self.by_piece(weights):
             piece.add_gram(part, gram)
+            report()
         mirror.sized(gram.size / 2)(gram)
         return gram
 

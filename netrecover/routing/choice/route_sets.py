@@ -18,9 +18,10 @@ from netrecover.arrays import Array, Mask, Positions
 from netrecover.compiled import kernel
 from netrecover.inverse.linalg.gram import unsigned
 from netrecover.parallel import in_threads
-from netrecover.routing.bushes.shortest_paths import SEARCHES_PER_BUSH, ShortestPaths, in_batches
+from netrecover.routing.bushes.shortest_paths import ShortestPaths, in_batches
 from netrecover.routing.search_graph import SearchGraph
 
+_USUAL_ROUNDS = 5  # in which sets are found anew on one graph
 _STEP = 1e-9  # keeps a tail's level above its head's on an arc of no cost
 
 
@@ -45,7 +46,7 @@ def find_route_sets(
     A detour may cost up to `reach` standard deviations of the comparison.
     """
     served = np.flatnonzero([part.size for part in origins])
-    paths = ShortestPaths(graph, costs, served.size * SEARCHES_PER_BUSH)
+    paths = ShortestPaths(graph, costs, served.size * _USUAL_ROUNDS)
     grow = _grow_bush.sized(5 * served.size * costs.size)
     layout = (graph.first_out, graph.tail, graph.head, graph.first_in, graph.incoming)
     arrays = tuple(map(unsigned, layout)), graph.through, costs, variances, reach

@@ -27,7 +27,10 @@ _ENOUGH = 0.08
 _PATIENCE = 200
 # Sharing in proportion disturbs the flows a little, so the gap is first cut to this share.
 _MARGIN = 0.2
+_NEAR = 10.0  # times the target: from that gap on, every route is improved
 _LEAST_SHARE = 1e-6
+# With this many batches, two threads gain more than is lost by not merging their choices.
+_WORTH_HALVING = 16
 # Far from equilibrium, the destinations take turns in this many stages.
 _STAGES, _ROUGH_ROUNDS, _ROUGH_SWEEPS = 8, 2, 3
 
@@ -54,7 +57,7 @@ class Assignment:
         self._monitor = StallMonitor(_PATIENCE, 0.9)
         self._add_up()
 
-    def solve(self, target: float, first_times: Array | None) -> list[float]:
+    def solve(self, target: float, first_times: Array | None, proportional: bool) -> list[float]:
         """Reach a relative gap of `target` in every class, and give the gaps reached.
 
         Trips that have no route yet start on the shortest at `first_times`, or at free flow.
@@ -68,6 +71,9 @@ class Assignment:
             self._equalise([target] * len(self.classes))
         else:
             self._rough_out(target)
+        if not proportional:
+            self._iterate(target, target)
+            return self._gaps()
         gap = self._iterate(target, _MARGIN * target)
         self._done = 1.0
         with step("Sharing routes in proportion", self._done):
@@ -91,10 +97,11 @@ class Assignment:
 
     def _rough_out(self, target: float) -> None:
         """Improve some destinations at a time, so that each stage finds routes at fresh costs."""
+        gap = 0.0
         for _ in range(_ROUGH_ROUNDS * (len(self._stages) > 1)):
             for stage in self._stages:
                 self._report("Finding the equilibrium")
-                self._extend(target, 0.0, stage)
+                gap = min(self._extend(target, 0.0, stage, gap))
                 choices = self._choices(stage)
                 sweeper(choices, (self._link, self._fixed), self.table, 0.0, _ROUGH_SWEEPS)()
                 self._load(choices, stage)
@@ -102,9 +109,11 @@ class Assignment:
 
     def _iterate(self, target: float, aim: float) -> float:
         """Improve the flows until the gap is at most `aim`, or `target` if progress is slow."""
-        first = None
+        first, gaps = None, [0.0]
         while True:
-            gap = max(gaps := self._extend(target, 0.0))
+            # The routes of a few trips can wait, unless they hold up the others.
+            spared = 0.0 if self._monitor.idle or len(self._stages) == 1 else min(gaps)
+            gap = max(gaps := self._extend(target, 0.0, ALL, spared))
             if self._monitor.stalled(gap):
                 raise ConvergenceError(
                     f"The equilibrium did not converge: its relative gap stays at {gap:.1e} "
@@ -118,8 +127,11 @@ class Assignment:
             self._report(f"Finding the equilibrium (gap {gap:.0e})", float(done))
             self._equalise(gaps)
 
-    def _extend(self, target: float, slack: float, stage: slice = ALL) -> list[float]:
-        return [own.extend(self.table[:, TIME], target, slack, stage) for own in self.classes]
+    def _extend(
+        self, target: float, slack: float, stage: slice = ALL, spared: float = 0.0
+    ) -> list[float]:
+        times, spared = self.table[:, TIME], spared * (spared > _NEAR * target)
+        return [own.extend(times, target, slack, stage, spared) for own in self.classes]
 
     def _gaps(self) -> list[float]:
         return [traffic.search(traffic.arc_costs(self.table[:, TIME])) for traffic in self.classes]
@@ -171,21 +183,33 @@ class Assignment:
         # The gap bounds the error in the objective, which is quadratic in that of the costs.
         slack = 0.3 * trip_cost * np.sqrt(max(gap, LEAST_GAP))
         self._extend(target, slack)
-        choices = self._choices()
-        if choices.flows.size:
-            costs = self.table[self._link, TIME] + self._fixed
-            # A link need keep its flow only as closely as its cost depends on it.
-            give = self.delays.room(self.table[:, FLOW], 0.01 * target * trip_cost)[self._link]
-            flows = likeliest_flows(choices, costs * (2 / slack), give, max(20 * target, 1e-8))
-            # The fit is not exact, so a few small shifts restore the gap.
+        batches = min(len(traffic.batches) for traffic in self.classes)
+        halves = [slice(batches // 2), slice(batches // 2, None)]
+        stages = halves if batches >= _WORTH_HALVING else [ALL]
+        found = zip(stages, in_threads(self._choices, stages), strict=True)
+        if not (busy := [(stage, choices) for stage, choices in found if choices.flows.size]):
+            return
+        graphs = [choices for _, choices in busy]
+        costs = self.table[self._link, TIME] + self._fixed
+        # A link need keep its flow only as closely as its cost depends on it.
+        give = self.delays.room(self.table[:, FLOW], 0.01 * target * trip_cost)[self._link]
+        fitted = likeliest_flows(graphs, costs * (2 / slack), give, max(20 * target, 1e-8))
+
+        def adopt(job: tuple[Choices, Array]) -> Array:
+            choices, flows = job
             flows = choices.loaded(choices.shares(flows, _LEAST_SHARE))
             moved = np.bincount(self._link[choices.links], flows - choices.flows, len(self.table))
-            self.table = self.delays.table(self.table[:, FLOW] + moved)
             choices.flows[:] = flows
-            sweeper(
-                choices, (self._link, self._fixed), self.table, _MARGIN * target * total, _SWEEPS
-            )()
-            self._load(choices)
+            return moved
+
+        moved = in_threads(adopt, zip(graphs, fitted, strict=True))
+        self.table = self.delays.table(sum(moved, self.table[:, FLOW]))
+        # The fit is not exact, so a few small shifts restore the gap.
+        enough = _MARGIN * target * total / len(graphs)
+        for choices in graphs:
+            sweeper(choices, (self._link, self._fixed), self.table, enough, _SWEEPS)()
+        for stage, choices in busy:
+            self._load(choices, stage)
 
     def _batches(self, stage: slice = ALL) -> list[Batch]:
         return [batch for traffic in self.classes for batch in traffic.batches[stage]]

@@ -70,13 +70,16 @@ class Batch:
             self.arcs = unsigned(arcs)
             self.load(shares)
 
-    def extend(self, distances: Array, costs: Array, slack: float) -> None:
-        """Drop the unused arcs, and add the shortest routes and those within `slack` of them."""
+    def extend(self, distances: Array, costs: Array, slack: float, slight: float) -> None:
+        """Drop the unused arcs, and add the shortest routes and those within `slack` of them.
+
+        A vertex is left as it is if a better exit would save its trips less than `slight`.
+        """
         graph, room = self.graph, self.nodes.size * self.graph.tail.size
         new = np.zeros_like(self.starts), np.empty(room, np.uint32), np.empty(room)
         vertices = unsigned(graph.first_out), graph.through, graph.node, self.nodes
         # With slack, an arc of no cost must not hide a tie behind its tail.
-        prices = np.ascontiguousarray(distances), costs, np.maximum(costs, slack), slack
+        prices = np.ascontiguousarray(distances), costs, np.maximum(costs, slack), slack, slight
         _extend.sized(self.work)(*self.arrays, vertices, prices, new)
         self.starts, size = new[0], new[0][-1]
         self.arcs, self.flows = new[1][:size].copy(), new[2][:size].copy()
@@ -137,9 +140,9 @@ def _extend(
     must lead down that order. So no cycle can form. An unused vertex ranks with its highest head.
     """
     (starts, arcs, flows), (tails, heads, size), (first_trip, origins, _) = entries, graph, trips
-    (first, through, node, roots), (distances, costs, lengths, slack) = vertices, prices
+    (first, through, node, roots), (distances, costs, lengths, slack, slight) = vertices, prices
     new_starts, new_arcs, new_flows = new
-    onward, longest, bound = np.empty(size), np.empty(size), np.empty(size)
+    onward, longest, bound, loss = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     state, tight = np.empty(size, np.uint8), np.empty(size, np.uint8)
     best, order = np.empty(size, np.uint32), np.empty(size, np.uint32)
     # A vertex's exits are those of the pool from its `begin` up to its `end`.
@@ -162,20 +165,23 @@ def _extend(
                 reach = lengths[arc] + longest[head]
                 if tail != last:
                     order[np.uint32(count)], begin[tail], state[tail] = tail, pooled, _DONE
-                    longest[tail], last, count = reach, np.int64(tail), count + 1
+                    longest[tail], loss[tail] = reach, 0.0
+                    last, count = np.int64(tail), count + 1
                 longest[tail] = max(longest[tail], reach)
-                tight[tail] |= costs[arc] + onward[head] <= distance[tail] * (1 + _ROUNDING)
+                regret = costs[arc] + onward[head] - distance[tail] * (1 + _ROUNDING)
+                tight[tail] |= regret <= 0
+                loss[tail] += regret * flows[entry]
                 pool[np.uint32(pooled)], pool_flows[np.uint32(pooled)] = arc, flows[entry]
                 pooled += 1
                 end[tail] = pooled
         for trip in range(first_trip[bush], first_trip[bush + 1]):
             if state[origins[trip]] == _NEW and distance[origins[trip]] < np.inf:
-                order[count], count = origins[trip], count + 1
+                order[count], count, loss[origins[trip]] = origins[trip], count + 1, np.inf
 
         # Depth first from each vertex that lacks a shortest exit, through the unused vertices.
         for place in range(count):
             start = order[place]
-            if tight[start] and slack == 0:
+            if slack == 0 and (tight[start] or loss[start] < slight):
                 continue
             stack[0], state[start], depth = start, _NEW, 1
             while depth:

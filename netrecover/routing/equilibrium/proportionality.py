@@ -7,13 +7,15 @@ pairs. The logarithms of the weights are the multipliers of the link flows.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from netrecover.arrays import Array
 from netrecover.compiled import kernel
 from netrecover.inverse.solver.newton import Objective, Point, minimize
-from netrecover.progress import report
+from netrecover.parallel import in_threads
 from netrecover.routing.equilibrium.choices import Choices
 
 # The fit may take as many products with the Hessian as visit this many entries, within limits.
@@ -23,43 +25,72 @@ _MAX_STEPS = 40
 _LONGEST_STEP = 5.0
 
 
+class _Part:
+    """One thread's graph of choices, with the logit odds of its entries at some link costs."""
+
+    def __init__(self, choices: Choices, costs: Array) -> None:
+        self.graph = choices.links, choices.tails, choices.heads
+        self.supply, self.work = choices.supply, choices.links.size
+        least = np.full(self.supply.size, np.inf)
+        _least_costs.sized(self.work)(*self.graph, costs, least)
+        self.odds = np.exp(least[choices.tails] - least[choices.heads] - costs[choices.links])
+        self.target = np.bincount(choices.links, choices.flows, costs.size)
+        self.scratch = np.zeros((2, self.supply.size))
+
+    def spread(self, weights: Array) -> _Spread:
+        sums, totals = np.zeros(self.supply.size), np.zeros(weights.size)
+        shares, flows = np.empty((2, self.work))
+        given = *self.graph, self.odds, weights, self.supply.copy()
+        with np.errstate(all="ignore"):  # which a thread does not inherit from the line search
+            _spread.sized(self.work)(*given, sums, shares, flows, totals)
+            return _Spread(self, shares, flows, totals, float(self.supply @ np.log(sums)))
+
+
+class _Spread(NamedTuple):
+    """A part's trips at some weights: by entry, by link, and their term of the dual."""
+
+    part: _Part
+    shares: Array
+    flows: Array
+    totals: Array
+    value: float
+
+    def covariance(self, values: Array) -> Array:
+        part, total = self.part, np.zeros(values.size)
+        given = *part.graph, self.shares, self.flows, values, *part.scratch
+        _covariance.sized(part.work)(*given, total)
+        return total
+
+
 class _EntropyDual(Objective):
     """The dual of greatest entropy, where a link's flow yields by `give` per unit multiplier."""
 
-    def __init__(self, choices: Choices, costs: Array, give: Array) -> None:
-        self.graph = choices.links, choices.tails, choices.heads
-        self.supply, self.give, size = choices.supply, give, choices.links.size
-        least = np.full(self.supply.size, np.inf)
-        _least_costs.sized(size)(*self.graph, costs, least)
-        self.odds = np.exp(least[choices.tails] - least[choices.heads] - costs[choices.links])
-        self.target = np.bincount(choices.links, choices.flows, costs.size)
-        self.products, self._scratch = 0, np.zeros((2, self.supply.size))
+    def __init__(self, graphs: list[Choices], costs: Array, give: Array) -> None:
+        self.parts = in_threads(lambda choices: _Part(choices, costs), graphs)
+        self.target = np.sum([part.target for part in self.parts], axis=0)
+        self.give, self.products = give, 0
 
     def evaluate(self, position: Array) -> Point:
-        sums, totals = np.zeros(self.supply.size), np.zeros(position.size)
-        shares, flows = np.empty((2, self.odds.size))
-        given = *self.graph, self.odds, np.exp(position), self.supply.copy()
-        _spread.sized(flows.size)(*given, sums, shares, flows, totals)
-        yielded = self.give * position
-        gradient = totals - self.target + yielded
-        value = self.supply @ np.log(sums) + position @ (yielded / 2 - self.target)
+        weights, yielded = np.exp(position), self.give * position
+        spreads = in_threads(lambda part: part.spread(weights), self.parts)
+        gradient = sum(spread.totals for spread in spreads) - self.target + yielded
+        value = sum(spread.value for spread in spreads) + position @ (yielded / 2 - self.target)
         size = (1 + np.abs(position)) @ self.target
         error = np.abs(gradient).sum() / self.target.sum()
-        return Point(position, value, gradient, error, size, (shares, flows, totals))
+        return Point(position, value, gradient, error, size, spreads)
 
     def direction(self, point: Point) -> Array:
         from scipy.sparse.linalg import LinearOperator, cg
 
-        shares, flows, totals = point.state
+        spreads = point.state
+        totals = sum(spread.totals for spread in spreads)
         # Damping by the gradient keeps the steps short on routes that are being emptied.
         ridge = self.give + np.abs(point.gradient)
         shape, diagonal = (ridge.size, ridge.size), totals + ridge
 
         def product(values: Array) -> Array:
-            report()
-            total, self.products = ridge * values, self.products + 1
-            _covariance.sized(flows.size)(*self.graph, shares, flows, values, *self._scratch, total)
-            return total
+            self.products += 1
+            return sum(in_threads(lambda each: each.covariance(values), spreads), ridge * values)
 
         hessian = LinearOperator(shape, product, dtype=float)
         scaling = LinearOperator(shape, lambda values: values / diagonal, dtype=float)
@@ -71,19 +102,22 @@ class _EntropyDual(Objective):
         return min(1.0, _LONGEST_STEP / np.abs(direction).max())
 
 
-def likeliest_flows(choices: Choices, costs: Array, give: Array, tolerance: float) -> Array:
-    """Flows on the entries that are in proportion, and add up to nearly the same link flows.
+def likeliest_flows(
+    graphs: list[Choices], costs: Array, give: Array, tolerance: float
+) -> list[Array]:
+    """Flows on each graph's entries that are in proportion, and add up to nearly the same link flows.
 
     The fit starts from logit shares at `costs`. It may stop short of `tolerance`: the shares
     are in proportion after any step, and the caller checks the gap of the flows that they give.
     """
-    dual = _EntropyDual(choices, costs, give)
-    budget = np.clip(_WORK // choices.flows.size, _LEAST_PRODUCTS, _MAX_PRODUCTS)
+    dual = _EntropyDual(graphs, costs, give)
+    budget = np.clip(_WORK // sum(part.work for part in dual.parts), _LEAST_PRODUCTS, _MAX_PRODUCTS)
 
     def spent(point: Point) -> bool:
         return bool(dual.products >= budget)
 
-    return minimize(dual, np.zeros(costs.size), tolerance, _MAX_STEPS, spent).point.state[1]
+    outcome = minimize(dual, np.zeros(costs.size), tolerance, _MAX_STEPS, spent)
+    return [spread.flows for spread in outcome.point.state]
 
 
 @kernel

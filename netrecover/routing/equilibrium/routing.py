@@ -182,8 +182,9 @@ class ClassEquilibrium(ClassRouting):
 
 
 class AssignOptions(TypedDict, total=False):
-    """The options that `route` describes."""
+    """The options that `route` describes. Without `proportional`, only link flows mean anything."""
 
+    proportional: bool
     gap: float
     period_hours: float
     start: Routing | None
@@ -215,6 +216,7 @@ def _assign(
     gap: float = 1e-6,
     period_hours: float = 1.0,
     start: Routing | None = None,
+    proportional: bool = True,
 ) -> dict[Hashable, Equilibrium]:
     if not (isinstance(gap, Real) and LEAST_GAP <= gap < 1):
         raise InputError(f"gap must be a number from {LEAST_GAP:g} to below 1, not {gap!r}.")
@@ -236,7 +238,7 @@ def _assign(
         classes.append(Traffic.of(network, nodes[zones], trips, _bushes_to(earlier, nodes[zones])))
     assignment = Assignment(classes, delays)
     first_times = None if start is None else start.link_times[: shared.tail.size]
-    gaps = assignment.solve(float(gap), first_times)
+    gaps = assignment.solve(float(gap), first_times, proportional)
 
     pcu_flows, times = assignment.table[:, FLOW].copy(), assignment.table[:, TIME]
     fixed = sum(traffic.total_cost(traffic.arc_costs(np.zeros(times.size))) for traffic in classes)

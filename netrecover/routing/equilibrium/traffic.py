@@ -64,16 +64,24 @@ class Traffic:
         flows = self.arc_flows(stage)
         return float(flows[flows > 0] @ costs[flows > 0])
 
-    def extend(self, times: Array, target: float, slack: float, stage: slice) -> float:
-        """Add the shortest routes to the bushes, and give the gap to well within `target`."""
+    def extend(
+        self, times: Array, target: float, slack: float, stage: slice, spared: float
+    ) -> float:
+        """Add the shortest routes to the bushes, and give the gap to well within `target`.
+
+        Most vertices pass few trips. Those that make up less than the gap `spared` are left out.
+        """
         costs = self.arc_costs(times)
         if not (total := self.total_cost(costs)):
             return 0.0
         # Arcs of no cost get a little, so that following the shortest exits leads round no cycle.
         least = max(1e-3 * target, LEAST_GAP) * total / self.routed_trips
-        return self.search(np.maximum(costs, least), slack, stage)
+        slight = spared * total / sum(batch.arcs.size for batch in self.batches)
+        return self.search(np.maximum(costs, least), slack, stage, slight)
 
-    def search(self, costs: Array, slack: float | None = None, stage: slice = ALL) -> float:
+    def search(
+        self, costs: Array, slack: float | None = None, stage: slice = ALL, slight: float = 0.0
+    ) -> float:
         """The relative gap at these arc costs. Given a `slack`, the bushes are extended too."""
         searches = SEARCHES_PER_BUSH * sum(batch.nodes.size for batch in self.batches)
         paths = ShortestPaths(self.network.searched, costs, searches)
@@ -81,7 +89,7 @@ class Traffic:
         def least_cost(batch: Batch) -> float:
             distances = paths.table(batch.nodes)
             if slack is not None:
-                batch.extend(distances, costs, slack)
+                batch.extend(distances, costs, slack, slight)
             return batch.least_cost(distances)
 
         total = self.total_cost(costs, stage)
