@@ -1,6 +1,6 @@
 """The default estimate on regional networks, and from thousands of counts.
 
-With --full, it adds more seeds, Chicago regional, 20,000 counts, and version 0.1.0 beside this one.
+With --full, it adds Chicago regional, 20,000 counts, and version 0.1.0 beside this one.
 """
 
 from dataclasses import replace
@@ -43,7 +43,7 @@ def afterwards(run, names):
 
 
 def austin():
-    runs = [wrong_times("Austin", seed) for seed in range(1 + 2 * FULL)]
+    runs = [wrong_times("Austin", seed) for seed in range(3)]
     seconds, error, links = ([run[n] for run in runs] for n in ("seconds", "error", "links"))
     cold = equilibria("Austin", 1e-4)[0]["seconds"]
     detail = f"{each_of(runs, 'seconds')} s against {cold:.3g} s"

@@ -40,6 +40,12 @@ class kernel:  # named as a decorator
         large = work >= _WORTH_COMPILING or cls._work_done >= _WORTH_COMPILING_IN_ALL
         return large or "numba" in sys.modules
 
+    @classmethod
+    def expect(cls, work: float) -> None:
+        """Compile from the start, if a job's many small calls will add up to that anyway."""
+        if work >= _WORTH_COMPILING_IN_ALL:
+            cls._work_done += work
+
     def sized(self, work: float) -> Callable[..., Any]:
         """The quicker form of this kernel for a job of about `work` inner loop passes."""
         return self.compiled if self.worthwhile(work) else self.interpreted

@@ -27,7 +27,6 @@ from netrecover.routing.routing import Routing
 
 _USUAL_GAP = 1e-6
 _SHARP_GAP = 1e-10
-_FLOWS_ONLY = 1e-4  # so rough an assignment only shows the costs, and not each pair's routes
 
 
 class RouteOptions(TypedDict, total=False):
@@ -64,8 +63,17 @@ class RouteModel:
         network = self.base.network
         return network is not None and bool(network.has_delays or network.marked.size)
 
-    def assign(self, demand: Array, start: Routing | None = None, rough: float = 0.0) -> Routing:
-        """The routes that this demand takes, to a gap of `rough` if that is wider than usual."""
+    def assign(
+        self,
+        demand: Array,
+        start: Routing | None = None,
+        rough: float = 0.0,
+        proportional: bool = True,
+    ) -> Routing:
+        """The routes that this demand takes, to a gap of `rough` if that is wider than usual.
+
+        If they need not be `proportional`, only the link flows mean anything.
+        """
         return self.base
 
     def linearize(
@@ -124,12 +132,18 @@ class EquilibriumRoutes(FreeFlowRoutes):
 
     congested: ClassVar[bool] = True
 
-    def assign(self, demand: Array, start: Routing | None = None, rough: float = 0.0) -> Routing:
+    def assign(
+        self,
+        demand: Array,
+        start: Routing | None = None,
+        rough: float = 0.0,
+        proportional: bool = True,
+    ) -> Routing:
         network, pairs = self.base.network, self.base.pairs
         assert network is not None
         gap = _USUAL_GAP if self.gap is None else self.gap
         options: AssignOptions = {"period_hours": self.period_hours, "start": start}
-        options["gap"], options["proportional"] = max(gap, rough), rough < _FLOWS_ONLY
+        options["gap"], options["proportional"] = max(gap, rough), proportional
         if self.classes is None:
             return assign(network, demand, pairs, **options)
         pairs = pairs[: len(pairs) // len(self.classes)].droplevel("class")

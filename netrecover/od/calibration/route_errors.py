@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from netrecover.arrays import Array
+from netrecover.compiled import kernel
 from netrecover.od.calibration.cost_effects import CostEffects
 from netrecover.od.calibration.error_model import ErrorModel, Response
 from netrecover.od.calibration.error_sources import SPREAD, STRAY, SWAPS
@@ -30,6 +31,8 @@ _LEAST_SPREAD, _MOST_SPREAD = 0.002, 1.5
 _FASTEST_FALL, _FASTEST_RISE = 2.5, 2.0
 _LONGEST_COST_STEP = 2.0  # in spreads: further, a logit share is far from linear
 _TOLERANCE = 2e-3
+_ROUGH_GAP, _LATER_GAP = 1e-4, 1e-8
+_PASSES = 400  # over every zone and link, in all rounds
 _UNTIED = 0.9999  # of Wardrop's volumes, at which rounding would decide among tied routes
 _FEWEST_ROUNDS, _WORK_FOR_ALL_ROUNDS = 3, 1e9  # (zones * links + counts^2) * counts
 _WORTH_A_ROUND = 0.03  # of the counts: the fall in their misfit for which a large job goes on
@@ -91,8 +94,11 @@ class LearnedRoutes:
         # An ordinary equilibrium is a far better start on a jammed network than free flow.
         # A rough one depends on the order of the nodes, so it is as sharp as its size allows.
         size = len(routes.base.zones) * len(routes.base.links)
+        kernel.expect(_PASSES * size)
         self._routes, self._gap = routes.sharpened(), min(1e-18 * size**2, 3e-3)
-        self._wardrop = self._routes.assign(trips, rough=self._gap)
+        self._wardrop = self._routes.assign(
+            trips, None, self._gap, proportional=self._gap < _ROUGH_GAP
+        )
         flows = self._wardrop.link_flows(trips)
         hours, turns = problem.period_hours, np.array(model.measurements.turns)
         self.choice: RouteChoice = route_choice(
@@ -203,7 +209,9 @@ class LearnedRoutes:
         if self.choice.period_hours is None:
             return self.volumes
         routes = self._routes.with_network(self.choice.network.with_times(self._free_times()))
-        self._wardrop = routes.assign(trips, self._wardrop, self._gap)
+        self._wardrop = routes.assign(
+            trips, self._wardrop, max(self._gap, _LATER_GAP), proportional=False
+        )
         return self.choice.pcu @ self._wardrop.link_flows(trips).reshape(self.choice.pcu.size, -1)
 
     @cached_property

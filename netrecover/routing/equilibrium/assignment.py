@@ -200,7 +200,7 @@ class Assignment:
             flows = choices.loaded(choices.shares(flows, _LEAST_SHARE))
             moved = np.bincount(self._link[choices.links], flows - choices.flows, len(self.table))
             choices.flows[:] = flows
-            return moved
+            return moved.astype(float)
 
         moved = in_threads(adopt, zip(graphs, fitted, strict=True))
         self.table = self.delays.table(sum(moved, self.table[:, FLOW]))

@@ -105,7 +105,7 @@ class _EntropyDual(Objective):
 def likeliest_flows(
     graphs: list[Choices], costs: Array, give: Array, tolerance: float
 ) -> list[Array]:
-    """Flows on each graph's entries that are in proportion, and add up to nearly the same link flows.
+    """Each graph's flows in proportion, such that they add up to nearly the same link flows.
 
     The fit starts from logit shares at `costs`. It may stop short of `tolerance`: the shares
     are in proportion after any step, and the caller checks the gap of the flows that they give.

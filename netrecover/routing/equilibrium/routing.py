@@ -12,6 +12,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from netrecover.arrays import Array, Positions
+from netrecover.compiled import kernel
 from netrecover.errors import InputError
 from netrecover.inverse.linalg.gram import unsigned
 from netrecover.parallel import in_threads
@@ -32,6 +33,7 @@ from netrecover.summary import table_property
 
 # Per destination and vertex, as measured at the peak on regional networks.
 _BYTES_PER_ENTRY = 70
+_PASSES = 35  # over every destination and link, in a usual assignment
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -226,6 +228,7 @@ def _assign(
     demands = demand.reshape(len(networks), -1)
     demands = np.where(between & (demands > LEAST_FLOW), demands, 0.0)
     destinations = np.count_nonzero(np.bincount(pairs.codes[1]))
+    kernel.expect(_PASSES * len(networks) * int(destinations) * shared.tail.size)
     check_bush_memory(
         len(networks) * int(destinations) * shared.searched.node.size, _BYTES_PER_ENTRY
     )
