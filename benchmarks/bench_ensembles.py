@@ -80,8 +80,8 @@ def our_solver_seconds(given, kind):
     """The least time that one fit spends in the Newton iteration."""
     minimize, spent = our_solver.minimize, []
 
-    def timed_minimize(*arguments):
-        seconds, outcome = timed(partial(minimize, *arguments), 1)
+    def timed_minimize(*arguments, **options):
+        seconds, outcome = timed(partial(minimize, *arguments, **options), 1)
         spent[-1] += seconds
         return outcome
 
